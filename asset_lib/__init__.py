@@ -1,0 +1,50 @@
+"""Data loading for Dagster and Airflow. Importing this package loads no data library."""
+
+from asset_lib.context import Context
+from asset_lib.description import CheckInfo, ColumnInfo, Step, TableInfo
+from asset_lib.errors import (
+    ConfigError,
+    ContractViolation,
+    DataError,
+    DestinationError,
+    Error,
+    SourceError,
+    StateConflict,
+    Violation,
+)
+from asset_lib.markers import Checkpoint, Truncate, Unreadable
+from asset_lib.pipeline import Pipeline
+from asset_lib.report import CheckResult, LoadReport, Report, SchemaChange, TableReport
+from asset_lib.resources import Resource, resource
+from asset_lib.schema.contract import Contract, Expectation
+from asset_lib.window import Window
+
+__all__ = [
+    "CheckInfo",
+    "CheckResult",
+    "Checkpoint",
+    "ColumnInfo",
+    "ConfigError",
+    "Context",
+    "Contract",
+    "ContractViolation",
+    "DataError",
+    "DestinationError",
+    "Error",
+    "Expectation",
+    "LoadReport",
+    "Pipeline",
+    "Report",
+    "Resource",
+    "SchemaChange",
+    "SourceError",
+    "StateConflict",
+    "Step",
+    "TableInfo",
+    "TableReport",
+    "Truncate",
+    "Unreadable",
+    "Violation",
+    "Window",
+    "resource",
+]

@@ -1,0 +1,67 @@
+"""What a resource is told about its run."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from asset_lib.errors import ConfigError
+from asset_lib.secrets import Secrets
+from asset_lib.window import Window
+
+
+class Context:
+    """Passed to a resource function that takes it. Make one yourself to test such a function."""
+
+    def __init__(
+        self,
+        *,
+        start: Any = None,
+        end: Any = None,
+        window: Window | None = None,
+        partition: str | None = None,
+        state: dict[str, Any] | None = None,
+        checkpoint: Any = None,
+        secrets: Secrets | None = None,
+        log: logging.Logger | None = None,
+        partition_ignored: bool = False,
+    ) -> None:
+        self.start: Any = window.start if window else start
+        self.end: Any = window.end if window else end
+        self.window = window
+        """The host's window, or `None` where `start` comes from the stored cursor."""
+        self.state: dict[str, Any] = {} if state is None else state
+        """Committed with the rows."""
+        self.checkpoint: Any = checkpoint
+        """The position of the last `Checkpoint` that an unfinished try at this work committed."""
+        self.secrets = secrets or Secrets()
+        self.log = self.secrets.logger(log or logging.getLogger("asset_lib"))
+        self._partition = partition
+        self._partition_ignored = partition_ignored
+        self._after_commit: list[Callable[[], object]] = []
+
+    @property
+    def partition(self) -> str | None:
+        if self._partition_ignored:
+            raise ConfigError(
+                "This resource reads ctx.partition, but its rows and cursor are not kept by partition, "
+                "so one partition would overwrite another. Define it with partitioned=True."
+            )
+        return self._partition
+
+    def secret(self, name: str) -> str:
+        """The host's secret of this name, else the environment variable `NAME`."""
+        return self.secrets.get(name)
+
+    def after_commit(self, callback: Callable[[], object]) -> None:
+        """Calls back once the rows yielded so far and `state` are committed, to acknowledge them."""
+        self._after_commit.append(callback)
+
+    def committed(self) -> None:
+        """Runs the waiting `after_commit` callbacks."""
+        while self._after_commit:
+            self._after_commit.pop(0)()
+
+    def __repr__(self) -> str:
+        return f"Context(start={self.start!r}, end={self.end!r}, partition={self._partition!r})"

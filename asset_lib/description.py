@@ -1,0 +1,55 @@
+"""What a pipeline tells a host about itself, without any I/O to sources or the destination."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ColumnInfo:
+    name: str
+    type: str
+    nullable: bool = True
+    description: str | None = None
+
+
+@dataclass(frozen=True)
+class TableInfo:
+    dataset: str
+    name: str
+    columns: tuple[ColumnInfo, ...] = ()
+    parent: str | None = None
+
+
+@dataclass(frozen=True)
+class CheckInfo:
+    """A check that each run of a step reports. A blocking one that fails raises `ContractViolation`."""
+
+    name: str
+    description: str
+    blocking: bool
+
+
+@dataclass(frozen=True)
+class Step:
+    """One unit of work: `pipeline.run(step.name)`."""
+
+    name: str
+    tables: tuple[TableInfo, ...]
+    """Parents before children. Child and routed tables appear if declared or in the schema file."""
+    description: str | None = None
+    checks: tuple[CheckInfo, ...] = ()
+    windowed: bool = False
+    """It has a `partition_by` column, so each run takes the host's window."""
+    keyed: bool = False
+    """Its rows carry the partition key in `_al_partition`, so each run needs a partition or a window."""
+    incremental: bool = False
+    """It has a cursor."""
+
+    @property
+    def partitioned(self) -> bool:
+        return self.windowed or self.keyed
+
+    def takes_window(self, *, backfill: bool = False) -> bool:
+        """Whether a host passes its period. A step with only a cursor follows that, except in a backfill."""
+        return self.partitioned or (backfill and self.incremental)

@@ -1,0 +1,93 @@
+"""Our errors. Each tells the host whether another try can succeed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+
+class Error(Exception):
+    """The base of all our errors."""
+
+    retryable: bool = False
+
+    def __init__(self, message: str, *, retryable: bool | None = None) -> None:
+        super().__init__(message)
+        if retryable is not None:
+            self.retryable = retryable
+
+
+class ConfigError(Error, ValueError):
+    """A definition or a call is wrong."""
+
+
+class DataError(Error):
+    """The source gave something that cannot be loaded."""
+
+
+class SourceError(Error):
+    """The source could not be read."""
+
+
+class DestinationError(Error):
+    """The destination refused or failed."""
+
+
+class StateConflict(Error):
+    """Another run changed the state that this run started from."""
+
+    retryable = True
+
+
+@dataclass(frozen=True)
+class Violation:
+    """One way in which a load breaks its contract or an expectation."""
+
+    table: str
+    column: str | None
+    expected: str
+    found: str
+    rows: int = 0
+    example_keys: tuple[Any, ...] = ()
+    check: str = "contract"
+
+    @property
+    def reason(self) -> str:
+        place = f"{self.table}.{self.column}" if self.column else self.table
+        return f"{place}: expected {self.expected}, found {self.found}"
+
+    def __str__(self) -> str:
+        examples = f", such as {', '.join(map(str, self.example_keys))}" if self.example_keys else ""
+        return f"{self.reason} ({self.rows} {'row' if self.rows == 1 else 'rows'}{examples})"
+
+
+class ContractViolation(Error):
+    """A load broke a frozen contract or a failing expectation. Nothing was written."""
+
+    def __init__(self, message: str, violations: Sequence[Violation] = ()) -> None:
+        super().__init__(message)
+        self.violations = tuple(violations)
+
+
+def did_you_mean(name: object, known: Iterable[str], label: str = "Choose from") -> str:
+    """The end of a message about an unknown name: the nearest match, then the choices."""
+    from difflib import get_close_matches
+
+    names = sorted(known)
+    near = get_close_matches(str(name), names, n=1)
+    listed = ", ".join(names[:40]) + (f" and {len(names) - 40} more" if len(names) > 40 else "")
+    return (f"Did you mean {near[0]!r}? " if near else "") + f"{label}: {listed or 'none'}."
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turns a failed import into an error that gives the install command."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ConfigError(
+            f"The package {error.name!r} is missing. Install the {extra} extra, asset-lib[{extra}]: "
+            f'in a checkout of asset-lib, run pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,156 @@
+"""A named set of assets and the place they load into. Data libraries are imported on first use."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
+from typing import TYPE_CHECKING, Any
+
+from asset_lib.description import Step
+from asset_lib.destinations import Destination, destination_from
+from asset_lib.errors import ConfigError, did_you_mean
+from asset_lib.report import LoadReport, Report, SchemaChange
+from asset_lib.resources import Resource
+from asset_lib.run import Run
+from asset_lib.schema.file import read_schema_file
+from asset_lib.schema.naming import dataset_name
+from asset_lib.secrets import Resolver
+from asset_lib.window import Window
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from asset_lib.schema.model import Family
+
+Selection = str | Iterable[str] | None
+
+
+class Pipeline:
+    """Describes its assets to a host, and runs them."""
+
+    def __init__(
+        self,
+        name: str,
+        assets: Resource | Iterable[Any],
+        *,
+        destination: str | Destination | None = None,
+        dataset: str | None = None,
+        schema_file: str | os.PathLike[str] | None = None,
+        on_schema_change: Callable[[list[SchemaChange]], object] | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise ConfigError("A pipeline's first argument is its name: Pipeline('github', [issues], ...).")
+        self.name = name
+        self.dataset = dataset_name(dataset, default=name)
+        self.on_schema_change = on_schema_change
+        self.assets: dict[str, Resource] = {}
+        for asset in _flattened(assets):
+            if self.assets.setdefault(asset.name, asset) is not asset:
+                raise ConfigError(
+                    f"Two assets of pipeline {name!r} are named {asset.name!r}. To feed one table from "
+                    "both, give them different names and the same table_name."
+                )
+        self.known: dict[str, Family] = read_schema_file(schema_file) if schema_file else {}
+        self._destination = None if destination is None else destination_from(destination)
+
+    @property
+    def destination(self) -> Destination:
+        if self._destination is None:
+            raise ConfigError(
+                f"Pipeline {self.name!r} has no destination. Pass destination='duckdb:///warehouse.duckdb', "
+                "or let the host supply one."
+            )
+        return self._destination
+
+    def with_destination(self, destination: str | Destination, *, dataset: str | None = None) -> Pipeline:
+        """A copy that loads somewhere else."""
+        moved = copy(self)
+        moved._destination = destination_from(destination)
+        moved.dataset = dataset_name(dataset, default=self.dataset)
+        return moved
+
+    def describe(self, select: Selection = None) -> list[Step]:
+        """The selected steps, in an order in which they can run."""
+        return [asset.describe(self) for asset in self._selected(select)]
+
+    def run(
+        self,
+        select: Selection = None,
+        *,
+        window: Window | None = None,
+        partition: str | None = None,
+        run_id: str | None = None,
+        limit: int | None = None,
+        full_refresh: bool = False,
+        secrets: Resolver | None = None,
+        log: logging.Logger | None = None,
+        on_progress: Callable[[LoadReport], object] | None = None,
+    ) -> Report:
+        """Runs the selected assets in turn. Each commits on its own; the first failure stops the rest."""
+        assets = self._selected(select)
+        run = Run(self, window, partition, run_id, limit, full_refresh, secrets, log, on_progress)
+        run.check(assets)
+        return Report([asset.execute(run) for asset in assets])
+
+    def query(self, sql: str) -> pa.Table:
+        """Runs a select in the destination. Plain table names are those of the dataset."""
+        return self.destination.query(sql, self.dataset)
+
+    def rejected(self, select: Selection = None) -> pa.Table:
+        """The rows that were not loaded whole, each with its original record and the reason."""
+        from asset_lib.load.upkeep import rejected_rows
+
+        return rejected_rows(self, self._selected(select))
+
+    def replay(self, select: Selection = None) -> Report:
+        """Loads the rejected rows that the contract now allows. The others stay rejected."""
+        from asset_lib.load.replay import replay
+
+        return Report([replay(asset, Run(self)) for asset in self._selected(select)])
+
+    def state(self, select: Selection = None) -> list[dict[str, Any]]:
+        """The stored `cursor` and `state` of each `resource` and `partition`."""
+        from asset_lib.load.upkeep import stored_state
+
+        return stored_state(self, self._selected(select))
+
+    def reset_state(self, select: Selection = None) -> None:
+        """Forgets cursors and `ctx.state`, so that the next run reads from the beginning. Rows stay."""
+        from asset_lib.load.upkeep import reset_state
+
+        reset_state(self, self._selected(select))
+
+    def schema(self) -> dict[str, Family]:
+        """The stored schema of this pipeline's tables, by root table."""
+        from asset_lib.load.upkeep import stored_schema
+
+        return stored_schema(self)
+
+    def _selected(self, select: Selection) -> list[Resource]:
+        if select is None:
+            return list(self.assets.values())
+        names = [select] if isinstance(select, str) else list(select)
+        for name in names:
+            if name not in self.assets:
+                raise ConfigError(
+                    f"Pipeline {self.name!r} has no asset {name!r}. {did_you_mean(name, self.assets)}"
+                )
+        return [asset for name, asset in self.assets.items() if name in names]
+
+    def __repr__(self) -> str:
+        return f"Pipeline({self.name!r}, {list(self.assets)}, {self._destination!r}, dataset={self.dataset!r})"
+
+
+def _flattened(assets: Any) -> Iterator[Resource]:
+    if isinstance(assets, Resource):
+        yield assets
+    elif isinstance(assets, list | tuple | Iterator):
+        for asset in assets:
+            yield from _flattened(asset)
+    else:
+        raise ConfigError(
+            f"A pipeline holds resources, or lists of them, not a {type(assets).__name__}. "
+            "Wrap a function or data with al.resource, and pass the resource without calling it."
+        )

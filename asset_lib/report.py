@@ -1,0 +1,105 @@
+"""What a run did."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from asset_lib.description import ColumnInfo
+from asset_lib.errors import did_you_mean
+from asset_lib.window import Window
+
+
+@dataclass(frozen=True)
+class SchemaChange:
+    kind: Literal["new_table", "new_column", "widened", "variant"]
+    table: str
+    column: str | None = None
+    type: str | None = None
+    previous_type: str | None = None
+
+    def __str__(self) -> str:
+        if self.kind == "new_table":
+            return f"new table {self.table}"
+        if self.kind == "widened":
+            return f"{self.table}.{self.column} widened from {self.previous_type} to {self.type}"
+        return f"new {'variant ' * (self.kind == 'variant')}column {self.table}.{self.column} ({self.type})"
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    name: str
+    failed_rows: int = 0
+    details: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return self.failed_rows == 0
+
+
+@dataclass
+class TableReport:
+    name: str
+    rows_loaded: int = 0
+    columns: tuple[ColumnInfo, ...] = ()
+    parent: str | None = None
+
+
+@dataclass
+class LoadReport:
+    """One step's run. The `rows_` counts are of root rows; `tables` has those of child tables."""
+
+    name: str
+    load_id: str = ""
+    window: Window | None = None
+    """The window that applied: `None` where the resource ignored it."""
+    partition: str | None = None
+    rows_read: int = 0
+    rows_loaded: int = 0
+    rows_skipped: int = 0
+    """Filtered out, outside the window, already stored, or beaten by a newer version."""
+    rows_rejected: int = 0
+    """Kept in `_al_rejected`, including rows that were loaded without a discarded value."""
+    rows_deleted: int = 0
+    tables: dict[str, TableReport] = field(default_factory=dict)
+    schema_changes: list[SchemaChange] = field(default_factory=list)
+    checks: dict[str, CheckResult] = field(default_factory=dict)
+    cursor: Any = None
+    changed: bool = False
+    data_version: str = ""
+    """The last load that changed this window or partition, or else these tables."""
+    extract_seconds: float = 0.0
+    commit_seconds: float = 0.0
+
+    def __str__(self) -> str:
+        return (
+            f"{self.name}{f' {self.window}' if self.window else ''}: {self.rows_loaded} loaded, "
+            f"{self.rows_skipped} skipped, {self.rows_rejected} rejected, {self.rows_deleted} deleted"
+        )
+
+
+class _UnknownStep(KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class Report(Mapping[str, LoadReport]):
+    """The report of each step that ran, by name."""
+
+    def __init__(self, loads: Iterable[LoadReport]) -> None:
+        self._loads = {load.name: load for load in loads}
+
+    def __getitem__(self, name: str) -> LoadReport:
+        if name not in self._loads:
+            raise _UnknownStep(f"{name!r} did not run. {did_you_mean(name, self._loads, 'These ran')}")
+        return self._loads[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._loads)
+
+    def __len__(self) -> int:
+        return len(self._loads)
+
+    def __repr__(self) -> str:
+        return "\n".join(map(str, self.values()))
