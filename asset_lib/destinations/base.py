@@ -1,0 +1,194 @@
+"""The seam that a destination implements."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from itertools import count
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    nanoseconds: bool = False
+    """Without this, times finer than a microsecond are stored as ISO text."""
+    nul_in_text: bool = True
+    """Without this, text that holds a NUL is stored in a binary variant column."""
+    max_columns: int = 5000
+    reserved_columns: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows to write. Each call of `batches` reads them again from the start."""
+
+    columns: Mapping[str, str]
+    batches: Callable[[], Iterator[pa.RecordBatch]]
+
+    def reader(self) -> pa.RecordBatchReader:
+        import pyarrow as pa
+
+        from asset_lib.normalize.arrow_types import arrow_schema
+
+        return pa.RecordBatchReader.from_batches(arrow_schema(self.columns), self.batches())
+
+    @classmethod
+    def of(cls, columns: Mapping[str, str], records: Sequence[Mapping[str, Any]]) -> Rows:
+        from asset_lib.normalize.arrow_types import record_batch
+
+        return cls(columns, lambda: iter([record_batch(columns, records)]))
+
+
+class Destination(ABC):
+    """Holds settings only: making one does no I/O and imports no driver."""
+
+    kind: ClassVar[str]
+    capabilities: ClassVar[Capabilities] = Capabilities()
+
+    @abstractmethod
+    def read(self, dataset: str) -> AbstractContextManager[Session]:
+        """A consistent view of the dataset, which need not exist. It creates nothing."""
+
+    @abstractmethod
+    def write(self, dataset: str, locks: Sequence[str]) -> AbstractContextManager[Session]:
+        """One transaction, in a dataset that it creates if need be.
+
+        No other writer that names any of `locks` runs meanwhile. It commits unless the block raises.
+        """
+
+    @abstractmethod
+    def query(self, sql: str, dataset: str) -> pa.Table:
+        """Runs a user's select, read-only."""
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def column_list(names: Iterable[str], alias: str = "") -> str:
+    return ", ".join(f"{alias}{'.' * bool(alias)}{quote(name)}" for name in names)
+
+
+class Session(ABC):
+    """SQL access to one dataset. Stored tables change only through the methods below, never by `execute`."""
+
+    types: ClassVar[Mapping[str, str]]
+    """The SQL type for each of ours but decimal."""
+    digest: ClassVar[str]
+    """A collision-free text hash of the expressions `{}`, nulls included."""
+    checksum: ClassVar[str]
+    """A fast integer hash of the expressions `{}`. It never decides what is stored."""
+    bytewise: ClassVar[str] = "{}"
+    """Makes the text `{}` sort by code point."""
+    temporary: ClassVar[str] = "create temporary table {name} as {select}"
+
+    def __init__(self, dataset: str) -> None:
+        self.dataset = dataset
+        self._numbers = count()
+
+    @abstractmethod
+    def execute(self, sql: str) -> None: ...
+
+    @abstractmethod
+    def arrow(self, sql: str) -> pa.Table: ...
+
+    @abstractmethod
+    def stage(self, rows: Rows) -> str:
+        """Makes the rows selectable until the session ends, and returns the relation's name."""
+
+    def fetch(self, sql: str) -> list[tuple[Any, ...]]:
+        return list(zip(*(column.to_pylist() for column in self.arrow(sql).columns), strict=True))
+
+    def value(self, sql: str) -> Any:
+        rows = self.fetch(sql)
+        return rows[0][0] if rows else None
+
+    def scratch_name(self) -> str:
+        return f"_al_scratch_{next(self._numbers)}"
+
+    def scratch(self, select: str) -> str:
+        """Keeps a select's result until the session ends, and returns the relation's name."""
+        name = self.scratch_name()
+        self.execute(self.temporary.format(name=name, select=select))
+        return name
+
+    def table(self, name: str) -> str:
+        return f"{quote(self.dataset)}.{quote(name)}"
+
+    def sql_type(self, type_: str) -> str:
+        return self.types.get(type_, type_)
+
+    def cast(self, sql: str, type_: str) -> str:
+        return f"cast({sql} as {self.sql_type(type_)})"
+
+    def literal(self, value: str | float | Decimal | date | None) -> str:
+        if value is None:
+            return "null"
+        if isinstance(value, str):
+            return "'" + value.replace("'", "''") + "'"
+        if isinstance(value, datetime):
+            return self.cast(f"'{value.isoformat()}'", "timestamp" if value.tzinfo else "timestamp_ntz")
+        if isinstance(value, date):
+            return self.cast(f"'{value.isoformat()}'", "date")
+        return f"{value:f}" if isinstance(value, Decimal) else repr(value)
+
+    def one_of(self, sql: str, values: Iterable[Any]) -> str:
+        listed = ", ".join(map(self.literal, values))
+        return f"{sql} in ({listed})" if listed else "false"
+
+    def tables(self) -> set[str]:
+        """The dataset's tables and views."""
+        rows = self.fetch(
+            "select cast(table_name as text) from information_schema.tables "
+            f"where table_schema = {self.literal(self.dataset)} and table_catalog = current_database()"
+        )
+        return {name for (name,) in rows}
+
+    def create_table(self, name: str, columns: Mapping[str, str]) -> None:
+        listed = ", ".join(f"{quote(column)} {self.sql_type(type_)}" for column, type_ in columns.items())
+        self.execute(f"create table {self.table(name)} ({listed})")
+
+    def create_shared_tables(self, tables: Mapping[str, Mapping[str, str]]) -> None:
+        """Creates those that are missing, of tables that writers with other locks use too."""
+        for name in tables.keys() - self.tables():
+            self.create_table(name, tables[name])
+
+    def drop_table(self, name: str) -> None:
+        self.execute(f"drop table if exists {self.table(name)}")
+
+    def add_columns(self, table: str, columns: Mapping[str, str]) -> None:
+        for column, type_ in columns.items():
+            self.execute(f"alter table {self.table(table)} add column {quote(column)} {self.sql_type(type_)}")
+
+    def convert_column(self, table: str, column: str, type_: str) -> None:
+        self.execute(
+            f"alter table {self.table(table)} alter column {quote(column)} "
+            f"type {self.sql_type(type_)} using {self.cast(quote(column), type_)}"
+        )
+
+    def describe_column(self, table: str, column: str, description: str | None) -> None:
+        self.execute(f"comment on column {self.table(table)}.{quote(column)} is {self.literal(description)}")
+
+    def index(self, table: str, columns: Sequence[str]) -> None:  # noqa: B027
+        """A hint that later loads look rows up by these columns."""
+
+    def append(self, table: str, rows: Rows) -> None:
+        self.insert(table, list(rows.columns), f"select {column_list(rows.columns)} from {self.stage(rows)}")
+
+    def insert(self, table: str, columns: Sequence[str], select: str) -> int:
+        """Returns the number of rows."""
+        return self.modify(f"insert into {self.table(table)} ({column_list(columns)}) {select}")
+
+    def delete(self, table: str, where: str) -> int:
+        """Returns the number of rows."""
+        return self.modify(f"delete from {self.table(table)} where {where}")
+
+    def modify(self, sql: str) -> int:
+        return int(self.value(sql))

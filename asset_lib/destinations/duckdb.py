@@ -1,0 +1,205 @@
+"""DuckDB: one file, which one process may hold at a time."""
+
+from __future__ import annotations
+
+import os
+import random
+import re
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+from urllib.parse import parse_qsl
+
+from asset_lib.destinations.base import Capabilities, Destination, Rows, Session, quote
+from asset_lib.errors import ConfigError, DestinationError, did_you_mean
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from duckdb import DuckDBPyConnection
+
+# DuckDB's file lock keeps processes apart, but not the threads of one.
+_THREAD_LOCKS: dict[Path, threading.Lock] = {}
+_OPTIONS = {"lock_timeout": "600", "memory_limit": "512MB"}
+
+
+class DuckDBSession(Session):
+    types: ClassVar = {
+        "text": "varchar",
+        "bool": "boolean",
+        "binary": "blob",
+        "timestamp": "timestamptz",
+        "timestamp_ns": "timestamptz_ns",
+        "timestamp_ntz": "timestamp",
+        "timestamp_ntz_ns": "timestamp_ns",
+    }
+    digest = "sha256(cast(row({}) as varchar))"
+    checksum = "hash(row({}))"
+
+    def __init__(self, connection: DuckDBPyConnection, dataset: str) -> None:
+        super().__init__(dataset)
+        self.connection = connection
+        connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
+
+    def execute(self, sql: str) -> None:
+        self.connection.execute(sql)
+
+    def arrow(self, sql: str) -> pa.Table:
+        return self.connection.sql(sql).to_arrow_table()
+
+    def modify(self, sql: str) -> int:
+        return int(self.connection.execute(sql).fetchall()[0][0])
+
+    def stage(self, rows: Rows) -> str:
+        name = self.scratch_name()
+        self.connection.register(name, _Stream(rows))
+        return name
+
+
+class _Stream:
+    """Lets DuckDB scan rows any number of times, without holding them all."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._rows.reader().__arrow_c_stream__(requested_schema)
+
+    def __arrow_c_schema__(self) -> object:
+        return self._rows.reader().schema.__arrow_c_schema__()
+
+
+class DuckDB(Destination):
+    kind = "duckdb"
+    capabilities = Capabilities(nanoseconds=True)
+
+    def __init__(self, url: str) -> None:
+        location, _, query = url.removeprefix("duckdb:///").partition("?")
+        if not url.startswith("duckdb:///") or not location or location.startswith(":memory:"):
+            raise ConfigError(
+                "A DuckDB URL names a file: duckdb:///relative.duckdb or duckdb:////absolute/path.duckdb. "
+                "A database in memory would not outlive one commit."
+            )
+        options = {**_OPTIONS, **dict(parse_qsl(query, keep_blank_values=True))}
+        for name in options.keys() - _OPTIONS.keys():
+            raise ConfigError(f"A DuckDB URL has no option {name!r}. {did_you_mean(name, _OPTIONS)}")
+        if not re.fullmatch(r"\d+(\.\d+)?", options["lock_timeout"]):
+            raise ConfigError("lock_timeout is a number of seconds.")
+        if not re.fullmatch(r"\d+(\.\d+)? ?[MGT]i?B", options["memory_limit"], re.IGNORECASE):
+            raise ConfigError("memory_limit is a size, such as 2GB.")
+        self.path = Path(location).expanduser().resolve()
+        self.lock_timeout = float(options["lock_timeout"])
+        self.memory_limit = options["memory_limit"]
+
+    @contextmanager
+    def read(self, dataset: str) -> Iterator[Session]:
+        with self._connected(dataset, read_only=True) as connection:
+            yield DuckDBSession(connection, dataset)
+
+    @contextmanager
+    def write(self, dataset: str, locks: Sequence[str]) -> Iterator[Session]:
+        with self._connected(dataset, read_only=False) as connection:
+            session = DuckDBSession(connection, dataset)
+            session.execute(f"set memory_limit = '{self.memory_limit}'")
+            try:
+                session.execute(f"begin; create schema if not exists {quote(dataset)}")
+                yield session
+                session.execute("commit")
+            finally:
+                # The setting is the database's, which the user's own connection may keep open.
+                with suppress(Exception), connection.cursor() as other:
+                    other.execute("reset memory_limit")
+
+    def query(self, sql: str, dataset: str) -> pa.Table:
+        if not self.path.exists():
+            raise DestinationError(f"{self.path} does not exist. Run the pipeline first.")
+        with self._connected(dataset, read_only=True) as connection:
+            session = DuckDBSession(connection, dataset)
+            if session.tables():
+                session.execute(f"set search_path = {session.literal(quote(dataset) + ',main')}")
+            statements = connection.extract_statements(sql)
+            if len(statements) != 1 or statements[0].type.name not in ("SELECT", "EXPLAIN"):
+                raise ConfigError("query takes one select.")
+            session.execute("begin transaction read only")
+            return session.arrow(sql)
+
+    @contextmanager
+    def _connected(self, dataset: str, *, read_only: bool) -> Iterator[DuckDBPyConnection]:
+        import duckdb
+
+        deadline = time.monotonic() + self.lock_timeout
+        thread_lock = _THREAD_LOCKS.setdefault(self.path, threading.Lock())
+        if not thread_lock.acquire(timeout=self.lock_timeout):
+            raise self._held("another thread of this process is using it")
+        with ExitStack() as stack:
+            stack.callback(thread_lock.release)
+            try:
+                connection = stack.enter_context(self._wait_for_file(dataset, read_only, deadline))
+                connection.execute("set python_enable_replacements = false")
+                yield connection
+            except duckdb.OutOfMemoryException as error:
+                raise DestinationError(
+                    f"DuckDB needs more than its memory limit of {self.memory_limit}. Raise that in the URL, "
+                    f"as in ?memory_limit=4GB. {str(error).splitlines()[0]}"
+                ) from error
+            except (duckdb.Error, OSError) as error:
+                passing = duckdb.IOException | duckdb.TransactionException | duckdb.FatalException | OSError
+                lasting = re.search("not a valid DuckDB|Permission denied|version number", str(error))
+                retryable = isinstance(error, passing) and not lasting
+                raise DestinationError(f"DuckDB, {self.path}: {error}", retryable=retryable) from error
+
+    def _wait_for_file(self, dataset: str, read_only: bool, deadline: float) -> DuckDBPyConnection:
+        import duckdb
+
+        if not self.path.exists():
+            if read_only:
+                return duckdb.connect()
+            self._create_file()
+        while True:
+            try:
+                return self._open(dataset, read_only)
+            except duckdb.Error as error:
+                if not re.search("Could not set lock|file handle conflict|used by another|different configuration", str(error)):
+                    raise
+                if "different configuration" in str(error) and read_only:
+                    read_only = False  # this process has the file open for writing, so share that
+                elif time.monotonic() > deadline:
+                    raise self._held(str(error)) from None
+                else:
+                    time.sleep(random.uniform(0.005, 0.05))
+
+    def _open(self, dataset: str, read_only: bool) -> Any:
+        import duckdb
+
+        if self.path.name.split(".")[0].lower() != dataset:
+            return duckdb.connect(self.path, read_only=read_only)
+        # A database is named after its file, which would make `dataset.table` ambiguous.
+        connection = duckdb.connect(config={"temp_directory": f"{self.path}.tmp"})
+        path = str(self.path).replace("'", "''")
+        return connection.execute(f"attach '{path}' as _al_file (read_only {read_only}); use _al_file")
+
+    def _create_file(self) -> None:
+        """Links a finished file into place: a half-written header would block every later run."""
+        import duckdb
+
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        draft = self.path.with_name(f"{self.path.name}.{os.urandom(6).hex()}.new")
+        try:
+            duckdb.connect(draft).close()
+            # Another writer may be first, or the file system may have no links; DuckDB copes with both.
+            with suppress(OSError):
+                os.link(draft, self.path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _held(self, cause: str) -> DestinationError:
+        return DestinationError(
+            f"{self.path} stayed locked for {self.lock_timeout:g} s. Close the other process or connection "
+            f"that holds it, or wait longer with ?lock_timeout=SECONDS in the URL. Cause: {cause}",
+            retryable=True,
+        )
+
+    def __repr__(self) -> str:
+        return f"DuckDB({str(self.path)!r})"

@@ -1,0 +1,1 @@
+"""Turns records and Arrow data into flat, exactly typed columns."""

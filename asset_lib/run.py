@@ -1,0 +1,64 @@
+"""The arguments of one call to `Pipeline.run`."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from asset_lib.errors import ConfigError
+from asset_lib.report import LoadReport
+from asset_lib.resources import Resource
+from asset_lib.secrets import Resolver
+from asset_lib.window import Window
+
+if TYPE_CHECKING:
+    from asset_lib.pipeline import Pipeline
+
+
+@dataclass
+class Run:
+    pipeline: Pipeline
+    window: Window | None = None
+    partition: str | None = None
+    run_id: str | None = None
+    limit: int | None = None
+    full_refresh: bool = False
+    secrets: Resolver | None = None
+    log: logging.Logger | None = None
+    on_progress: Callable[[LoadReport], object] | None = None
+    refreshed: set[str] = field(default_factory=set)
+    """Tables that this full refresh has made anew, which a second resource must not drop again."""
+
+    def check(self, selected: Sequence[Resource]) -> None:
+        if self.window is not None and not isinstance(self.window, Window):
+            raise ConfigError("window takes al.Window(start, end).")
+        for name, value in (("partition", self.partition), ("run_id", self.run_id)):
+            if value is not None and not (isinstance(value, str) and value):
+                raise ConfigError(f"{name} takes text, not {value!r}.")
+        if self.limit is not None and (type(self.limit) is not int or self.limit < 0):
+            raise ConfigError("limit is a whole number, 0 or more.")
+        for resource in selected:
+            if resource.partitioned and self.partition is None and self.window is None:
+                raise ConfigError(f"Resource {resource.name!r} is partitioned: run it with a partition or a window.")
+            if self.full_refresh:
+                self._check_refresh(resource, selected)
+
+    def _check_refresh(self, resource: Resource, selected: Sequence[Resource]) -> None:
+        if self.window or self.partition or self.limit is not None or resource.limit is not None:
+            raise ConfigError("A full refresh loads everything again, so it takes no window, partition or limit.")
+        if left_out := [other.name for other in self.siblings(resource) if other not in selected]:
+            raise ConfigError(
+                f"A full refresh of {resource.name!r} drops the table {resource.table}, which "
+                f"{', '.join(left_out)} also feeds. Select them together."
+            )
+
+    def siblings(self, resource: Resource) -> list[Resource]:
+        """The pipeline's other resources that may feed the same tables."""
+        return [
+            other
+            for other in self.pipeline.assets.values()
+            if isinstance(other, Resource) and other.name != resource.name and other.table == resource.table
+            if resource.table or other.table_name == resource.table_name
+        ]

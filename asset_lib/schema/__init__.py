@@ -1,0 +1,1 @@
+"""What tables hold: names, types, declarations, contracts, and how they evolve."""

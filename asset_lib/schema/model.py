@@ -1,0 +1,211 @@
+"""The stored schema: how each source field maps to columns."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from asset_lib.description import ColumnInfo
+from asset_lib.schema.contract import Contract
+from asset_lib.schema.declared import Declared
+from asset_lib.schema.naming import (
+    ID,
+    INDEX,
+    LOAD_ID,
+    PARENT_ID,
+    ROOT_ID,
+    Path,
+    TablePath,
+    distinct,
+    plain_name,
+)
+
+Layout = dict[str, dict[str, str]]
+"""The type of each column of each table."""
+CHILD_LINKS = {ID: "bigint", PARENT_ID: "bigint", ROOT_ID: "bigint", INDEX: "bigint"}
+
+
+@dataclass
+class Column:
+    name: str
+    type: str
+
+
+@dataclass
+class Field:
+    """One source field: its column, and the variant columns for values that do not fit that."""
+
+    path: Path
+    main: Column
+    variants: list[Column] = field(default_factory=list)
+    nullable: bool = True
+    description: str | None = None
+    seen: bool = True
+    """False until data arrives for a declared field, whose source may spell it another way."""
+
+    @property
+    def columns(self) -> list[Column]:
+        return [self.main, *self.variants]
+
+
+@dataclass
+class Table:
+    name: str
+    path: TablePath = ()
+    fields: dict[Path, Field] = field(default_factory=dict)
+    untyped: set[Path] = field(default_factory=set)
+    """Fields seen only as null or empty."""
+    seen: bool = True
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return {column.name: column.type for each in self.fields.values() for column in each.columns}
+
+    def lookup(self, path: Path) -> Field | None:
+        """The field at this path, or the one whose column this path spells."""
+        if path in self.fields:
+            return self.fields[path]
+        name = plain_name(path)
+        return next((each for each in self.fields.values() if each.main.name == name), None)
+
+
+@dataclass
+class Family:
+    """A root table and its child tables, which are always written together."""
+
+    name: str
+    tables: dict[TablePath, Table] = field(default_factory=dict)
+    epoch: str = ""
+    """Changes when the tables are made anew, which voids the cursors that point into them."""
+    established: bool = False
+    """Rows have arrived, so a contract has a schema to hold."""
+    next_id: int = 1
+    data_version: str = ""
+    contract: Contract | None = None
+    contract_owner: str | None = None
+    option_paths: dict[str, Path] = field(default_factory=dict)
+    """The source field that each key, cursor or version option turned out to mean."""
+    disposition: str = "append"
+    key: list[str] = field(default_factory=list)
+    version: str | None = None
+    version_order: str | None = None
+    extra: Layout = field(default_factory=dict)
+    """Our columns that only some root tables have, and the side tables of deleted keys and patches."""
+
+    def __post_init__(self) -> None:
+        self.tables.setdefault((), Table(self.name))
+
+    @property
+    def root(self) -> Table:
+        return self.tables[()]
+
+    def parent(self, table: Table) -> Table | None:
+        return self.tables[table.path[:-1]] if table.path else None
+
+    def children(self, table: Table) -> Iterator[Table]:
+        return (child for path, child in self.tables.items() if path and path[:-1] == table.path)
+
+    def lookup_child(self, parent: Table, path: Path) -> Table | None:
+        name = plain_name(path)
+        alike = (child for child in self.children(parent) if plain_name(child.path[-1]) == name)
+        return self.tables.get((*parent.path, path)) or next(alike, None)
+
+    def add_child(self, parent: Table, path: Path, taken: Iterable[str] = ()) -> Table:
+        names = {*taken, *(table.name for table in self.tables.values())}
+        child_path = (*parent.path, path)
+        child = Table(distinct(f"{parent.name}__{plain_name(path)}", child_path, names), child_path)
+        self.tables[child_path] = child
+        return child
+
+    def declare(
+        self, column: Declared, taken_tables: Iterable[str] = (), reserved: Container[str] = ()
+    ) -> tuple[Table, Field | None]:
+        """Finds or adds a declared column. One with no type stays untyped until a value arrives."""
+        table = self.root
+        for path in column.table:
+            child = self.lookup_child(table, path)
+            if child is None:
+                child = self.add_child(table, path, taken_tables)
+                child.seen = False
+            table = child
+        found = table.lookup(column.path)
+        if found is None and column.type:
+            name = column_name(column.path, table.columns, reserved)
+            found = table.fields[column.path] = Field(column.path, Column(name, column.type), seen=False)
+        if found:
+            found.nullable, found.description = column.nullable, column.description
+        return table, found
+
+    def table_layout(self, table: Table) -> dict[str, str]:
+        ours = CHILD_LINKS if table.path else {ID: "bigint", LOAD_ID: "text"}
+        return {**table.columns, **ours, **self.extra.get(table.name, {})}
+
+    def layout(self) -> Layout:
+        return {**self.extra, **{table.name: self.table_layout(table) for table in self.tables.values()}}
+
+    def column_info(self, table: Table) -> tuple[ColumnInfo, ...]:
+        fields = {each.main.name: each for each in table.fields.values()}
+        return tuple(
+            ColumnInfo(name, type_, fields[name].nullable, fields[name].description)
+            if name in fields
+            else ColumnInfo(name, type_)
+            for name, type_ in self.table_layout(table).items()
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **vars(self),
+            "tables": [table_to_json(table) for table in self.tables.values()],
+            "contract": self.contract and vars(self.contract),
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Family:
+        family = cls(**{**stored, "tables": {t.path: t for t in map(table_from_json, stored["tables"])}})
+        family.contract = Contract(**stored["contract"]) if stored.get("contract") else None
+        family.option_paths = {name: tuple(path) for name, path in family.option_paths.items()}
+        return family
+
+
+def column_name(path: Path, taken: Container[str], reserved: Container[str]) -> str:
+    name = plain_name(path)
+    return distinct(f"{name}_" if name in reserved else name, path, taken)
+
+
+def table_to_json(table: Table) -> dict[str, Any]:
+    """Leaves defaults out, since people read this in the schema file."""
+    columns = [
+        {"name": each.main.name, "type": each.main.type, "source": list(each.path)}
+        | ({"variants": [dict(vars(column)) for column in each.variants]} if each.variants else {})
+        | ({} if each.nullable else {"nullable": False})
+        | ({"description": each.description} if each.description else {})
+        | ({} if each.seen else {"seen": False})
+        for each in table.fields.values()
+    ]
+    return (
+        {"name": table.name, "source": [list(path) for path in table.path], "columns": columns}
+        | ({"untyped": sorted(map(list, table.untyped))} if table.untyped else {})
+        | ({} if table.seen else {"seen": False})
+    )
+
+
+def table_from_json(stored: dict[str, Any]) -> Table:
+    fields = [
+        Field(
+            tuple(column["source"]),
+            Column(column["name"], column["type"]),
+            [Column(**variant) for variant in column.get("variants", ())],
+            column.get("nullable", True),
+            column.get("description"),
+            column.get("seen", True),
+        )
+        for column in stored["columns"]
+    ]
+    return Table(
+        stored["name"],
+        tuple(map(tuple, stored["source"])),
+        {each.path: each for each in fields},
+        set(map(tuple, stored.get("untyped", ()))),
+        stored.get("seen", True),
+    )
