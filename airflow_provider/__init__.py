@@ -1,0 +1,27 @@
+"""Translates an asset-lib pipeline to Airflow."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from airflow_provider.operators import LoadOperator
+    from airflow_provider.task_group import PipelineTaskGroup
+
+__all__ = ["LoadOperator", "PipelineTaskGroup"]
+
+# Airflow imports this package while it is still starting, to find providers, so these load on first use.
+_MODULES = {"LoadOperator": "operators", "PipelineTaskGroup": "task_group"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if find_spec("airflow") is None:
+        from asset_lib import ConfigError
+
+        raise ConfigError(
+            "Airflow is missing. Install the airflow extra, asset-lib[airflow]: "
+            'in a checkout of asset-lib, run pip install ".[airflow]"'
+        )
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
