@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+export DAGSTER_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test lint
+
+demo: $(INSTALLED)
+	$(BIN)/python -m deployments.demo
+
+test: $(INSTALLED)
+	$(BIN)/pytest -n 2 --dist loadgroup
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(INSTALLED): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@echo "Installing asset-lib, Dagster and Airflow into .venv. The first time takes a few minutes."
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@

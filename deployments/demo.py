@@ -1,0 +1,60 @@
+"""Backfills the last three months of issues through Dagster, and prints the tables."""
+
+import os
+from contextlib import ExitStack
+
+import dagster as dg
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from deployments.dagster_definitions import assets, months
+from deployments.github_issues import pipeline
+from deployments.sample_api import serve
+from deployments.sample_issues import sample_issues
+
+QUERIES = {
+    "raw.issues": """
+        select number, title, state, user__login, cast(updated_at as date) as updated
+        from raw.issues order by updated_at desc limit 5""",
+    "raw.issues__labels, joined to raw.issues": """
+        select l.name as label, count(*) as issues, count(*) filter (where i.state = 'open') as open
+        from raw.issues__labels l join raw.issues i on i._al_id = l._al_parent_id
+        group by 1 order by 2 desc, 1 limit 5""",
+}
+
+
+def main() -> None:
+    console = Console(highlight=False, markup=False)
+    with ExitStack() as stack:
+        if not os.environ.get("GITHUB_REPO_URL"):
+            os.environ["GITHUB_REPO_URL"] = stack.enter_context(serve(sample_issues())).repository_url
+        console.print(f"Backfilling {os.environ['GITHUB_REPO_URL']} through Dagster")
+        for month in months.get_partition_keys()[-4:-1]:
+            console.print(f"  {month[:7]}: {_backfill(month)}")
+    stored = pipeline.query("select table_name from information_schema.tables where table_schema = 'raw'")
+    tables = {f"raw.{name}" for name in stored["table_name"].to_pylist()}
+    for title, sql in QUERIES.items():
+        # A quiet repository may have no issues in these months, or no labels.
+        if title.split(",")[0] in tables:
+            console.print(_table(title, sql))
+
+
+def _backfill(month: str) -> str:
+    quiet = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
+    result = dg.materialize(assets, partition_key=month, run_config=quiet)
+    counts = result.get_asset_materialization_events()[0].materialization.metadata["rows_by_table"].value
+    assert isinstance(counts, dict)
+    return ", ".join(f"{rows} {table}" for table, rows in counts.items() if rows) or "nothing new"
+
+
+def _table(title: str, sql: str) -> Table:
+    rows = pipeline.query(sql)
+    table = Table(*rows.column_names, title=title, title_justify="left", min_width=len(title))
+    for row in rows.to_pylist():
+        table.add_row(*(Text(str(value)) for value in row.values()))
+    return table
+
+
+if __name__ == "__main__":
+    main()
