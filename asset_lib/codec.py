@@ -13,6 +13,10 @@ from uuid import UUID
 _MICROSECOND = timedelta(microseconds=1)
 
 
+class RawJSON(str):
+    """Text that is JSON already, from an Arrow JSON column."""
+
+
 def _read_datetime(text: str) -> datetime:
     value = datetime.fromisoformat(text)
     if value.isoformat() == text:
@@ -23,6 +27,7 @@ def _read_datetime(text: str) -> datetime:
 
 
 _TAGS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
+    "$json": (RawJSON, str.__str__, RawJSON),
     "$decimal": (Decimal, str, Decimal),
     "$datetime": (datetime, lambda value: value.isoformat(), _read_datetime),
     "$date": (date, date.isoformat, date.fromisoformat),
@@ -39,7 +44,7 @@ _TAGS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
 
 def encode(value: Any) -> str:
     """Raises TypeError for a value that it could not give back."""
-    return json.dumps(_tagged(value), sort_keys=True)
+    return json.dumps(_tagged(value))
 
 
 def decode(text: str) -> Any:
@@ -47,7 +52,9 @@ def decode(text: str) -> Any:
 
 
 def _tagged(value: Any) -> Any:
-    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+    if isinstance(value, str | int | None) and not isinstance(value, RawJSON):
+        return value
+    if isinstance(value, float) and math.isfinite(value):
         return value
     if isinstance(value, list):
         return [_tagged(item) for item in value]

@@ -110,6 +110,12 @@ class Pipeline:
 
         return Report([replay(asset, Run(self)) for asset in self._selected(select)])
 
+    def loads(self, select: Selection = None, *, limit: int = 100) -> pa.Table:
+        """The latest rows of `_al_loads`, newest first."""
+        from asset_lib.load.upkeep import recent_loads
+
+        return recent_loads(self, self._selected(select), limit)
+
     def state(self, select: Selection = None) -> list[dict[str, Any]]:
         """The stored `cursor` and `state` of each `resource` and `partition`."""
         from asset_lib.load.upkeep import stored_state
@@ -126,7 +132,7 @@ class Pipeline:
         """The stored schema of this pipeline's tables, by root table."""
         from asset_lib.load.upkeep import stored_schema
 
-        return stored_schema(self)
+        return stored_schema(self, self._selected(None))
 
     def _selected(self, select: Selection) -> list[Resource]:
         if select is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from asset_lib.description import ColumnInfo
@@ -71,6 +71,21 @@ class LoadReport:
     """The last load that changed this window or partition, or else these tables."""
     extract_seconds: float = 0.0
     commit_seconds: float = 0.0
+
+    def absorb(self, later: LoadReport) -> None:
+        """Adds a later commit of the same run."""
+        for name, value in vars(later).items():
+            if name.startswith("rows_") or name.endswith("_seconds") or name == "schema_changes":
+                setattr(self, name, getattr(self, name) + value)
+        for name, table in later.tables.items():
+            earlier = self.tables.get(name, TableReport(name)).rows_loaded
+            self.tables[name] = replace(table, rows_loaded=earlier + table.rows_loaded)
+        for name, check in later.checks.items():
+            before = self.checks.get(name, CheckResult(name))
+            self.checks[name] = CheckResult(name, before.failed_rows + check.failed_rows, before.details + check.details)
+        self.load_id, self.cursor = later.load_id, later.cursor
+        self.data_version = later.data_version or self.data_version
+        self.changed |= later.changed
 
     def __str__(self) -> str:
         return (

@@ -39,6 +39,9 @@ class Rows:
 
         return pa.RecordBatchReader.from_batches(arrow_schema(self.columns), self.batches())
 
+    def narrowed(self, columns: Mapping[str, str]) -> Rows:
+        return Rows(columns, lambda: (batch.select(list(columns)) for batch in self.batches()))
+
     @classmethod
     def of(cls, columns: Mapping[str, str], records: Sequence[Mapping[str, Any]]) -> Rows:
         from asset_lib.normalize.arrow_types import record_batch

@@ -1,0 +1,67 @@
+"""The normalized rows that one commit brings to one root table and its children."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from copy import copy
+
+import numpy as np
+
+from asset_lib.extract.spool import Spool
+from asset_lib.normalize.arrow_types import Positions
+from asset_lib.normalize.frame import Batch, Frame
+from asset_lib.schema.evolve import Shape
+from asset_lib.schema.naming import ID, PARENT_ID, ROOT_ID, TablePath
+
+
+class Arrivals:
+    def __init__(self, table: str, spool: Spool) -> None:
+        self.table = table
+        self.shapes: dict[TablePath, Shape] = {}
+        self.ids_used = 0
+        self._spool = spool
+        self._dropped: Positions | None = None
+
+    @property
+    def rows(self) -> int:
+        return self.shapes[()].rows if () in self.shapes else 0
+
+    def add(self, batch: Batch) -> int:
+        """Returns the batch's size in bytes."""
+        before = {path: self.shapes.get(path, Shape()).rows for path in batch}
+        total = 0
+        for path, frame in batch.items():
+            frame.links[ID] = frame.links[ID] + before[path]
+            if path:
+                frame.links[PARENT_ID] = frame.links[PARENT_ID] + before[path[:-1]]
+                frame.links[ROOT_ID] = frame.links[ROOT_ID] + before[()]
+            self._note(path, frame)
+            self.ids_used = max(self.ids_used, self.shapes[path].rows)
+            self._spool.put((self.table, path), frame, nbytes := frame.nbytes)
+            total += nbytes
+        return total
+
+    def _note(self, path: TablePath, frame: Frame) -> None:
+        shape = self.shapes.setdefault(path, Shape())
+        shape.rows += frame.size
+        shape.slots.update(dict.fromkeys(frame.values))
+        shape.empty |= frame.empty
+
+    def frames(self, path: TablePath) -> Iterator[Frame]:
+        for frame in self._spool.read((self.table, path)):
+            if self._dropped is not None:
+                places = np.searchsorted(self._dropped, frame.roots).clip(max=len(self._dropped) - 1)
+                keep = self._dropped[places] != frame.roots
+                frame = frame if keep.all() else frame.filter(keep)
+            if frame.size:
+                yield frame
+
+    def without(self, roots: Positions) -> Arrivals:
+        """The same, less these root rows (sorted, at least one) and their children."""
+        rest = copy(self)
+        rest._dropped = roots if self._dropped is None else np.union1d(roots, self._dropped)
+        rest.shapes = {}
+        for path in self.shapes:
+            for frame in rest.frames(path):
+                rest._note(path, frame)
+        return rest

@@ -1,0 +1,152 @@
+"""Takes chunks through the resource's steps, judges their rows, and normalizes those that stay."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from asset_lib.errors import DataError, did_you_mean
+from asset_lib.extract.arrivals import Arrivals
+from asset_lib.extract.marks import original, set_fields
+from asset_lib.extract.pii import Scrubber
+from asset_lib.extract.roles import Roles
+from asset_lib.extract.spool import Spool
+from asset_lib.markers import Truncate, Unreadable
+from asset_lib.normalize.chunks import Chunk, Records
+from asset_lib.normalize.flatten import Flattener
+from asset_lib.normalize.scalars import UnsupportedValue
+from asset_lib.resources import TABLE_FIELD, Record, Resource
+from asset_lib.schema import naming
+from asset_lib.schema.naming import DELETED, RECORD, SET_FIELDS
+
+MAX_ROUTED_TABLES = 1000
+
+
+@dataclass
+class Rejection:
+    table: str | None
+    action: str
+    """discard_row, discard_value, unplaced (no usable key, version or window value) or unreadable."""
+    reason: str
+    record: str
+    row_id: int | None = None
+    """Its place in the table's order of arrival, and after discard_value, the stored row's `_al_id`."""
+
+
+@dataclass
+class Cargo:
+    """Everything that one commit writes."""
+
+    spool: Spool = field(default_factory=Spool)
+    arrivals: dict[str, Arrivals] = field(default_factory=dict)
+    truncations: list[Truncate] = field(default_factory=list)
+    rows_read: int = 0
+    rows_rejected: int = 0
+    final: bool = True
+    """False at a checkpoint."""
+
+    def arrivals_for(self, table: str) -> Arrivals:
+        if table not in self.arrivals:
+            self.arrivals[table] = Arrivals(table, self.spool)
+        return self.arrivals[table]
+
+    def reject(self, rejections: list[Rejection]) -> None:
+        self.rows_rejected += len(rejections)
+        self.spool.put("rejected", rejections, sum(len(each.record) + 200 for each in rejections))
+
+    def rejections(self) -> Iterator[list[Rejection]]:
+        return self.spool.read("rejected")
+
+
+class Extraction:
+    def __init__(
+        self, resource: Resource, roles: Roles, flattener: Flattener, scrubber: Scrubber | None, keep_records: bool
+    ) -> None:
+        self._resource, self._roles, self._flattener = resource, roles, flattener
+        self._scrubber, self._keep_records = scrubber, keep_records
+        self.cargo = Cargo()
+
+    def add_unreadable(self, item: Unreadable) -> None:
+        # Personal fields cannot be found in input that does not parse.
+        raw = None if self._resource.pii else item.raw
+        self.cargo.rows_read += 1
+        self.cargo.reject([Rejection(self._resource.table, "unreadable", item.reason, original({"raw": raw}))])
+
+    def add(self, chunk: Chunk) -> int:
+        """Returns the bytes that the chunk came to."""
+        self.cargo.rows_read += len(chunk)
+        if self._resource.steps or self._scrubber:
+            chunk = Records(self._stepped(chunk.records()))
+        return sum(self._add_to(table, part) for table, part in self._routed(chunk) if len(part))
+
+    def _stepped(self, records: list[Record]) -> list[Record]:
+        for kind, function in self._resource.steps:
+            if kind == "filter":
+                records = [record for record in records if function(record)]
+            else:
+                records = [_mapped(function(record)) for record in records]
+        try:
+            return list(map(self._scrubber.scrub, records)) if self._scrubber else records
+        except UnsupportedValue as error:
+            raise DataError(f"A record holds {error}") from None
+
+    def _routed(self, chunk: Chunk) -> Iterator[tuple[str, Chunk]]:
+        if table := self._resource.table:
+            yield table, chunk
+            return
+        positions: dict[str, list[int]] = {}
+        for position, record in enumerate(chunk.records()):
+            positions.setdefault(self._table_for(record), []).append(position)
+        if len(positions.keys() | self.cargo.arrivals.keys()) > MAX_ROUTED_TABLES:
+            raise DataError(f"table_name gives more than {MAX_ROUTED_TABLES} tables. Route by a field with fewer values.")
+        for table, rows in positions.items():
+            yield table, chunk.take(np.array(rows))
+
+    def _table_for(self, record: Record) -> str:
+        route: Any = self._resource.table_name
+        if callable(route):
+            return naming.table_name(route(record))
+
+        def value(match: Any) -> str:
+            if record.get(match[1]) is None:
+                raise DataError(
+                    f"table_name={route!r} needs {match[1]!r}, which a record lacks. "
+                    + did_you_mean(match[1], set(map(str, record)) - {match[1]}, "Fields found")
+                )
+            return str(record[match[1]])
+
+        return naming.table_name(TABLE_FIELD.sub(value, route))
+
+    def _add_to(self, table: str, chunk: Chunk) -> int:
+        batch = self._flattener.flatten(chunk)
+        verdict = self._roles.judge(batch[()])
+        for reason, rows in verdict.rejected.items():
+            records = chunk.take(np.flatnonzero(rows)).records()
+            self.cargo.reject([Rejection(table, "unplaced", reason, original(record)) for record in records])
+        if not verdict.keep.any():
+            return batch[()].nbytes
+        if not verdict.keep.all():
+            # Again, so that rows which are not loaded leave no trace in the schema.
+            chunk = chunk.take(np.flatnonzero(verdict.keep))
+            batch = self._flattener.flatten(chunk)
+        root = batch[()]
+        if self._resource.delete_flag:
+            root.marks[DELETED] = pa.array(verdict.deleted[verdict.keep])
+        if self._resource.keep_omitted:
+            whole = frozenset(path for path, kind in root.values if kind == "json")
+            root.marks[SET_FIELDS] = pa.array([set_fields(record, whole) for record in chunk.records()], pa.string())
+        if self._keep_records:
+            root.marks[RECORD] = pa.array(list(map(original, chunk.records())), pa.string())
+        return self.cargo.arrivals_for(table).add(batch)
+
+
+def _mapped(result: object) -> Record:
+    if not isinstance(result, Mapping):
+        raise DataError(
+            f"A map step must return the record, but returned {type(result).__name__}. To drop records, use add_filter."
+        )
+    return result if type(result) is dict else dict(result)

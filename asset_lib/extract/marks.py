@@ -1,0 +1,69 @@
+"""Our own facts about each root row, which the write needs but the table does not keep."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asset_lib import codec
+from asset_lib.normalize.arrow_types import Mask, true_mask, valid_mask
+from asset_lib.normalize.scalars import plain
+from asset_lib.schema.naming import Path, tag
+from asset_lib.schema.types import is_number
+
+_FALSE_WORDS = ["", "0", "false", "f", "no", "n"]
+
+
+def deleted_rows(flags: dict[str, pa.Array], size: int) -> Mask:
+    """A flag is set by any value but null, false, zero and their spellings, so a deletion time counts."""
+    deleted = np.zeros(size, np.bool_)
+    for kind, array in flags.items():
+        if kind == "bool":
+            deleted |= true_mask(array)
+        elif is_number(kind):
+            deleted |= true_mask(pc.greater(pc.abs(array), 0))
+        elif kind == "text":
+            words = pc.utf8_lower(pc.utf8_trim_whitespace(array))
+            deleted |= valid_mask(array) & ~true_mask(pc.is_in(words, pa.array(_FALSE_WORDS)))
+        else:
+            deleted |= valid_mask(array)
+    return deleted
+
+
+@lru_cache(maxsize=16384)
+def path_token(path: Path) -> str:
+    return f"<{tag(path)}>"
+
+
+def set_fields(record: Mapping[Any, Any], whole: frozenset[Path]) -> str:
+    """A token for each field that the record sets, to null too. An object sets only the fields in it."""
+    return "".join(sorted(map(path_token, _leaves(record, (), whole))))
+
+
+def _leaves(record: Mapping[Any, Any], prefix: Path, whole: frozenset[Path]) -> Iterator[Path]:
+    for key, value in record.items():
+        path = (*prefix, str(key))
+        if isinstance(value, Mapping) and path not in whole:
+            yield from _leaves(value, path, whole)
+        else:
+            yield path
+
+
+def original(record: Mapping[Any, Any]) -> str:
+    """The record as `_al_rejected` keeps it."""
+    try:
+        return codec.encode(record)
+    except TypeError:
+        return codec.encode(_all_plain(record))
+
+
+def _all_plain(value: Any) -> Any:
+    value = plain(value)
+    if isinstance(value, dict):
+        return {plain(key): _all_plain(item) for key, item in value.items()}
+    return [_all_plain(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,79 @@
+"""Drops or hashes personal fields before anything else sees the record."""
+
+from __future__ import annotations
+
+import hashlib
+import hmac
+import json
+from collections.abc import Collection, Mapping
+from difflib import get_close_matches
+from functools import lru_cache
+from typing import Any
+
+from asset_lib.codec import RawJSON
+from asset_lib.errors import ConfigError
+from asset_lib.normalize.flatten import MAX_DEPTH, too_deep
+from asset_lib.normalize.scalars import json_text, plain
+from asset_lib.schema.naming import Path, find_path, snake_case
+
+_MOST_NAMES = 5000
+
+
+class Scrubber:
+    """A rule matches at any depth and in any letter case; a dotted one, wherever the path ends so."""
+
+    def __init__(self, rules: Mapping[str, str], key: str | None) -> None:
+        self._rules = {_steps(name): (name, how) for name, how in rules.items()}
+        self._key = key
+        self._unmatched = set(rules)
+        self._names: set[str] = set()
+
+    def scrub(self, value: Any, path: tuple[str, ...] = (), depth: int = 0) -> Any:
+        if depth > MAX_DEPTH + 1:
+            raise too_deep("A record")
+        if isinstance(value, RawJSON):
+            parsed = json.loads(value, parse_float=RawJSON) if value.lstrip()[:1] in "[{" else value
+            return value if parsed is value else RawJSON(json_text(self.scrub(parsed, path, depth)))
+        value = plain(value)
+        if isinstance(value, list):
+            return [self.scrub(item, path, depth + 1) for item in value]
+        if not isinstance(value, dict):
+            return value
+        scrubbed = {}
+        for key, item in value.items():
+            here = (*path, *_steps(str(key)))
+            rule = next((rule for steps, rule in self._rules.items() if here[-len(steps) :] == steps), None)
+            if rule is None:
+                if len(self._names) < _MOST_NAMES:
+                    self._names.add(str(key))
+                scrubbed[key] = self.scrub(item, here, depth + 1)
+                continue
+            self._unmatched.discard(rule[0])
+            if rule[1] == "hash":
+                scrubbed[key] = self._hashed(item)
+        return scrubbed
+
+    def _hashed(self, value: Any) -> Any:
+        value = plain(value)
+        if value is None:
+            return None
+        if isinstance(value, list):
+            return [self._hashed(item) for item in value]
+        raw = (value if isinstance(value, str) else json_text(value)).encode(errors="surrogatepass")
+        return hmac.new(self._key.encode(), raw, "sha256").hexdigest() if self._key else hashlib.sha256(raw).hexdigest()
+
+    def check_spelling(self, declared: Collection[Path]) -> None:
+        """A misspelt rule would let the real field through."""
+        for name in sorted(self._unmatched):
+            last = name.rpartition(".")[2].lower()
+            near = get_close_matches(last, self._names, n=1, cutoff=0.8)
+            if near and not find_path(name, declared):
+                raise ConfigError(
+                    f"pii names {name!r}, which no record has, while {near[0]!r} would be stored as it is. "
+                    "Correct the name. If both are right, declare the missing field in columns."
+                )
+
+
+@lru_cache(maxsize=16384)
+def _steps(name: str) -> tuple[str, ...]:
+    return tuple(snake_case(step).replace("_", "") for step in name.replace("__", ".").split("."))

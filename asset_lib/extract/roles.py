@@ -1,0 +1,129 @@
+"""The fields that loading depends on: the key, the cursor, the version and the window's column."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from asset_lib.errors import ConfigError, DataError, did_you_mean
+from asset_lib.extract.marks import deleted_rows
+from asset_lib.extract.ordering import Order, Readings, detect_order, sort_key
+from asset_lib.normalize.arrow_types import Mask, true_mask
+from asset_lib.normalize.frame import Frame
+from asset_lib.resources import Resource
+from asset_lib.schema.naming import PARTITION, Path, find_path
+from asset_lib.window import Window
+
+_MOST_NAMES = 5000
+
+
+class CursorIgnoresWindow(Exception):
+    """The cursor turned out not to be of the window's kind, so the run has to start again without it."""
+
+
+@dataclass
+class Verdict:
+    """What becomes of each row of a batch."""
+
+    keep: Mask
+    deleted: Mask
+    rejected: dict[str, Mask] = field(default_factory=dict)
+
+    def reject(self, rows: Mask, reason: str) -> None:
+        if (rows := rows & self.keep).any():
+            self.rejected[reason] = rows
+            self.keep = self.keep & ~rows
+
+
+class Roles:
+    def __init__(
+        self, resource: Resource, window: Window | None, paths: dict[str, Path], orders: dict[str, Order]
+    ) -> None:
+        self._resource, self._window = resource, window
+        self.paths, self.orders = dict(paths), dict(orders)
+        self.key = [name for name in resource.primary_key if name != PARTITION]
+        self.range = resource.partition_by or resource.cursor
+        self.highest: Any = None
+        self.ascending = True
+        """Whether the cursor has only risen, so that nothing below it is likely to follow."""
+        self._ordered = [*dict.fromkeys(n for n in (self.range, resource.cursor, resource.version_field) if n)]
+        self._found: dict[Path, None] = {}
+        self._rows_seen = False
+
+    def judge(self, root: Frame) -> Verdict:
+        resource = self._resource
+        self._locate(root)
+        flags = root.at(self.paths.get(resource.delete_flag)) if resource.delete_flag else {}
+        verdict = Verdict(np.ones(root.size, np.bool_), deleted_rows(flags, root.size))
+        self._rows_seen |= not verdict.deleted.all()
+        readings = {name: self._read(name, root) for name in self._ordered}
+        if self._window and self.range:
+            self._check_window_kind(self.range, self._window)
+            values = readings[self.range]
+            verdict.keep &= values.inside(self._window) | ~values.present
+            lacking = ~values.present & ~values.unreadable & ~verdict.deleted
+            verdict.reject(lacking, f"no value for {self.range}, so the row belongs to no window")
+        for name, values in readings.items():
+            verdict.reject(values.unreadable, f"{name} is not a {self.orders.get(name)}, so it cannot be compared")
+        for name in self.key:
+            missing = ~root.has(self.paths.get(name))
+            if (numbers := root.values.get((self.paths.get(name, ()), "double"))) is not None:
+                missing |= true_mask(pc.is_nan(numbers))
+            verdict.reject(missing, f"no value for the key {name}")
+        if resource.write_disposition == "scd2" and (version := resource.version_field):
+            lacking = ~readings[version].present & ~verdict.deleted
+            verdict.reject(lacking, f"no value for {version}, so the row has no place in the history")
+        if resource.cursor:
+            self._advance(readings[resource.cursor])
+        return verdict
+
+    def _locate(self, root: Frame) -> None:
+        names = (*self.key, *self._ordered, self._resource.delete_flag)
+        if lacking := [name for name in names if name and name not in self.paths]:
+            paths = root.paths
+            self.paths |= {name: path for name in lacking if (path := find_path(name, paths))}
+            if len(self._found) < _MOST_NAMES:
+                self._found.update(dict.fromkeys(paths))
+
+    def _read(self, name: str, root: Frame) -> Readings:
+        values = root.at(self.paths.get(name))
+        if name not in self.orders and (order := detect_order(name, values)):
+            self.orders[name] = order
+        return Readings.of(values, root.size, self.orders.get(name))
+
+    def _check_window_kind(self, name: str, window: Window) -> None:
+        order, wanted = self.orders.get(name), "time" if window.is_time else "number"
+        if order is None or order == wanted:
+            return
+        if not self._resource.partition_by:
+            raise CursorIgnoresWindow
+        raise DataError(
+            f"The window {window} is of {wanted}s, but partition_by={name!r} holds {order} values. "
+            "Convert the field in the resource or with add_map, or partition by another."
+        )
+
+    def _advance(self, cursor: Readings) -> None:
+        if extremes := list(cursor.extremes()):
+            if self.highest is not None:
+                self.ascending &= sort_key(self.highest) <= min(map(sort_key, extremes))
+                extremes.append(self.highest)
+            self.ascending &= cursor.ascending
+            self.highest = max(extremes, key=sort_key)
+
+    def check(self, known: Collection[Path]) -> None:
+        """Refuses a load in which an option named a field that nothing has."""
+        resource = self._resource
+        options = {name: "primary_key" for name in self.key if self._found}
+        if self._rows_seen:
+            options |= {n: o for o in ("partition_by", "version", "cursor") if (n := getattr(resource, o))}
+        for name, option in options.items():
+            if name not in self.paths and not find_path(name, known):
+                found = [".".join(path) for path in self._found]
+                raise ConfigError(
+                    f"Resource {resource.name!r} has {option}={name!r}, but no record has a single value "
+                    f"under that name. {did_you_mean(name, found, 'Fields found')}"
+                )

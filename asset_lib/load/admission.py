@@ -1,0 +1,114 @@
+"""Holds one table's arriving rows against its contract: what is loaded, and into which schema."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from asset_lib.errors import StateConflict, Violation
+from asset_lib.extract.arrivals import Arrivals
+from asset_lib.extract.extraction import Cargo, Rejection
+from asset_lib.extract.roles import Roles
+from asset_lib.load.catalog import Catalog
+from asset_lib.load.screening import Finding, contract_findings, expectation_findings
+from asset_lib.load.staging import Stager, ValueProbe
+from asset_lib.load.work import Work
+from asset_lib.normalize.arrow_types import Positions
+from asset_lib.resources import Resource
+from asset_lib.schema.contract import Contract
+from asset_lib.schema.evolve import Evolution, Plan
+from asset_lib.schema.model import Family, Layout
+from asset_lib.schema.naming import ID, RECORD
+
+
+def contract_for(resource: Resource, family: Family | None) -> Contract:
+    """A resource with no contract of its own is held to the one that another gave the table."""
+    inherited = family.contract if family and family.contract_owner != resource.name else None
+    return resource.contract or inherited or Contract()
+
+
+@dataclass
+class Admission:
+    stored: Family | None
+    layout: Layout
+    """The family's tables as they exist now."""
+    arrived: Arrivals
+    admitted: Arrivals
+    plan: Plan
+    findings: list[Finding] = field(default_factory=list)
+    refused: bool = False
+    """The table itself is new, and the contract does not allow that."""
+
+    def violations(self, roles: Roles) -> list[tuple[str, Violation]]:
+        key = [roles.paths[name] for name in roles.key if name in roles.paths]
+        return [(each.mode, each.with_examples(self.arrived, key)) for each in self.findings]
+
+    def keep_rejected(self, cargo: Cargo, stager: Stager) -> None:
+        discarding = [each for each in self.findings if each.mode.startswith("discard")]
+        for frame in self.arrived.frames(()) if discarding else ():
+            ids = frame.links[ID]
+            reasons: dict[int, list[Finding]] = {}
+            for finding in discarding:
+                low, high = np.searchsorted(finding.roots, (ids[0], ids[-1] + 1))
+                for root in finding.roots[low:high].tolist():
+                    reasons.setdefault(root, []).append(finding)
+            if reasons and RECORD not in frame.marks:
+                raise StateConflict(f"The contract of {self.arrived.table} changed during this run. Run it again.")
+            row_ids = stager.root_id(ids)
+            rejections = [
+                Rejection(
+                    self.arrived.table,
+                    "discard_row" if any(each.mode == "discard_row" for each in found) else "discard_value",
+                    "; ".join(dict.fromkeys(each.violation.reason for each in found)),
+                    frame.marks[RECORD][root - ids[0]].as_py(),
+                    int(row_ids[root - ids[0]]),
+                )
+                for root, found in sorted(reasons.items())
+            ]
+            if rejections:
+                cargo.reject(rejections)
+
+
+def admit(
+    catalog: Catalog, work: Work, arrivals: Arrivals, stored: Family | None, *, may_be_new: bool
+) -> Admission:
+    resource, pipeline = work.resource, work.run.pipeline
+    layout = {name: columns for name, columns in stored.layout().items() if name in catalog.tables} if stored else {}
+    contract = contract_for(resource, stored)
+    # A child table must not take a name that one of the pipeline's resources is about to use.
+    others = (catalog.tables | {t for a in pipeline.assets.values() if (t := getattr(a, "table", None))}) - layout.keys()
+
+    def planned(rows: Arrivals) -> Plan:
+        probe = ValueProbe(rows, catalog.session, layout)
+        evolution = Evolution(stored or Family(rows.table), contract, probe, pipeline.destination.capabilities, others)
+        return evolution.plan(rows.shapes, resource.declared, pipeline.known.get(rows.table))
+
+    admission = Admission(stored, layout, arrivals, arrivals, planned(arrivals))
+    if not (stored or may_be_new or contract.tables == "evolve"):
+        violation = Violation(arrivals.table, None, "no new table", "a new table", arrivals.rows)
+        mode = "freeze" if contract.tables == "freeze" else "discard_row"
+        admission.findings, admission.refused = [Finding(mode, violation, np.arange(arrivals.rows))], True
+        return admission
+
+    found = [*contract_findings(arrivals, admission.plan), *expectation_findings(arrivals, admission.plan, resource.expectations)]
+    # Discarded rows must not shape the schema, and without them other values may fit, or not.
+    while dropped := [each.roots for each in found if each.mode == "discard_row"]:
+        admission.findings += [each for each in found if each.mode != "discard_value"]
+        if any(each.mode == "freeze" for each in found):
+            return admission
+        admission.admitted = admission.admitted.without(np.unique(np.concatenate(dropped)))
+        admission.plan = planned(admission.admitted)
+        found = list(contract_findings(admission.admitted, admission.plan))
+    admission.findings += found
+    return admission
+
+
+def replayed_ids(work: Work, arrivals: Arrivals, first_id: int) -> Positions | None:
+    """A replayed row takes its first place in the order of arrival, so that it cannot beat a later one."""
+    if not work.replay or work.resource.is_whole or work.resource.write_disposition == "append":
+        return None
+    waiting = {record: list(ids) for record, ids in work.replay.row_ids.items()}
+    records = [record for frame in arrivals.frames(()) for record in frame.marks[RECORD].to_pylist()]
+    ids = [waiting[record].pop(0) if waiting.get(record) else first_id + n for n, record in enumerate(records)]
+    return np.array(ids, np.int64)

@@ -1,0 +1,165 @@
+"""One try at one resource: read where it stands, extract without holding the destination, and commit."""
+
+from __future__ import annotations
+
+import time
+from contextlib import closing
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from asset_lib.context import Context
+from asset_lib.extract.extraction import Cargo, Extraction
+from asset_lib.extract.items import Chunker
+from asset_lib.extract.ordering import order_of_type, order_of_value
+from asset_lib.extract.pii import Scrubber
+from asset_lib.extract.roles import CursorIgnoresWindow, Roles
+from asset_lib.load.admission import contract_for
+from asset_lib.load.catalog import REJECTED, Catalog, Position
+from asset_lib.load.commit import commit
+from asset_lib.load.progress import Progress, initial_value
+from asset_lib.load.rejected import BY_CONTRACT
+from asset_lib.load.work import Work
+from asset_lib.markers import Checkpoint, Truncate, Unreadable
+from asset_lib.normalize.flatten import Flattener
+from asset_lib.report import LoadReport
+from asset_lib.resources import Resource
+from asset_lib.run import Run
+from asset_lib.schema.naming import find_path
+from asset_lib.secrets import Secrets
+
+
+def load(resource: Resource, run: Run) -> LoadReport:
+    try:
+        return Attempt(Work(resource, run, run.window if resource.partition_by or resource.cursor else None)).run()
+    except CursorIgnoresWindow:
+        pass
+    return Attempt(Work(resource, run, None)).run()
+
+
+class Attempt:
+    def __init__(self, work: Work) -> None:
+        self._work, self._resource = work, work.resource
+        resource, pipeline = work.resource, work.run.pipeline
+        with pipeline.destination.read(pipeline.dataset) as session:
+            catalog = Catalog(session)
+            position = catalog.position(pipeline.name, resource.name, work.partition or "")
+            families = catalog.families([resource.table] if resource.table else position.tables)
+            waiting = REJECTED in catalog.tables and session.value(
+                f"select 1 from {session.table(REJECTED)} where {catalog.where(resource=resource.name)} and {BY_CONTRACT} limit 1"
+            )
+        self._fed = list(position.tables)
+        if work.run.full_refresh:
+            position, families = Position(), {name: f for name, f in families.items() if name in work.run.refreshed}
+        if work.window and not resource.partition_by and self._cursor_order(position) not in (None, "time" if work.window.is_time else "number"):
+            work.window = None
+        self._keep_records = bool(
+            work.replay
+            or waiting
+            or any(contract_for(resource, family).discards for family in (None, *families.values()))
+            or any(each.action == "reject" for each in resource.expectations)
+        )
+        self._first_load = not any(family.established for family in families.values())
+        paths = {name: path for family in families.values() for name, path in family.option_paths.items()}
+        self._roles = Roles(resource, work.window, paths, position.orders)
+        self._progress = Progress(work, position)
+        self._secrets = Secrets(work.run.secrets)
+        self._report = LoadReport(resource.name, window=work.window, partition=work.partition)
+        self._clock = time.perf_counter()
+
+    def _cursor_order(self, position: Position) -> str | None:
+        """What is known of the cursor before any row is read."""
+        resource = self._resource
+        name = resource.cursor or ""
+        declared = {column.path: column.type for column in resource.declared if not column.table and column.type}
+        if name in position.orders:
+            return str(position.orders[name])
+        if (path := find_path(name, declared)) and (order := order_of_type(declared[path] or "")):
+            return order
+        if resource.initial_value is not None:
+            return order_of_value(initial_value(resource.initial_value))
+        if resource.lookback is not None:
+            return "time" if isinstance(resource.lookback, timedelta) else "number"
+        return None
+
+    def run(self) -> LoadReport:
+        work, resource = self._work, self._resource
+        ctx = self._context()
+        with self._secrets.masking_errors():
+            key = self._secrets.get(resource.pii_secret) if resource.pii and resource.pii_secret else None
+            scrubber = Scrubber(resource.pii, key) if resource.pii else None
+            flattener = Flattener(resource.declared, resource.max_nesting, work.run.pipeline.destination.capabilities)
+            extraction = Extraction(resource, self._roles, flattener, scrubber, self._keep_records)
+            limits = [limit for limit in (work.run.limit, resource.limit) if limit is not None]
+            chunker = Chunker(min(limits, default=None))
+            checkpoints = not (resource.is_whole or limits or work.run.full_refresh)
+            try:
+                with closing(chunker.chunks(resource.read(ctx))) as items:
+                    for item in items:
+                        if isinstance(item, Checkpoint):
+                            if checkpoints:
+                                self._commit(extraction, ctx, scrubber, item)
+                        elif isinstance(item, Truncate):
+                            extraction.cargo.truncations.append(item)
+                        elif isinstance(item, Unreadable):
+                            extraction.add_unreadable(Unreadable(*map(self._secrets.mask, (item.raw, item.reason))))
+                        else:
+                            chunker.saw(len(item), extraction.add(item))
+                            self._show_progress(extraction.cargo)
+                work.cut_short = chunker.cut_short
+                self._commit(extraction, ctx, scrubber, None)
+            finally:
+                extraction.cargo.spool.close()
+        return self._report
+
+    def _context(self) -> Context:
+        work, run = self._work, self._work.run
+        # A partitioned resource with no column of its own still needs to know its period.
+        window = work.window or (run.window if work.partition and not work.resource.cursor else None)
+        return Context(
+            start=self._progress.start,
+            window=window,
+            partition=work.partition or run.partition,
+            partition_ignored=bool(run.partition and not work.partition and not work.window),
+            state=self._progress.state,
+            checkpoint=self._progress.checkpoint,
+            secrets=self._secrets,
+            log=run.log,
+        )
+
+    def _show_progress(self, cargo: Cargo) -> None:
+        if callback := self._work.run.on_progress:
+            callback(replace(self._report, rows_read=self._report.rows_read + cargo.rows_read))
+
+    def _commit(self, extraction: Extraction, ctx: Context, scrubber: Scrubber | None, checkpoint: Checkpoint | None) -> None:
+        work, cargo = self._work, extraction.cargo
+        cargo.final = checkpoint is None
+        if scrubber and self._first_load:
+            scrubber.check_spelling([column.path for column in self._resource.declared])
+
+        def advance(stored: Position, load_id: str) -> Position:
+            return self._progress.advance(stored, load_id, self._roles, ctx.state, checkpoint)
+
+        report = commit(work, self._roles, cargo, self._fed, advance, time.perf_counter() - self._clock)
+        self._progress.committed(report.load_id, ctx.state)
+        self._report.absorb(report)
+        cargo.spool.close()
+        extraction.cargo, self._clock = Cargo(), time.perf_counter()
+        self._announce(report, ctx)
+        if not work.cut_short:
+            ctx.committed()
+
+    def _announce(self, report: LoadReport, ctx: Context) -> None:
+        ctx.log.info("%s", report)
+        if report.rows_rejected:
+            ctx.log.warning("%s: %d rejected; see pipeline.rejected(%r)", report.name, report.rows_rejected, report.name)
+        warnings = {each.name for each in self._resource.expectations if each.action == "warn"}
+        for detail in (detail for name in warnings for detail in report.checks[name].details):
+            ctx.log.warning("%s", detail)
+        hook: Any = self._work.run.pipeline.on_schema_change
+        if hook and report.schema_changes:
+            try:
+                hook(list(report.schema_changes))
+            except Exception:
+                # The load is committed, and a retry would find no change to tell of.
+                ctx.log.exception("on_schema_change failed for: %s", "; ".join(map(str, report.schema_changes)))

@@ -1,0 +1,135 @@
+"""Our own tables in a dataset: schemas, cursors and the record of loads."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from asset_lib import codec
+from asset_lib.destinations import Rows, Session
+from asset_lib.destinations.base import column_list, quote
+from asset_lib.errors import DestinationError
+from asset_lib.schema.model import Family
+
+FORMAT_VERSION = 1
+SCHEMAS, STATE, LOADS, REJECTED = "_al_schemas", "_al_state", "_al_loads", "_al_rejected"
+
+
+def _columns(**types: str) -> dict[str, str]:
+    return {**{name: type_ for type_, names in types.items() for name in names.split()}, "format_version": "bigint"}
+
+
+TABLES = {
+    SCHEMAS: _columns(text="table_name content"),
+    STATE: _columns(text="pipeline resource partition_key content"),
+    LOADS: _columns(
+        text="load_id pipeline resource run_id partition_key scope table_rows schema_changes",
+        timestamp="window_start window_end started_at committed_at",
+        bigint="rows_read rows_loaded rows_skipped rows_rejected rows_deleted",
+        bool="changed",
+        double="extract_seconds commit_seconds",
+    ),
+    REJECTED: _columns(
+        text="resource table_name action reason record load_id record_id origin",
+        timestamp="rejected_at",
+        bigint="row_id",
+    ),
+}
+
+
+@dataclass
+class Position:
+    """Where one resource (or one partition of it) stands."""
+
+    cursor: Any = None
+    cursor_field: str | None = None
+    orders: dict[str, Any] = field(default_factory=dict)
+    state: dict[str, Any] = field(default_factory=dict)
+    tables: dict[str, str] = field(default_factory=dict)
+    """The epoch of each root table that it has fed."""
+    unfinished: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By scope: runs that stopped at a checkpoint or a limit."""
+
+
+class Catalog:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.tables = session.tables()
+
+    def create(self) -> None:
+        if not self.tables >= TABLES.keys():
+            self.session.create_shared_tables(TABLES)
+            self.tables |= TABLES.keys()
+
+    def where(self, **values: str | None) -> str:
+        return " and ".join(
+            f"{quote(name)} {'is' if value is None else '='} {self.session.literal(value)}"
+            for name, value in values.items()
+        )
+
+    def select(self, table: str, columns: Iterable[str], where: str) -> list[tuple[Any, ...]]:
+        if table not in self.tables:
+            return []
+        rows = self.session.fetch(
+            f"select format_version, {column_list(columns)} from {self.session.table(table)} where {where}"
+        )
+        if (newest := max((row[0] for row in rows), default=0)) > FORMAT_VERSION:
+            raise DestinationError(
+                f"{self.session.dataset}.{table} is in format {newest}, and this asset-lib reads up to "
+                f"{FORMAT_VERSION}. Upgrade asset-lib."
+            )
+        return [row[1:] for row in rows]
+
+    def add(self, table: str, rows: list[dict[str, Any]]) -> None:
+        self.session.append(table, Rows.of(TABLES[table], [{**row, "format_version": FORMAT_VERSION} for row in rows]))
+
+    def _put(self, table: str, content: str, **key: str) -> None:
+        self.session.delete(table, self.where(**key))
+        self.add(table, [{**key, "content": content}])
+
+    def families(self, names: Iterable[str] | None = None, *, dropped: bool = False) -> dict[str, Family]:
+        """Leaves out those whose root table someone has dropped, unless asked."""
+        where = "true" if names is None else self.session.one_of("table_name", names)
+        return {
+            name: Family.from_json(json.loads(content))
+            for name, content in self.select(SCHEMAS, ("table_name", "content"), where)
+            if dropped or name in self.tables
+        }
+
+    def save_family(self, family: Family) -> None:
+        self._put(SCHEMAS, json.dumps(family.to_json()), table_name=family.name)
+
+    def positions(self, pipeline: str, resource: str, partition: str | None = None) -> dict[str, Position]:
+        """By partition key, which is "" for none. A position in tables that are gone counts as the beginning."""
+        where = self.where(pipeline=pipeline, resource=resource)
+        if partition is not None:
+            where += f" and {self.where(partition_key=partition)}"
+        stored = {
+            key: Position(**codec.decode(content))
+            for key, content in self.select(STATE, ("partition_key", "content"), where)
+        }
+        fed = {name for position in stored.values() for name in position.tables}
+        epochs = {name: family.epoch for name, family in self.families(fed).items()} if fed else {}
+        return {
+            key: position
+            if position.tables.items() <= epochs.items()
+            else Position(tables={name: epochs[name] for name in position.tables if name in epochs})
+            for key, position in stored.items()
+        }
+
+    def position(self, pipeline: str, resource: str, partition: str) -> Position:
+        return self.positions(pipeline, resource, partition).get(partition, Position())
+
+    def save_position(self, pipeline: str, resource: str, partition: str, position: Position) -> None:
+        content = codec.encode(vars(position))
+        self._put(STATE, content, pipeline=pipeline, resource=resource, partition_key=partition)
+
+    def loaded_by(self, where: str) -> str:
+        """A condition on root rows: they came with one of these loads."""
+        return f"_al_load_id in (select load_id from {self.session.table(LOADS)} where {where})"
+
+
+def state_lock(pipeline: str, resource: str) -> str:
+    return f"state of {pipeline}/{resource}"

@@ -1,0 +1,166 @@
+"""One transaction: schema, rows, child rows, rejected rows, position and the record of the load."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+
+from asset_lib.errors import ConfigError, ContractViolation, Violation
+from asset_lib.extract.extraction import Cargo
+from asset_lib.extract.roles import Roles
+from asset_lib.load.admission import Admission, admit
+from asset_lib.load.catalog import LOADS, REJECTED, Catalog, Position, state_lock
+from asset_lib.load.migration import schema_changes
+from asset_lib.load.rejected import RejectedRows
+from asset_lib.load.table_load import TableLoad
+from asset_lib.load.work import Work, new_load_id
+from asset_lib.report import CheckResult, LoadReport, TableReport
+from asset_lib.schema.contract import REJECTED_CHECK
+from asset_lib.schema.model import Family
+from asset_lib.write.target import Write
+
+Advance = Callable[[Position, str], Position]
+"""From the stored position and the load's id, the position to store."""
+
+
+def commit(work: Work, roles: Roles, cargo: Cargo, fed: Iterable[str], advance: Advance, extract_seconds: float) -> LoadReport:
+    """`fed` names the tables that earlier runs routed to, which a replace empties if nothing arrives."""
+    resource, pipeline = work.resource, work.run.pipeline
+    affects_all = resource.is_whole or cargo.truncations or work.run.full_refresh
+    for table in [resource.table] if resource.table else fed if affects_all else ():
+        cargo.arrivals_for(table)
+    report = LoadReport(resource.name, new_load_id(), work.window, work.partition, extract_seconds=extract_seconds)
+    started = time.perf_counter()
+    locks = [*cargo.arrivals, state_lock(pipeline.name, resource.name)]
+    with pipeline.destination.write(pipeline.dataset, locks) as session:
+        catalog = Catalog(session)
+        catalog.create()
+        families = _families(catalog, work, cargo)
+        stored = catalog.position(pipeline.name, resource.name, work.partition or "")
+        position = advance(stored, report.load_id)
+        _write(catalog, work, roles, cargo, families, position, report)
+        if position != stored:
+            catalog.save_position(pipeline.name, resource.name, work.partition or "", position)
+        report.cursor = position.cursor
+        report.commit_seconds = time.perf_counter() - started
+        _record(catalog, work, report)
+    report.commit_seconds = time.perf_counter() - started
+    if work.run.full_refresh:
+        work.run.refreshed.update(cargo.arrivals)
+    return report
+
+
+def _families(catalog: Catalog, work: Work, cargo: Cargo) -> dict[str, Family]:
+    """The stored schemas, after clearing away what a full refresh or a dropped root table leaves."""
+    families = catalog.families(cargo.arrivals, dropped=True)
+    for name in cargo.arrivals:
+        refresh = work.run.full_refresh and name not in work.run.refreshed
+        if name in families and (refresh or name not in catalog.tables):
+            for table in families.pop(name).layout():
+                catalog.session.drop_table(table)
+                catalog.tables.discard(table)
+            catalog.session.delete(REJECTED, catalog.where(table_name=name))
+        elif name in catalog.tables and name not in families:
+            raise ConfigError(
+                f"{catalog.session.dataset}.{name} exists already, and is not a root table that asset-lib loads. "
+                f"Give resource {work.resource.name!r} another table_name or dataset, or drop that table."
+            )
+    return families
+
+
+def _write(
+    catalog: Catalog, work: Work, roles: Roles, cargo: Cargo, families: dict[str, Family], position: Position, report: LoadReport
+) -> None:
+    resource, known = work.resource, work.run.pipeline.known
+    roles.check([path for family in (*families.values(), *known.values()) for path in (*family.root.fields, *family.root.untyped)])
+    first_load = bool(resource.table) or work.run.full_refresh or not _has_routed(catalog, work, position)
+    admissions = [
+        admit(catalog, work, arrivals, families.get(name), may_be_new=first_load or name in known)
+        for name, arrivals in cargo.arrivals.items()
+    ]
+    violations = [found for admission in admissions for found in admission.violations(roles)]
+    if fatal := [violation for mode, violation in violations if mode == "freeze"]:
+        raise _broken(work, admissions, fatal)
+    loads = [(each, TableLoad(catalog, work, roles, cargo, each, report.load_id)) for each in admissions]
+    not_loaded = cargo.rows_rejected + sum(a.arrived.rows - (0 if a.refused else a.admitted.rows) for a in admissions)
+    for admission, load in loads:
+        admission.keep_rejected(cargo, load.stager)
+    rejected = RejectedRows(catalog, work, cargo, report.load_id)
+    for admission, load in loads:
+        if not admission.refused:
+            _finish_table(catalog, work, admission, load.write(rejected), report)
+            position.tables[load.family.name] = load.family.epoch
+    rejected.save()
+
+    report.rows_read, report.rows_rejected = cargo.rows_read, cargo.rows_rejected
+    deletions = report.rows_deleted if resource.delete_flag and not cargo.truncations else 0
+    report.rows_skipped = max(0, cargo.rows_read - report.rows_loaded - not_loaded - deletions)
+    for check in resource.checks():
+        found = [violation for _, violation in violations if violation.check == check.name]
+        rows = cargo.rows_rejected if check.name == REJECTED_CHECK else sum(each.rows for each in found)
+        report.checks[check.name] = CheckResult(check.name, rows, tuple(map(str, found)))
+
+
+def _has_routed(catalog: Catalog, work: Work, position: Position) -> bool:
+    if position.tables or work.run.pipeline.known:
+        return True
+    return any(family.contract_owner == work.resource.name for family in catalog.families().values())
+
+
+def _finish_table(catalog: Catalog, work: Work, admission: Admission, write: Write, report: LoadReport) -> None:
+    resource, family = work.resource, admission.plan.family
+    changes = list(schema_changes(admission.layout, family))
+    family.epoch = family.epoch or report.load_id
+    if resource.contract or family.contract_owner == resource.name:
+        family.contract, family.contract_owner = resource.contract, resource.contract and resource.name
+    if write.changed or changes:
+        family.data_version, report.changed = report.load_id, True
+    if family != admission.stored:
+        catalog.save_family(family)
+    catalog.tables.update(family.layout())
+    report.schema_changes += changes
+    report.rows_loaded += write.inserted[family.name]
+    report.rows_deleted += write.deleted
+    report.data_version = max(report.data_version, family.data_version)
+    for table in family.tables.values():
+        parent = family.parent(table)
+        report.tables[table.name] = TableReport(table.name, write.inserted[table.name], family.column_info(table), parent and parent.name)
+
+
+def _broken(work: Work, admissions: list[Admission], violations: list[Violation]) -> ContractViolation:
+    owners = {each.stored.contract_owner for each in admissions if each.stored and not work.resource.contract}
+    inherited = "".join(
+        f" The contract was set by resource {owner!r}; pass contract=al.Contract() to lift it."
+        for owner in owners - {None, work.resource.name}
+    )
+    listed = "".join(f"\n  {violation}" for violation in violations)
+    return ContractViolation(
+        f"Resource {work.resource.name!r} broke its contract, and nothing was written:{listed}\n"
+        f"Fix the source, approve a change by declaring it in `columns`, or choose a milder mode.{inherited}",
+        violations,
+    )
+
+
+def _record(catalog: Catalog, work: Work, report: LoadReport) -> None:
+    if not report.changed and (work.window or work.partition):
+        same = f"{catalog.where(resource=report.name, scope=work.scope)} and changed"
+        newest = f"select load_id from {catalog.session.table(LOADS)} where {same} order by committed_at desc limit 1"
+        report.data_version = catalog.session.value(newest) or "none"
+    window = work.run.window if work.run.window and work.run.window.is_time else None
+    record = {
+        **vars(report),
+        "pipeline": work.run.pipeline.name,
+        "resource": report.name,
+        "run_id": work.run.run_id,
+        "partition_key": work.partition,
+        "scope": work.scope,
+        "window_start": window and window.start,
+        "window_end": window and window.end,
+        "started_at": work.started_at,
+        "committed_at": datetime.now(UTC),
+        "table_rows": json.dumps({name: table.rows_loaded for name, table in report.tables.items()}),
+        "schema_changes": json.dumps([vars(change) for change in report.schema_changes]),
+    }
+    catalog.add(LOADS, [record])

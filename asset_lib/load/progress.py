@@ -1,0 +1,133 @@
+"""Where a try starts reading, and how far each of its commits moves the stored position."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from asset_lib import codec
+from asset_lib.errors import ConfigError, DataError, StateConflict
+from asset_lib.extract.ordering import order_of_value, sort_key
+from asset_lib.extract.roles import Roles
+from asset_lib.load.catalog import Position
+from asset_lib.load.work import Work
+from asset_lib.markers import Checkpoint
+from asset_lib.window import Window
+
+
+class Progress:
+    def __init__(self, work: Work, stored: Position) -> None:
+        self._work, resource = work, work.resource
+        self._seen = self._current(Position() if work.run.full_refresh else stored)
+        self._next = self._seen
+        self.state = deepcopy(self._seen.state)
+        self.start = None if work.window or not resource.cursor else self._first_value()
+        self.checkpoint: Any = None
+        self._held_cursor: Any = None
+        unfinished = None if work.replay else self._seen.unfinished.get(work.scope)
+        if unfinished:
+            same_work = bool(work.scope) or unfinished["run_id"] == work.run.run_id
+            if same_work and unfinished["position"] is not None and work.run.limit is None:
+                self.checkpoint, self._held_cursor = unfinished["position"], unfinished["cursor"]
+                self.start = unfinished["start"]
+            resumes = self.checkpoint is not None or (unfinished["state_moved"] and not work.overlaps)
+            (work.own_loads if resumes else work.tentative_loads).extend(unfinished["loads"])
+
+    def _current(self, position: Position) -> Position:
+        """A cursor stored for another field says nothing about this one."""
+        position = deepcopy(position)
+        if position.cursor_field != self._work.resource.cursor:
+            position.cursor, position.cursor_field = None, self._work.resource.cursor
+        return position
+
+    def _first_value(self) -> Any:
+        resource, cursor = self._work.resource, self._seen.cursor
+        if cursor is None or resource.write_disposition == "replace":
+            return initial_value(resource.initial_value)
+        if not resource.lookback:
+            return cursor
+        order = order_of_value(cursor)
+        if order != ("time" if isinstance(resource.lookback, timedelta) else "number"):
+            raise ConfigError(
+                f"Resource {resource.name!r} has lookback={resource.lookback!r}, but its cursor is a {order}. "
+                "A time takes a timedelta, a number takes a number, and text takes no lookback."
+            )
+        if order == "number":
+            return cursor - (Decimal(str(resource.lookback)) if isinstance(cursor, Decimal) else resource.lookback)
+        earlier = sort_key(cursor) - resource.lookback
+        return earlier if isinstance(cursor, datetime) else earlier.date()
+
+    def advance(self, stored: Position, load_id: str, roles: Roles, state: Any, checkpoint: Checkpoint | None) -> Position:
+        """The position to commit, given the one stored now."""
+        work = self._work
+        position = self._current(Position(tables=stored.tables) if work.run.full_refresh else stored)
+        position.orders |= roles.orders
+        if work.replay:
+            return position
+        state_moved = not work.cut_short and _encoded(state, "ctx.state") != codec.encode(self._seen.state)
+        self._check_conflicts(position, state_moved)
+        if state_moved:
+            position.state = deepcopy(state)
+        highest = _highest(self._held_cursor, roles.highest)
+        # Until the end, the cursor may move only if the source has been reading in its order.
+        settled = checkpoint is None or (checkpoint.position is None and roles.ascending)
+        if settled and not work.window and not work.cut_short:
+            position.cursor = _highest(position.cursor, highest)
+        earlier = position.unfinished.pop(work.scope, {})
+        if checkpoint or work.cut_short:
+            resumable = checkpoint.position if checkpoint else None
+            _encoded(resumable, "A checkpoint's position")
+            position.unfinished[work.scope] = {
+                "run_id": work.run.run_id,
+                "position": resumable,
+                "start": self.start,
+                "cursor": highest,
+                "state_moved": state_moved or earlier.get("state_moved", False),
+                "loads": [*work.tentative_loads, *work.own_loads, load_id],
+            }
+        self._next = position
+        return position
+
+    def committed(self, load_id: str, state: dict[str, Any]) -> None:
+        self._work.own_loads.append(load_id)
+        # With its own state, not the stored one: if another run has moved that, a later write conflicts.
+        self._seen = replace(self._next, state=deepcopy(state))
+
+    def _check_conflicts(self, stored: Position, state_moved: bool) -> None:
+        work, seen = self._work, self._seen
+        problem = None
+        if state_moved and codec.encode(stored.state) != codec.encode(seen.state):
+            problem = "changed its ctx.state"
+        elif not work.window and seen.cursor is not None and _highest(stored.cursor, seen.cursor) != stored.cursor:
+            problem = "reset its cursor"
+        elif work.own_loads and stored.unfinished.get(work.scope) != seen.unfinished.get(work.scope):
+            problem = "took over from its checkpoint"
+        if problem:
+            raise StateConflict(
+                f"While resource {work.resource.name!r} was being read, another run {problem}. "
+                "This commit wrote nothing; run it again."
+            )
+
+
+def initial_value(value: Any) -> Any:
+    """Times become instants, as stored cursors are."""
+    if isinstance(value, str):
+        try:
+            return date.fromisoformat(value) if len(value) == len("2024-01-01") and "-" in value else Window(value, None).start
+        except ValueError:
+            return value
+    return value.replace(tzinfo=UTC) if isinstance(value, datetime) and not value.tzinfo else value
+
+
+def _highest(*values: Any) -> Any:
+    return max((value for value in values if value is not None), key=sort_key, default=None)
+
+
+def _encoded(value: Any, what: str) -> str:
+    try:
+        return codec.encode(value)
+    except TypeError as error:
+        raise DataError(f"{what} takes JSON values, times, decimals, sets and bytes: {error}.") from None

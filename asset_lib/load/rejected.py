@@ -1,0 +1,106 @@
+"""Keeps `_al_rejected`: the rows that are waiting, each once however often it was rejected."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+
+import pyarrow as pa
+
+from asset_lib import codec
+from asset_lib.destinations import Rows
+from asset_lib.errors import StateConflict
+from asset_lib.extract.extraction import Cargo, Rejection
+from asset_lib.load.catalog import FORMAT_VERSION, REJECTED, TABLES, Catalog
+from asset_lib.load.work import Work
+from asset_lib.normalize.arrow_types import record_batch
+from asset_lib.schema.naming import RECORD
+
+BY_CONTRACT = "action in ('discard_row', 'discard_value')"
+
+
+class RejectedRows:
+    def __init__(self, catalog: Catalog, work: Work, cargo: Cargo, load_id: str) -> None:
+        self._catalog, self._session = catalog, catalog.session
+        self._work, self._cargo, self._load_id = work, cargo, load_id
+        self._scope = work.rejection_scope(load_id)
+        self._table = self._session.table(REJECTED)
+        self._ours = catalog.where(resource=work.resource.name)
+        self._settled: str | None = None
+        self._waiting = bool(self._session.value(f"select 1 from {self._table} where {self._ours} limit 1"))
+        if work.replay:
+            self._check_replay(work.replay.record_ids, work.replay.count)
+
+    def _check_replay(self, record_ids: Iterable[str], count: int) -> None:
+        ids = self._session.stage(Rows.of({"id": "text"}, [{"id": each} for each in record_ids]))
+        self._settled = f"{self._ours} and record_id in (select id from {ids})"
+        if self._session.value(f"select count(*) from {self._table} where {self._settled}") != count:
+            raise StateConflict("Another run changed these rejected rows meanwhile. Replay again.")
+
+    def _record_id(self, table: str | None, action: str, reason: str, record: str) -> str:
+        # Unreadable input is told apart by its place, which the reason gives.
+        scope = reason if action == "unreadable" else self._scope
+        return hashlib.sha256(ascii((table, scope, record)).encode()).hexdigest()[:32]
+
+    @property
+    def settled(self) -> str | None:
+        """A condition on `_al_rejected`: the waiting rows that this load brings again, or overrules."""
+        if self._settled is None and self._waiting:
+            ids = self._session.stage(Rows({"id": "text"}, self._arriving_ids))
+            tests = [f"record_id in (select id from {ids})"]
+            if self._work.resource.is_whole and not self._work.cut_short:
+                origin = codec.encode(self._work.origin(self._load_id))
+                tests.append(self._catalog.where(origin=origin) if self._scope else "true")
+            ours = self._session.one_of("load_id", self._work.own_loads)
+            self._settled = f"{self._ours} and not {ours} and ({' or '.join(tests)})"
+        return self._settled
+
+    def _arriving_ids(self) -> Iterator[pa.RecordBatch]:
+        for group in self._cargo.rejections():
+            ids = [self._record_id(each.table, each.action, each.reason, each.record) for each in group]
+            yield pa.record_batch({"id": pa.array(ids, pa.string())})
+        for table, arrivals in self._cargo.arrivals.items():
+            for frame in arrivals.frames(()):
+                if RECORD in frame.marks:
+                    ids = [self._record_id(table, "", "", record) for record in frame.marks[RECORD].to_pylist()]
+                    yield pa.record_batch({"id": pa.array(ids, pa.string())})
+
+    def incomplete_rows(self, table: str) -> str | None:
+        """A select of the stored rows that lack a discarded value, and whose record has come again."""
+        if not self.settled:
+            return None
+        where = self._catalog.where(table_name=table, action="discard_value")
+        return f"select row_id from {self._table} where {self.settled} and {where}"
+
+    def last_waiting_id(self, table: str) -> int:
+        if not self._waiting:
+            return 0
+        where = self._catalog.where(table_name=table, action="discard_row")
+        return int(self._session.value(f"select max(row_id) from {self._table} where {where}") or 0)
+
+    def save(self) -> None:
+        if self.settled:
+            self._session.delete(REJECTED, self.settled)
+        if self._cargo.rows_rejected:
+            self._session.append(REJECTED, Rows(TABLES[REJECTED], lambda: map(self._batch, self._cargo.rejections())))
+
+    def _batch(self, group: list[Rejection]) -> pa.RecordBatch:
+        shared = {
+            "resource": self._work.resource.name,
+            "load_id": self._load_id,
+            "origin": codec.encode(self._work.origin(self._load_id)),
+            "rejected_at": datetime.now(UTC),
+            "format_version": FORMAT_VERSION,
+        }
+        rows = [
+            {
+                **shared,
+                **vars(each),
+                "table_name": each.table,
+                "reason": each.reason.encode(errors="backslashreplace").decode().replace("\0", "\\0"),
+                "record_id": self._record_id(each.table, each.action, each.reason, each.record),
+            }
+            for each in group
+        ]
+        return record_batch(TABLES[REJECTED], rows)

@@ -1,0 +1,42 @@
+"""Runs rejected records through the loader again, under today's contract."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
+
+from asset_lib import codec
+from asset_lib.load.attempt import Attempt
+from asset_lib.load.catalog import REJECTED, Catalog
+from asset_lib.load.work import Replay, Work
+from asset_lib.report import LoadReport
+from asset_lib.resources import Resource
+from asset_lib.run import Run
+from asset_lib.window import Window
+
+
+def replay(resource: Resource, run: Run) -> LoadReport:
+    """Commits once for each window, partition or run that the rows came from."""
+    pipeline = run.pipeline
+    with pipeline.destination.read(pipeline.dataset) as session:
+        catalog = Catalog(session)
+        where = f"{catalog.where(resource=resource.name)} and action <> 'unreadable' order by origin, row_id"
+        waiting = catalog.select(REJECTED, ("origin", "record", "record_id", "row_id"), where)
+    report = LoadReport(resource.name)
+    for origin_text, group in groupby(waiting, itemgetter(0)):
+        origin, rows = codec.decode(origin_text), list(group)
+        row_ids: dict[str, list[int]] = {}
+        for _, record, _, row_id in rows:
+            row_ids.setdefault(record, []).extend([row_id] if row_id else [])
+        # The records were stored after the steps and the scrubbing.
+        again = replace(resource, data=[codec.decode(row[1]) for row in rows], steps=(), pii={}, limit=None)
+        window = Window(*origin["window"]) if origin["window"] else None
+        work = Work(
+            again,
+            replace(run, window=window, partition=origin["partition"], run_id=origin["run_id"]),
+            window if origin["windowed"] and (resource.partition_by or resource.cursor) else None,
+            Replay({row[2] for row in rows}, len(rows), row_ids, origin["scope"]),
+        )
+        report.absorb(Attempt(work).run())
+    return report

@@ -1,0 +1,91 @@
+"""Puts arriving values in the columns that the plan chose for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asset_lib.destinations import Rows, Session
+from asset_lib.destinations.base import quote
+from asset_lib.extract.arrivals import Arrivals
+from asset_lib.normalize.arrow_types import Positions, arrow_schema
+from asset_lib.normalize.fit import always_fits, distribute, fit
+from asset_lib.normalize.frame import Frame
+from asset_lib.schema.evolve import Plan, Route, Slot
+from asset_lib.schema.model import Column, Layout, Table
+from asset_lib.schema.naming import ID, INDEX, PARENT_ID, ROOT_ID, TablePath
+
+
+@dataclass
+class ValueProbe:
+    """Answers the planner's questions about actual values."""
+
+    arrivals: Arrivals
+    session: Session
+    stored: Layout
+
+    def arriving_fit(self, table: TablePath, slot: Slot, route: Route) -> bool:
+        if any(always_fits(slot[1], column.type) for column in route.columns):
+            return True
+        arrays = (frame.values[slot] for frame in self.arrivals.frames(table) if slot in frame.values)
+        return all(name is not None for array in arrays for name, _ in distribute(array, slot[1], route))
+
+    def stored_fit(self, table: str, column: Column, wider: str) -> bool:
+        type_ = self.stored.get(table, {}).get(column.name)
+        if type_ is None:
+            return True
+        name = quote(column.name)
+        ends = self.session.fetch(
+            f"select cast(min({name}) as text), cast(max({name}) as text) from {self.session.table(table)}"
+        )[0]
+        if ends[0] is None:
+            return True
+        text = pa.array(ends, pa.string())
+        return bool(fit(fit(text, "text", type_, declared=True), type_, wider).null_count == 0)
+
+
+@dataclass
+class Stager:
+    arrivals: Arrivals
+    plan: Plan
+    first_id: int
+    constants: Mapping[str, str | None]
+    """Root columns that are the same for the whole load."""
+    root_ids: Positions | None = None
+    """Each root row's id, where these do not count up from `first_id`."""
+
+    def root_id(self, positions: Positions) -> Positions:
+        return positions + self.first_id if self.root_ids is None else self.root_ids[positions]
+
+    def rows(self, table: Table, columns: Mapping[str, str]) -> Rows:
+        schema = arrow_schema(columns)
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            for frame in self.arrivals.frames(table.path):
+                arrays = self._arrays(table, frame)
+                nulls: dict[pa.DataType, pa.Array] = {}
+                for field in schema:
+                    if field.name not in arrays:
+                        if field.type not in nulls:
+                            nulls[field.type] = pa.nulls(frame.size, field.type)
+                        arrays[field.name] = nulls[field.type]
+                yield pa.RecordBatch.from_arrays([arrays[name] for name in columns], schema=schema)
+
+        return Rows(columns, batches)
+
+    def _arrays(self, table: Table, frame: Frame) -> dict[str, pa.Array]:
+        arrays = dict(frame.marks)
+        for link, ids in frame.links.items():
+            of_root = link == ROOT_ID or len(table.path) == {ID: 0, PARENT_ID: 1}.get(link)
+            arrays[link] = pa.array(ids if link == INDEX else self.root_id(ids) if of_root else ids + self.first_id)
+        for name, value in self.constants.items() if not table.path else ():
+            arrays[name] = pa.repeat(pa.scalar(value, pa.string()), frame.size)
+        routes = self.plan.routes.get(table.path, {})
+        for slot, array in frame.values.items():
+            for column, values in distribute(array, slot[1], routes[slot]) if slot in routes else ():
+                if column is not None:
+                    arrays[column] = pc.coalesce(arrays[column], values) if column in arrays else values
+        return arrays

@@ -1,0 +1,63 @@
+"""Looks at, and resets, what a pipeline has stored about itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from asset_lib.load.catalog import LOADS, REJECTED, TABLES, Catalog, Position, state_lock
+from asset_lib.normalize.arrow_types import record_batch
+from asset_lib.resources import Resource
+from asset_lib.schema.model import Family
+
+if TYPE_CHECKING:
+    from asset_lib.pipeline import Pipeline
+
+_REJECTED_COLUMNS = ("resource", "table_name", "action", "reason", "record", "load_id", "rejected_at")
+
+
+def rejected_rows(pipeline: Pipeline, resources: Sequence[Resource]) -> pa.Table:
+    return _rows(pipeline, REJECTED, _REJECTED_COLUMNS, resources, "order by load_id, row_id")
+
+
+def recent_loads(pipeline: Pipeline, resources: Sequence[Resource], limit: int) -> pa.Table:
+    return _rows(pipeline, LOADS, list(TABLES[LOADS]), resources, f"order by committed_at desc limit {int(limit)}")
+
+
+def _rows(pipeline: Pipeline, table: str, columns: Sequence[str], resources: Sequence[Resource], order: str) -> pa.Table:
+    with pipeline.destination.read(pipeline.dataset) as session:
+        catalog = Catalog(session)
+        where = session.one_of("resource", [each.name for each in resources])
+        where += f" and {catalog.where(pipeline=pipeline.name)}" if table == LOADS else ""
+        rows = [dict(zip(columns, row, strict=True)) for row in catalog.select(table, columns, f"{where} {order}")]
+    return pa.Table.from_batches([record_batch({name: TABLES[table][name] for name in columns}, rows)])
+
+
+def stored_state(pipeline: Pipeline, resources: Sequence[Resource]) -> list[dict[str, Any]]:
+    with pipeline.destination.read(pipeline.dataset) as session:
+        catalog = Catalog(session)
+        return [
+            {"resource": each.name, "partition": key or None, "cursor": position.cursor, "state": position.state}
+            for each in resources
+            for key, position in sorted(catalog.positions(pipeline.name, each.name).items())
+        ]
+
+
+def reset_state(pipeline: Pipeline, resources: Sequence[Resource]) -> None:
+    locks = [state_lock(pipeline.name, each.name) for each in resources]
+    with pipeline.destination.write(pipeline.dataset, locks) as session:
+        catalog = Catalog(session)
+        for each in resources:
+            for key, position in catalog.positions(pipeline.name, each.name).items():
+                catalog.save_position(pipeline.name, each.name, key, Position(tables=position.tables))
+
+
+def stored_schema(pipeline: Pipeline, resources: Sequence[Resource]) -> dict[str, Family]:
+    with pipeline.destination.read(pipeline.dataset) as session:
+        catalog = Catalog(session)
+        names = {each.table for each in resources if each.table}
+        for each in (each for each in resources if not each.table):
+            names.update(*(position.tables for position in catalog.positions(pipeline.name, each.name).values()))
+        return catalog.families(names)

@@ -1,0 +1,90 @@
+"""One resource's unit of work, and what it remembers from one commit to the next."""
+
+from __future__ import annotations
+
+import os
+import time
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from asset_lib.resources import Resource
+from asset_lib.run import Run
+from asset_lib.window import Window
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+@dataclass
+class Replay:
+    """The rejected rows that a load is trying again."""
+
+    record_ids: set[str]
+    count: int
+    row_ids: dict[str, list[int]]
+    """By record: its first place in the order of arrival."""
+    rejection_scope: str
+
+
+@dataclass
+class Work:
+    resource: Resource
+    run: Run
+    window: Window | None
+    """The run's window, unless the resource ignores it."""
+    replay: Replay | None = None
+    started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    own_loads: list[str] = field(default_factory=list)
+    """Loads whose rows the source will not yield again: this try's, and those it resumes after."""
+    tentative_loads: list[str] = field(default_factory=list)
+    """Loads of an unfinished try, whose rows the source may yield again."""
+    matched: dict[str, list[pa.Table]] = field(default_factory=dict)
+    """By table: the stored rows that have already stood in for an appended row of this try."""
+    cut_short: bool = False
+
+    @property
+    def partition(self) -> str | None:
+        """What goes in `_al_partition`."""
+        if not self.resource.partitioned:
+            return None
+        return self.run.partition or (self.run.window.key if self.run.window else None)
+
+    @property
+    def scope(self) -> str:
+        """Names the window and partition, alike for every try. Empty where the run has neither."""
+        window = self.run.window
+        if window and window.is_time:
+            window = Window(*(bound and bound.astimezone(UTC) for bound in (window.start, window.end)))
+        return " ".join(str(part) for part in (window, self.partition) if part)
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether a record that comes again in any later run is the same record."""
+        resource = self.resource
+        return bool(resource.cursor or resource.partition_by or resource.write_disposition != "append")
+
+    def rejection_scope(self, load_id: str) -> str:
+        """Equal records rejected within one such scope are one rejection, seen again."""
+        if self.replay:
+            return self.replay.rejection_scope
+        if self.resource.is_whole:
+            return self.scope if self.window or self.partition else ""
+        if self.overlaps or self.partition:
+            return self.partition or ""
+        return self.scope or self.run.run_id or load_id
+
+    def origin(self, load_id: str) -> dict[str, Any]:
+        window = self.run.window
+        return {
+            "window": window and [window.start, window.end],
+            "windowed": self.window is not None,
+            "partition": self.run.partition,
+            "run_id": None if self.overlaps else self.run.run_id,
+            "scope": self.rejection_scope(load_id),
+        }
+
+
+def new_load_id() -> str:
+    """Sorts by time."""
+    return f"{time.time_ns() // 1_000_000:011x}{os.urandom(5).hex()}"

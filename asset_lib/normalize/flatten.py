@@ -1,0 +1,231 @@
+"""Unnests a chunk into frames, a column at a time. It needs no stored schema, so it needs no lock."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, compress, repeat
+from operator import is_, is_not
+from types import NoneType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asset_lib.codec import RawJSON
+from asset_lib.destinations import Capabilities
+from asset_lib.errors import DataError
+from asset_lib.normalize import scalars
+from asset_lib.normalize.arrow_types import Positions, arrow_type, column_type, is_list
+from asset_lib.normalize.chunks import Chunk, Records, check_unique, map_entries, python_values
+from asset_lib.normalize.frame import Batch, Frame
+from asset_lib.normalize.timestamps import text_kind
+from asset_lib.schema.declared import Declared
+from asset_lib.schema.naming import Path, TablePath, plain_name
+
+MAX_DEPTH = 64
+# Values are walked whole from this depth, before one that holds itself can multiply level by level.
+_DEPTH_CHECK = 6
+Rows = Positions | None
+"""The rows of a frame that some values belong to. `None` is all of them."""
+
+
+class Flattener:
+    def __init__(self, declared: Iterable[Declared], max_nesting: int | None, capabilities: Capabilities) -> None:
+        self._json = {_names(column.table, column.path) for column in declared if column.type == "json"}
+        self._max_nesting = max_nesting
+        self._capabilities = capabilities
+        self._batch: Batch = {}
+
+    def flatten(self, chunk: Chunk) -> Batch:
+        batch = self._batch = {(): Frame.root(len(chunk))}
+        if isinstance(chunk, Records):
+            self._objects((), (), chunk.rows, None)
+        else:
+            for name, column in chunk.columns.items():
+                add = self._values if isinstance(column, list) else self._array
+                add((), (name,), column, None)
+        return batch
+
+    def _objects(self, table: TablePath, path: Path, objects: list[dict[Any, Any]], rows: Rows) -> None:
+        keys = _keys(objects)
+        if not keys and path:
+            self._batch[table].empty.add(path)
+        if len(keys) + len(self._batch[table].values) > self._capabilities.max_columns:
+            raise DataError(
+                f"{_place(table, path)} has more than {self._capabilities.max_columns} different fields. "
+                "If its keys are data, keep it whole with columns={name: 'json'}, or make it a list."
+            )
+        if not all(type(key) is str for key in keys):
+            objects = [_with_text_keys(each) for each in objects]
+            keys = _keys(objects)
+        for key in keys:
+            self._values(table, (*path, key), list(map(dict.get, objects, repeat(key))), rows)
+
+    def _values(self, table: TablePath, path: Path, values: list[Any], rows: Rows) -> None:
+        try:
+            self._classified(table, path, values, rows)
+        except scalars.UnsupportedValue as error:
+            raise DataError(f"{_place(table, path)} holds {error}") from None
+
+    def _classified(self, table: TablePath, path: Path, values: list[Any], rows: Rows) -> None:
+        types = set(map(type, values))
+        if not types <= scalars.PLAIN_TYPES:
+            values = list(map(scalars.plain, values))
+            types = set(map(type, values))
+        if types == {NoneType}:
+            self._batch[table].empty.add(path)
+        elif self._json and _names(table, path) in self._json:
+            self._whole(table, path, values, rows)
+        elif len(types) == 1 or (len(types) == 2 and NoneType in types and not types & {dict, list}):
+            self._of_one_type(table, path, (types - {NoneType}).pop(), values, rows)
+        else:
+            for python_type, some, their_rows in _by_type(values, types, rows):
+                self._of_one_type(table, path, python_type, some, their_rows)
+
+    def _of_one_type(self, table: TablePath, path: Path, python_type: type, values: list[Any], rows: Rows) -> None:
+        if python_type not in (dict, list):
+            for kind, array in scalars.arrays(values, python_type):
+                self._add(table, path, kind, array, rows)
+            return
+        depth = _depth(table, path)
+        if self._max_nesting is not None and depth > self._max_nesting:
+            self._whole(table, path, values, rows)
+            return
+        if depth == _DEPTH_CHECK or depth > MAX_DEPTH:
+            _check_depth(values, depth, _place(table, path))
+        if python_type is dict:
+            self._objects(table, path, values, rows)
+        elif self._open_child(table, path, np.fromiter(map(len, values), np.int64, len(values)), rows):
+            self._values((*table, path), (), list(chain.from_iterable(values)), None)
+
+    def _whole(self, table: TablePath, path: Path, values: list[Any], rows: Rows) -> None:
+        _check_depth(values, _depth(table, path), _place(table, path))
+        texts = [None if value is None else scalars.json_text(value) for value in values]
+        for kind, array in scalars.arrays(texts, RawJSON):
+            self._batch[table].add(path, kind, array, rows)
+
+    def _open_child(self, table: TablePath, path: Path, lengths: Positions, rows: Rows) -> bool:
+        frame = self._batch[table]
+        parents = np.repeat(np.arange(frame.size) if rows is None else rows, lengths)
+        if not len(parents):
+            frame.empty.add(path)
+            return False
+        indexes = np.arange(len(parents)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        self._batch[*table, path] = frame.child(parents, indexes)
+        return True
+
+    def _array(self, table: TablePath, path: Path, array: pa.Array, rows: Rows) -> None:
+        if pa.types.is_dictionary(array.type):
+            array = array.dictionary_decode()
+        array = map_entries(array)
+        arrow, depth = array.type, _depth(table, path)
+        nested = pa.types.is_struct(arrow) or is_list(arrow)
+        whole = (self._json and _names(table, path) in self._json and not isinstance(arrow, pa.JsonType)) or (
+            nested and self._max_nesting is not None and depth > self._max_nesting
+        )
+        if array.null_count == len(array):
+            self._batch[table].empty.add(path)
+        elif nested and depth > MAX_DEPTH:
+            raise too_deep(_place(table, path))
+        elif whole:
+            self._values(table, path, python_values(array), rows)
+        elif pa.types.is_struct(arrow):
+            check_unique(arrow.names)
+            for name, field in zip(arrow.names, array.flatten(), strict=True):
+                self._array(table, (*path, name), field, rows)
+        elif is_list(arrow):
+            lengths = pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)
+            if self._open_child(table, path, lengths, rows):
+                self._array((*table, path), (), array.flatten(), None)
+        elif converted := _exact_scalars(array):
+            self._add(table, path, *converted, rows)
+        else:
+            self._values(table, path, python_values(array), rows)
+
+    def _add(self, table: TablePath, path: Path, kind: str, array: pa.Array, rows: Rows) -> None:
+        frame = self._batch[table]
+        if kind == "text" and not self._capabilities.nul_in_text and _may_hold_nul(array):
+            with_nul = pc.match_substring(array, "\0")
+            if with_nul.true_count:
+                frame.add(path, "binary", pc.if_else(with_nul, array, None).cast(pa.binary()), rows)
+                array = pc.if_else(with_nul, None, array)
+        frame.add(path, text_kind(array) if kind == "text" else kind, array, rows)
+
+
+def _exact_scalars(array: pa.Array) -> tuple[str, pa.Array] | None:
+    kind = column_type(array.type)
+    if kind is None or isinstance(array.type, pa.UuidType):
+        return None
+    try:
+        return kind, array.cast(arrow_type(kind))
+    except pa.ArrowInvalid:
+        if getattr(array.type, "unit", None) != "ns" or kind == "interval":
+            return None
+    if kind == "time":
+        return "text", array.cast(pa.string())
+    return f"{kind}_ns", array.cast(arrow_type(f"{kind}_ns"))
+
+
+def _may_hold_nul(array: pa.Array) -> bool:
+    _, offsets, data = array.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(array) + 1, array.offset * 4)
+    return data is not None and not np.frombuffer(data, np.uint8)[ends[0] : ends[-1]].all()
+
+
+def _keys(objects: list[dict[Any, Any]]) -> list[Any]:
+    """Every key, in order of first appearance."""
+    first = objects[0] if objects else {}
+    if len(set().union(*objects)) == len(first):
+        return list(first)
+    return list(dict.fromkeys(chain.from_iterable(objects)))
+
+
+def _with_text_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
+    names = [str(key.value if hasattr(key, "_value_") else key) for key in mapping]
+    check_unique(names)
+    return dict(zip(names, mapping.values(), strict=True))
+
+
+def _by_type(values: list[Any], types: set[type], rows: Rows) -> Iterator[tuple[type, list[Any], Positions]]:
+    """Groups the values that are not null, in order of first appearance."""
+    present = list(map(is_not, values, repeat(None)))
+    values = list(compress(values, present))
+    positions = np.flatnonzero(np.frombuffer(bytes(present), np.bool_))
+    positions = positions if rows is None else rows[positions]
+    if len(types - {NoneType}) == 1:
+        yield type(values[0]), values, positions
+        return
+    their_types = list(map(type, values))
+    for python_type in dict.fromkeys(their_types):
+        chosen = list(map(is_, their_types, repeat(python_type)))
+        yield python_type, list(compress(values, chosen)), positions[np.frombuffer(bytes(chosen), np.bool_)]
+
+
+def _check_depth(values: Iterable[Any], depth: int, place: str) -> None:
+    for value in values:
+        value = scalars.plain(value)
+        if isinstance(value, dict | list):
+            if depth > MAX_DEPTH:
+                raise too_deep(place)
+            _check_depth(value.values() if isinstance(value, dict) else value, depth + 1, place)
+
+
+def too_deep(place: str) -> DataError:
+    return DataError(
+        f"{place} is nested more than {MAX_DEPTH} levels deep, or holds itself. "
+        "Cut it or turn it into text, in the resource or with add_map."
+    )
+
+
+def _depth(table: TablePath, path: Path) -> int:
+    return sum(len(step) + 1 for step in table) + len(path)
+
+
+def _names(table: TablePath, path: Path) -> tuple[str, ...]:
+    return tuple(map(plain_name, (*table, path)))
+
+
+def _place(table: TablePath, path: Path) -> str:
+    steps = "[].".join(".".join(step) for step in (*table, path)).rstrip(".")
+    return f"The field {steps!r}" if steps else "A record"

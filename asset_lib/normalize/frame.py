@@ -1,0 +1,81 @@
+"""One table's share of a batch: its values by source path and kind, before they have columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asset_lib.normalize.arrow_types import Mask, Positions, valid_mask
+from asset_lib.schema.evolve import Slot
+from asset_lib.schema.naming import ID, INDEX, PARENT_ID, ROOT_ID, Path, TablePath
+
+
+@dataclass
+class Frame:
+    size: int
+    values: dict[Slot, pa.Array] = field(default_factory=dict)
+    """Each array is `size` long, and holds at least one value."""
+    empty: set[Path] = field(default_factory=set)
+    """Paths at which only null or empty values were found."""
+    links: dict[str, Positions] = field(default_factory=dict)
+    """The row ids. They count from 0 in a batch, then in a load; the commit adds the table's own base."""
+    marks: dict[str, pa.Array] = field(default_factory=dict)
+    """Our own columns that travel with root rows."""
+
+    @classmethod
+    def root(cls, size: int) -> Frame:
+        return cls(size, links={ID: np.arange(size)})
+
+    def child(self, parents: Positions, indexes: Positions) -> Frame:
+        links = {ID: np.arange(len(parents)), PARENT_ID: parents, ROOT_ID: self.roots[parents], INDEX: indexes}
+        return Frame(len(parents), links=links)
+
+    @property
+    def roots(self) -> Positions:
+        return self.links.get(ROOT_ID, self.links[ID])
+
+    @property
+    def paths(self) -> list[Path]:
+        return [*dict.fromkeys(path for path, _ in self.values), *sorted(self.empty)]
+
+    @property
+    def nbytes(self) -> int:
+        arrays = (*self.values.values(), *self.marks.values(), *self.links.values())
+        return sum(array.nbytes for array in arrays)
+
+    def add(self, path: Path, kind: str, array: pa.Array, rows: Positions | None) -> None:
+        """Adds values that belong to `rows`, or with `None`, to every row."""
+        if array.null_count == len(array):
+            self.empty.add(path)
+            return
+        if rows is not None:
+            array = pc.scatter(array, rows, max_index=self.size - 1)
+        earlier = self.values.get((path, kind))
+        self.values[path, kind] = array if earlier is None else pc.coalesce(earlier, array)
+
+    def at(self, path: Path | None) -> dict[str, pa.Array]:
+        """The values at one path, by kind."""
+        return {kind: array for (where, kind), array in self.values.items() if where == path}
+
+    def has(self, path: Path | None) -> Mask:
+        """Which rows have a value at this path."""
+        present = np.zeros(self.size, np.bool_)
+        for array in self.at(path).values():
+            present |= valid_mask(array)
+        return present
+
+    def filter(self, keep: Mask) -> Frame:
+        flags = pa.array(keep)
+        kept = Frame(int(keep.sum()), empty=set(self.empty))
+        kept.links = {name: ids[keep] for name, ids in self.links.items()}
+        kept.marks = {name: array.filter(flags) for name, array in self.marks.items()}
+        for (path, kind), array in self.values.items():
+            kept.add(path, kind, array.filter(flags), None)
+        return kept
+
+
+Batch = dict[TablePath, Frame]
+"""Parents come before their children."""

@@ -1,0 +1,50 @@
+"""Recognizes ISO 8601 timestamps in text."""
+
+from __future__ import annotations
+
+import re
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asset_lib.normalize.arrow_types import arrow_type
+from asset_lib.schema.types import ISO
+
+DAY = r"\d{4}-\d\d-\d\d"
+NAIVE = DAY + r"[T ]\d\d:\d\d(:\d\d(\.\d+)?)?"
+ZONE = r"(Z|[+-]\d\d(:?\d\d)?)"
+_TIMESTAMP = re.compile(f"{NAIVE}(?P<zone>{ZONE})?", re.ASCII)
+
+
+def text_kind(array: pa.Array) -> str:
+    """An `iso:` kind if every value is a timestamp, all with a zone or all without; else text."""
+    first = (array.drop_null() if array.null_count else array)[:1]
+    match = len(first) and _TIMESTAMP.fullmatch(first[0].as_py())
+    # Arrow would read a bare date as midnight.
+    if not match or pc.min(pc.binary_length(array)).as_py() < len("2024-01-01T00:00"):
+        return "text"
+    type_ = "timestamp" if match["zone"] else "timestamp_ntz"
+    for candidate in (type_, f"{type_}_ns"):
+        try:
+            parse_timestamps(array, candidate)
+        except pa.ArrowInvalid:
+            continue
+        return ISO + candidate
+    return "text"
+
+
+def parse_timestamps(array: pa.Array, type_: str) -> pa.Array:
+    """Raises ArrowInvalid unless every value is held exactly."""
+    try:
+        return array.cast(arrow_type(type_))
+    except pa.ArrowInvalid:
+        return without_padding(array).cast(arrow_type(type_))
+
+
+def without_padding(array: pa.Array) -> pa.Array:
+    """Drops zeros past the microsecond, which Arrow takes for lost precision."""
+    return pc.replace_substring_regex(array, r"(\.\d{6}\d*?)0+(Z|[+-]|$)", r"\1\2")
+
+
+def iso_text(array: pa.Array) -> pa.Array:
+    return pc.replace_substring(array.cast(pa.string()), " ", "T", max_replacements=1)

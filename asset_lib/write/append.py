@@ -1,0 +1,40 @@
+"""Append: adds the rows that an earlier load has not stored already."""
+
+from __future__ import annotations
+
+from asset_lib.write.target import Expression, Write
+
+
+def append(write: Write, earlier: str | None, along: Expression | None = None) -> str | None:
+    """Skips one arriving row for each equal stored row among `earlier`, so repeats keep their count.
+
+    `along` is a field that narrows the search. Returns a select of the stored `id`s that were matched.
+    """
+    session = write.session
+    if write.root.source is None:
+        return None
+    if earlier and along and not write.empty:
+        earlier = f"({earlier}) and {_overlapping(write, along, write.staged(), 'true')}"
+    if not earlier or write.empty or not session.value(f"select 1 from {write.stored} where {earlier} limit 1"):
+        write.insert()
+        return None
+    suspects = _overlapping(write, along, write.stored, earlier) if along else "true"
+    numbered = "select id, print, row_number() over (partition by print order by id) as repeat from ({}) p"
+    matches = session.scratch(
+        f"select a.id as arriving, s.id from ({numbered.format(write.fingerprints(suspects, arriving=True))}) a "
+        f"join ({numbered.format(write.fingerprints(earlier, arriving=False))}) s "
+        "on s.print = a.print and s.repeat = a.repeat"
+    )
+    write.insert(f"select _al_id from {write.staged()} except select arriving from {matches}")
+    return f"select id from {matches}"
+
+
+def _overlapping(write: Write, along: Expression, relation: str, where: str) -> str:
+    """True for rows within the range that `relation` covers."""
+    session = write.session
+    ((low, high, nulls),) = session.fetch(
+        f"select cast(min({along.sql}) as text), cast(max({along.sql}) as text), count(*) - count({along.sql}) "
+        f"from {relation} where {where}"
+    )
+    low, high = (session.cast(session.literal(end), along.type) for end in (low, high))
+    return f"({along.sql} between {low} and {high}{f' or {along.sql} is null' if nulls else ''})"

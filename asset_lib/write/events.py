@@ -1,0 +1,139 @@
+"""Lines up all that is known about the arriving keys: new rows, stored rows and earlier deletions.
+
+An event has its key (`key_0`, ...), a `version`, an `id` (its order of arrival), `deleted`, an `origin`
+('new', 'row' or 'grave') and `trails`: it is a deletion that came with no version, so it took that of
+the row it found, and sorts just after it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from asset_lib.destinations.base import quote
+from asset_lib.schema.naming import DELETED, ID, shortened
+from asset_lib.write.target import Expression, Write
+
+NEWEST_FIRST = "version desc nulls last, trails desc, id desc, origin = 'new' desc"
+
+
+@dataclass(frozen=True)
+class Feed:
+    """What a change feed adds to a plain merge."""
+
+    deletes: bool = False
+    """Arriving rows have `_al_deleted`."""
+    graves: str | None = None
+    """The side table of deleted keys, which keeps older versions from coming back."""
+    truncations: Sequence[tuple[str, str]] = ()
+    """A condition, and the version as of which the keys that meet it are deleted."""
+    patches: str | None = None
+    """The side table of which fields each version set. With it, omitted fields keep their values."""
+    tokens: dict[str, list[str]] | None = None
+    """For each column and first-level child table, the `_al_set_fields` tokens that set it."""
+    rewrite_below: int = 0
+    """Stored rows with lower ids take the arriving row's id even if unchanged, to outrank rejected rows."""
+
+
+def graves_table(root: str) -> str:
+    return shortened(f"_al_deleted__{root}")
+
+
+def event_columns(key: Sequence[Expression], version: Expression | None) -> dict[str, str]:
+    keys = {f"key_{number}": part.type for number, part in enumerate(key)}
+    return {**keys, "version": version.type if version else "bigint", "id": "bigint", "trails": "bool"}
+
+
+def key_list(write: Write, alias: str = "") -> str:
+    return ", ".join(f"{alias}{'.' * bool(alias)}key_{number}" for number in range(len(write.key)))
+
+
+def same_key(write: Write, left: str, right: str) -> str:
+    return " and ".join(f"{left}.key_{number} = {right}.key_{number}" for number in range(len(write.key)))
+
+
+def key_values(write: Write) -> str:
+    return ", ".join(f"{part.sql} as key_{number}" for number, part in enumerate(write.key))
+
+
+def gather(write: Write, feed: Feed, stored_where: str = "true") -> str:
+    """Returns the relation of events."""
+    session, keys = write.session, key_list(write)
+    version = write.version.sql if write.version else "cast(null as bigint)"
+    shape = f"{key_values(write)}, {version} as version, {ID} as id, false as trails"
+    arriving = [f"select {shape}, {DELETED if feed.deletes and write.root.source else 'false'} as deleted from {write.staged()}"]
+    for where, as_of in feed.truncations:
+        older = f"where ({where}) and ({version} is null or {version} < {as_of})"
+        arriving.append(
+            f"select distinct {keys}, {as_of}, 0, false, true from (select {key_values(write)} from {write.stored} {older} "
+            f"union all select {key_values(write)} from {write.staged()} {older}) t"
+        )
+    new = session.scratch(" union all ".join(arriving))
+    known = [f"(select {shape}, false as deleted, 'row' as origin from {write.stored} where {stored_where})"] * (not write.empty)
+    if feed.graves:
+        known.append(f"(select {keys}, version, id, trails, true as deleted, 'grave' as origin from {session.table(feed.graves)})")
+    events = f"select *, 'new' as origin from {new}" + "".join(
+        f" union all select * from {relation} k where exists (select 1 from {new} n where {same_key(write, 'k', 'n')})"
+        for relation in known
+    )
+    if write.version and feed.deletes and session.value(f"select 1 from {new} where deleted and version is null limit 1"):
+        events = _with_borrowed_versions(events, keys)
+    return f"({events})"
+
+
+def _with_borrowed_versions(events: str, keys: str) -> str:
+    # If this load goes on to write that very version, it is a retry of the load that first wrote it.
+    arrival = f"partition by {keys} order by id rows between"
+    return (
+        f"select {keys}, case when borrows then earlier else version end as version, id, "
+        "case when borrows then earlier is not null and earlier is distinct from later else trails end as trails, "
+        "deleted, origin from (select *, deleted and version is null and origin = 'new' as borrows, "
+        f"max(version) over ({arrival} unbounded preceding and current row) as earlier, "
+        f"max(case when not deleted then version end) over ({arrival} current row and unbounded following) as later "
+        f"from ({events}) e) e"
+    )
+
+
+def contest(write: Write, events: str, slot: str, feed: Feed) -> str:
+    """Returns the events, with `wins` for the newest of each slot and `ours` for the slot's stored row.
+
+    A stored row wins in place of an arriving one of equal content, so a repeated load changes nothing.
+    """
+    session = write.session
+    ranked = session.scratch(
+        f"select *, row_number() over (partition by {slot} order by {NEWEST_FIRST}) = 1 as newest, "
+        f"max(case when origin = 'row' then id end) over (partition by {slot}) as ours, "
+        f"max(case when origin = 'row' then version end) over (partition by {slot}) as our_version from {events} e"
+    )
+    ties = (
+        f"from {ranked} where newest and origin = 'new' and not deleted "
+        f"and ours >= {feed.rewrite_below} and version is not distinct from our_version"
+    )
+    if write.empty or not session.value(f"select 1 {ties} limit 1"):
+        return f"(select *, newest as wins from {ranked})"
+    equal = session.scratch(
+        f"select t.ours as id from (select id, ours {ties}) t "
+        f"join ({write.fingerprints(f'{ID} in (select id {ties})', arriving=True)}) a on a.id = t.id "
+        f"join ({write.fingerprints(f'{ID} in (select ours {ties})', arriving=False)}) s on s.id = t.ours "
+        "where a.print = s.print"
+    )
+    return session.scratch(
+        f"select r.*, case when e.id is null then r.newest else r.origin = 'row' end as wins "
+        f"from {ranked} r left join {equal} e on e.id = r.ours"
+    )
+
+
+def bury(write: Write, events: str, slot: str, feed: Feed) -> None:
+    """Keeps the newest deletion of each slot."""
+    if not feed.graves or not write.session.value(f"select 1 from {events} e where deleted and origin = 'new' limit 1"):
+        return
+    newest = f"select * from (select *, row_number() over (partition by {slot} order by {NEWEST_FIRST}) as place from {events} e where deleted) e where place = 1"
+    rewrite_side_table(write, feed.graves, list(event_columns(write.key, write.version)), events, newest)
+
+
+def rewrite_side_table(write: Write, table: str, columns: list[str], events: str, select: str) -> None:
+    """Replaces what a side table says about the keys of `events`."""
+    session = write.session
+    kept = session.scratch(f"select {', '.join(columns)} from ({select}) s")
+    session.delete(table, f"exists (select 1 from {events} e where {same_key(write, 'e', quote(table))})")
+    session.insert(table, columns, f"select * from {kept}")

@@ -1,0 +1,71 @@
+"""SQL for a source field, whose values may be spread over a column and its variants."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import Any
+
+from asset_lib.destinations import Session
+from asset_lib.destinations.base import quote
+from asset_lib.extract.ordering import order_of_type
+from asset_lib.schema.model import Column, Field
+from asset_lib.window import Window
+from asset_lib.write.target import Expression
+
+ORDER_TYPES = {"time": "timestamp", "number": "decimal(38,9)", "text": "text"}
+
+
+def identity(session: Session, field: Field) -> Expression:
+    """For matching keys. Where types are mixed, 7 and "7" are the same key."""
+    if not field.variants and field.main.type != "json":
+        return Expression(quote(field.main.name), field.main.type)
+    return Expression(_first(session.cast(quote(column.name), "text") for column in field.columns), "text")
+
+
+def ordered(session: Session, field: Field, order: str) -> Expression | None:
+    """For comparing, as `extract.ordering` does."""
+    columns = [c for c in field.columns if order == "text" or c.type == "text" or order_of_type(c.type) == order]
+    if len(columns) == 1 and order_of_type(columns[0].type) == order:
+        return Expression(quote(columns[0].name), columns[0].type)
+    if not columns:
+        return None
+    sql = _first(_read(session, column, ORDER_TYPES[order]) for column in columns)
+    return Expression(f"({session.bytewise.format(sql)})" if order == "text" else sql, ORDER_TYPES[order])
+
+
+def in_window(session: Session, field: Field | None, window: Window) -> str:
+    """The stored rows that `Readings.inside` would let through."""
+    order = "time" if window.is_time else "number"
+
+    def between(sql: str, convert: Any = lambda bound: bound) -> str:
+        bounds = ((">=", window.start), ("<", window.end))
+        return " and ".join(f"{sql} {test} {session.literal(convert(b))}" for test, b in bounds if b is not None)
+
+    def local(bound: datetime) -> datetime:
+        return bound.replace(tzinfo=None)
+
+    tests = []
+    for column in field.columns if field else ():
+        name = quote(column.name)
+        if column.type == "text":
+            test = between(_read(session, column, ORDER_TYPES[order]))
+            as_day = between(session.cast(name, "timestamp_ntz"), local) if window.is_time else None
+            tests.append(f"case when length({name}) = 10 then {as_day} else {test} end" if as_day else test)
+        elif order_of_type(column.type) != order:
+            continue
+        elif column.type == "date":
+            tests.append(between(name, local))
+        elif "ntz" in column.type:
+            tests.append(between(name, lambda bound: local(bound.astimezone(UTC))))
+        else:
+            tests.append(between(name))
+    return f"({' or '.join(f'({test})' for test in tests) or 'false'})"
+
+
+def _read(session: Session, column: Column, type_: str) -> str:
+    name = quote(column.name)
+    return session.cast(f"nullif({name}, '')" if column.type == "text" else name, type_)
+
+
+def _first(values: Any) -> str:
+    return f"coalesce({', '.join(values)})"

@@ -1,0 +1,78 @@
+"""scd2: every version of each key, valid from its own start until the next one's."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime, timedelta
+
+from asset_lib.destinations.base import column_list
+from asset_lib.schema.naming import ID, VALID_FROM, VALID_TO
+from asset_lib.write.events import Feed, bury, contest, gather, key_list, key_values, same_key
+from asset_lib.write.patches import fill_omitted
+from asset_lib.write.target import Write
+
+CURRENT = f"{VALID_TO} is null"
+
+
+def versioned_history(write: Write, feed: Feed) -> None:
+    """Works out each arriving key's whole timeline again, so the order of arrival does not matter."""
+    if write.root.source is None and not feed.truncations:
+        return
+    session, keys = write.session, key_list(write)
+    slot = f"{keys}, version, trails"
+    events = gather(write, feed)
+    if feed.patches:
+        events = fill_omitted(write, events, feed, history=True)
+    results = contest(write, events, slot, feed)
+    following = f"over (partition by {keys} order by version nulls first, trails)"
+    timeline = session.scratch(
+        f"select id, origin, deleted, version as valid_from, lead(version) {following} as valid_to, "
+        f"lead(deleted) {following} as then_deleted from {results} r where wins"
+    )
+    write.deleted += session.value(
+        f"select count(*) from {timeline} t join {write.stored} s on s.{ID} = t.id "
+        f"where t.origin = 'row' and t.then_deleted and s.{CURRENT}"
+    )
+    write.remove(f"{ID} in (select id from {results} r where origin = 'row' and not wins)")
+    _set_ends(write, f"(select id, valid_to from {timeline} where origin = 'row')")
+    arriving = f"(select * from {timeline} where origin = 'new' and not deleted)"
+    write.insert(f"select id from {arriving} a", history=arriving)
+    bury(write, results, slot, feed)
+
+
+def snapshot_history(write: Write, feed: Feed, scope: str | None, spared: str | None = None) -> None:
+    """Takes the arriving rows as the state of `scope` now. Keys in it that are missing are retired.
+
+    `spared` is a relation of rows that arrived but were rejected, whose keys are not missing.
+    """
+    session, keys = write.session, key_list(write)
+    latest = session.value(f"select max(coalesce({VALID_TO}, {VALID_FROM})) from {write.stored}")
+    # Workers' clocks differ, and history must not run backwards.
+    now = session.literal(max(datetime.now(UTC), latest + timedelta(microseconds=1)) if latest else datetime.now(UTC))
+    results = contest(write, gather(write, feed, CURRENT), keys, feed)
+    retired = f"select ours as id from {results} r where wins and deleted and ours is not null"
+    if scope:
+        present = f"select {keys} from {results} r" + (f" union all select {key_values(write)} from {spared}" if spared else "")
+        retired += (
+            f" union select id from (select {key_values(write)}, {ID} as id from {write.stored} where {CURRENT} and ({scope})) s "
+            f"where not exists (select 1 from ({present}) p where {same_key(write, 's', 'p')})"
+        )
+    write.deleted += session.value(f"select count(*) from ({retired}) r")
+    ended = f"{retired} union select id from {results} r where origin = 'row' and not wins"
+    _set_ends(write, f"(select id, {now} as valid_to from ({ended}) e)")
+    arriving = (
+        f"(select id, {now} as valid_from, {session.cast('null', 'timestamp')} as valid_to "
+        f"from {results} r where origin = 'new' and wins and not deleted)"
+    )
+    write.insert(f"select id from {arriving} a", history=arriving)
+
+
+def _set_ends(write: Write, ends: str) -> None:
+    """Writes the rows again rather than updating them, since not every destination can update."""
+    session, columns = write.session, [*write.root.columns, VALID_FROM]
+    moved = session.scratch(
+        f"select {column_list(columns, 's')}, e.valid_to as {VALID_TO} from {write.stored} s "
+        f"join {ends} e on e.id = s.{ID} where s.{VALID_TO} is distinct from e.valid_to"
+    )
+    if session.delete(write.root.name, f"{ID} in (select {ID} from {moved})"):
+        session.insert(write.root.name, [*columns, VALID_TO], f"select * from {moved}")
+        write.changed = True

@@ -1,0 +1,122 @@
+"""Completes rows that omit fields, with the value that the newest version to set each one gave it.
+
+A side table remembers which fields each version set, but not their values, which the stored rows have.
+That is enough to slot a late version in between.
+"""
+
+from __future__ import annotations
+
+from asset_lib.destinations.base import column_list, quote
+from asset_lib.schema.naming import ID, INDEX, LOAD_ID, PARENT_ID, ROOT_ID, SET_FIELDS, shortened
+from asset_lib.write.events import NEWEST_FIRST, Feed, event_columns, key_list, rewrite_side_table, same_key
+from asset_lib.write.target import Part, Write
+
+
+def patches_table(root: str) -> str:
+    return shortened(f"_al_patches__{root}")
+
+
+def fill_omitted(write: Write, events: str, feed: Feed, *, history: bool) -> str:
+    """Swaps the write's arriving rows for complete ones, and returns the events to match."""
+    assert feed.patches
+    if write.root.source is None:
+        return events
+    session, root, keys = write.session, write.root, key_list(write)
+    slot = f"{keys}, version, trails" if history else keys
+    events = session.scratch(f"select * from {events} e")
+    steps = _steps(write, events, session.table(feed.patches), history)
+    donors, donor_of = _donors(write, steps, slot, feed)
+    values = session.scratch(
+        " union all ".join(
+            f"select p.step, {column_list(root.content, 't')} from {steps} p "
+            f"join {relation} t on t.{ID} = p.holder where p.origin {test} 'new'"
+            for relation, test in ((write.staged(), "="), (write.stored, "<>"))
+        )
+    )
+    groups = dict.fromkeys(donor_of.get(name, "step") for name in root.content)
+    filled = session.scratch(
+        f"select d.new_id as {ID}, (select min({LOAD_ID}) from {write.staged()}) as {LOAD_ID}, "
+        + ", ".join(f"from_{donor_of.get(name, 'step')}.{quote(name)}" for name in root.content)
+        + f" from {donors} d"
+        + "".join(f" left join {values} from_{group} on from_{group}.step = d.{group}" for group in groups)
+    )
+    for child in root.children:
+        _copy_children(
+            write,
+            child,
+            f"(select d.new_id as parent, d.new_id as root, p.holder, p.origin = 'new' as arriving "
+            f"from {donors} d join {steps} p on p.step = d.{donor_of[child.name]})",
+        )
+    _swap(write, root, filled)
+    write.next_id += max(part.count for part in root.walk())
+
+    numbered = f"select *, row_number() over (partition by {slot}, fields order by {NEWEST_FIRST}) as place"
+    newest = f"select * from ({numbered} from {steps} where not deleted) p where place = 1"
+    rewrite_side_table(write, feed.patches, [*event_columns(write.key, write.version), "fields"], events, newest)
+    return (
+        f"(select * from {events} where deleted or origin <> 'new' "
+        f"union all select {keys}, version, new_id, false, false, 'new' from {donors})"
+    )
+
+
+def _steps(write: Write, events: str, patches: str, history: bool) -> str:
+    """Every version in order, with the `fields` it set (null: all) and the `holder` row of its values."""
+
+    def event(alias: str) -> str:
+        return f"{key_list(write, alias)}, {alias}.version, {alias}.id, {alias}.trails"
+
+    same_row, same_version = same_key(write, "p", "e"), "p.version is not distinct from e.version"
+    return write.session.scratch(
+        f"select *, row_number() over (order by {key_list(write)}, version nulls first, trails, id, origin = 'new') as step from ("
+        f"select {event('e')}, e.deleted, e.origin, s.{SET_FIELDS} as fields, e.id as holder "
+        f"from {events} e join {write.staged()} s on s.{ID} = e.id where e.origin = 'new' and not e.deleted "
+        f"union all select {event('e')}, true, e.origin, null, null from {events} e where e.deleted "
+        f"union all select {event('p')}, false, 'patch', p.fields, e.id from {patches} p "
+        f"join {events} e on {same_row} and {same_version if history else 'true'} where e.origin = 'row' "
+        f"union all select {event('e')}, false, e.origin, null, e.id from {events} e where e.origin = 'row' "
+        f"and not exists (select 1 from {patches} p where {same_row} and {same_version})) s"
+    )
+
+
+def _donors(write: Write, steps: str, slot: str, feed: Feed) -> tuple[str, dict[str, str]]:
+    """For each row to write, the step that each group of fields comes from; and each field's group."""
+    session = write.session
+    patterns = [fields for (fields,) in session.fetch(f"select distinct fields from {steps} where fields is not null")]
+    groups: dict[tuple[bool, ...], tuple[str, list[str]]] = {}
+    donor_of = {}
+    for name, tokens in (feed.tokens or {}).items():
+        set_by = tuple(any(token in pattern for token in tokens) for pattern in patterns)
+        donor_of[name] = groups.setdefault(set_by, (f"donor_{len(groups)}", tokens))[0]
+    picks = "".join(
+        f", max(case when fields is null{''.join(f' or strpos(fields, {session.literal(t)}) > 0' for t in tokens)} "
+        f"then step end) over (partition by {key_list(write)} order by step) as {group}"
+        for group, tokens in groups.values()
+    )
+    donors = session.scratch(
+        f"select *, {write.next_id - 1} + row_number() over (order by step) as new_id from ("
+        f"select *, max(step) over (partition by {slot}) as last_step{picks} from {steps}) p "
+        "where step = last_step and not deleted"
+    )
+    return donors, donor_of
+
+
+def _copy_children(write: Write, part: Part, parents: str) -> None:
+    content = "".join(f", c.{quote(name)}" for name in (INDEX, *part.content))
+    copies = write.session.scratch(
+        f"select *, {write.next_id - 1} + row_number() over () as {ID} from ("
+        + " union all ".join(
+            f"select p.parent as {PARENT_ID}, p.root as {ROOT_ID}, c.{ID} as _al_holder, p.arriving as _al_arriving{content} "
+            f"from {parents} p join {relation} c on c.{PARENT_ID} = p.holder where {test} p.arriving"
+            for relation, test in ((write.staged(part), ""), (write.session.table(part.name), "not"))
+        )
+        + ") c"
+    )
+    for child in part.children:
+        links = f"{ID} as parent, {ROOT_ID} as root, _al_holder as holder, _al_arriving as arriving"
+        _copy_children(write, child, f"(select {links} from {copies})")
+    _swap(write, part, copies)
+
+
+def _swap(write: Write, part: Part, relation: str) -> None:
+    part.source = part.staged = relation
+    part.count = write.session.value(f"select count(*) from {relation}")

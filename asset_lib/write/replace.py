@@ -1,0 +1,29 @@
+"""Replace: swaps the rows of a scope for the arriving ones."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from asset_lib.write.merge import merge
+from asset_lib.write.target import Write
+
+
+def replace(write: Write, scope: str) -> None:
+    count = 0 if write.empty else write.session.value(f"select count(*) from {write.stored} where {scope}")
+    maybe_same = count and (count == write.root.count or (write.key and count < write.root.count))
+    before = _checksum(write, scope) if maybe_same else None
+    if count:
+        write.remove(scope)
+    write.empty |= scope == "true"
+    if write.key:
+        merge(write)  # a key may also be stored outside the scope, in an older or a newer version
+    else:
+        write.insert()
+    write.deleted += max(0, count - write.inserted[write.root.name])
+    if maybe_same and before == _checksum(write, scope):
+        write.changed = False
+
+
+def _checksum(write: Write, scope: str) -> Any:
+    prints = write.fingerprints(scope, arriving=False, hash_sql=write.session.checksum)
+    return write.session.fetch(f"select count(*), cast(sum(print) as text) from ({prints}) p")

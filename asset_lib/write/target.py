@@ -1,0 +1,127 @@
+"""A write: arriving rows beside the stored tables they go to. Both sides have the same column names."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from asset_lib.destinations import Rows, Session
+from asset_lib.destinations.base import column_list
+from asset_lib.schema.naming import ID, PARENT_ID, PARTITION, ROOT_ID, VALID_FROM, VALID_TO
+
+
+@dataclass(frozen=True)
+class Expression:
+    sql: str
+    type: str
+
+
+@dataclass
+class Part:
+    """One table of the family."""
+
+    name: str
+    columns: Mapping[str, str]
+    """Those that arrive and are stored: the data, and our ids."""
+    source: Rows | str | None = None
+    """The arriving rows, or a relation that holds them. `None` where nothing arrives."""
+    count: int = 0
+    children: list[Part] = field(default_factory=list)
+    staged: str | None = None
+
+    @property
+    def content(self) -> list[str]:
+        return [name for name in self.columns if not name.startswith("_al_") or name == PARTITION]
+
+    def walk(self) -> Iterator[Part]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+@dataclass
+class Write:
+    session: Session
+    root: Part
+    next_id: int
+    """Above every id, stored or arriving. Ids rise in order of arrival."""
+    key: list[Expression] = field(default_factory=list)
+    version: Expression | None = None
+    empty: bool = False
+    """Known to have no stored rows."""
+    inserted: Counter[str] = field(default_factory=Counter)
+    deleted: int = 0
+    changed: bool = False
+
+    @property
+    def stored(self) -> str:
+        return self.session.table(self.root.name)
+
+    def staged(self, part: Part | None = None) -> str:
+        part = part or self.root
+        if part.staged is None:
+            source = part.source or f"(select * from {self.session.table(part.name)} where false)"
+            relation = self.session.stage(source) if isinstance(source, Rows) else source
+            part.staged = relation if part.source else self.session.scratch(f"select * from {relation} nothing")
+        return part.staged
+
+    def insert(self, ids: str | None = None, history: str | None = None) -> None:
+        """Stores the arriving root rows whose ids `ids` selects (else all), with their children.
+
+        `history` is a relation that gives each `id` its `valid_from` and `valid_to`.
+        """
+        for part in self.root.walk():
+            if part.source is None:
+                continue
+            dated = history and part is self.root
+            if ids is None and not dated and isinstance(part.source, Rows) and part.staged is None:
+                self.session.append(part.name, part.source.narrowed(part.columns))
+                count = part.count
+            elif dated:
+                count = self.session.insert(
+                    part.name,
+                    [*part.columns, VALID_FROM, VALID_TO],
+                    f"select {column_list(part.columns, 's')}, h.valid_from, h.valid_to "
+                    f"from {self.staged(part)} s join {history} h on h.id = s.{ID} where s.{ID} in ({ids})",
+                )
+            else:
+                where = f" where {ID if part is self.root else ROOT_ID} in ({ids})" if ids else ""
+                select = f"select {column_list(part.columns)} from {self.staged(part)}{where}"
+                count = self.session.insert(part.name, list(part.columns), select)
+            self.inserted[part.name] += count
+            self.changed |= count > 0
+
+    def remove(self, where: str) -> int:
+        """Deletes stored root rows, with their children, and returns how many."""
+        if self.empty:
+            return 0
+        owned = "true" if where == "true" else f"{ROOT_ID} in (select {ID} from {self.stored} where {where})"
+        for part in list(self.root.walk())[1:]:
+            self.session.delete(part.name, owned)
+        count = self.session.delete(self.root.name, where)
+        self.changed |= count > 0
+        return count
+
+    def fingerprints(self, where: str, *, arriving: bool, hash_sql: str | None = None) -> str:
+        """A select of `id` and `print`, which is equal for root rows of equal content, children included.
+
+        It is worked out afresh on both sides, so it holds across changes of schema and of release.
+        """
+        source = self.staged if arriving else (lambda part: self.session.table(part.name))
+        roots = f"{ROOT_ID} in (select {ID} from {source(self.root)} where {where})"
+
+        def select(part: Part, where: str) -> str:
+            values = [column_list(part.content, "t")] if part.content else ["0"]
+            joins = ""
+            for number, child in enumerate(part.children):
+                values.append(f"c{number}.items")
+                joins += (
+                    f" left join (select parent, string_agg(cast(print as text), ',' order by place) as items "
+                    f"from ({select(child, roots)}) c group by parent) c{number} on c{number}.parent = t.{ID}"
+                )
+            links = "" if part is self.root else f"t.{PARENT_ID} as parent, t._al_index as place, "
+            digest = (hash_sql or self.session.digest).format(", ".join(values))
+            return f"select t.{ID} as id, {links}{digest} as print from (select * from {source(part)} where {where}) t{joins}"
+
+        return select(self.root, where)
