@@ -63,5 +63,4 @@ class LoadOperator(BaseOperator):
         log.info("Loading %s, window: %s", step.name, window or "none")
         # No try number: a retry or a cleared task is the same work, and must not append it again.
         run_id = f"airflow/{task.dag_id}/{task.run_id}/{task.task_id}/{task.map_index}/{step.name}"
-        report = self.pipeline.run(step.name, window=window, partition=partition, run_id=run_id, log=log)
-        log.info("%s", report[step.name])
+        self.pipeline.run(step.name, window=window, partition=partition, run_id=run_id, log=log)

@@ -46,9 +46,16 @@ def _step_assets(
     specs: dict[str, dg.AssetSpec],
     partitions_def: dg.PartitionsDefinition[Any] | None,
 ) -> dg.AssetsDefinition:
+    # Outputs named by Dagster would repeat the key, which fails for a name that is not ASCII.
+    outputs = {_identifier("__".join(spec.key.path)): spec for spec in specs.values()}
+
     @dg.multi_asset(
         name=_identifier(f"{pipeline.dataset}__{step.name}"),
-        specs=list(specs.values()),
+        outs={
+            name: dg.AssetOut.from_spec(spec.replace_attributes(deps=[]), dg.Nothing, is_required=False)
+            for name, spec in outputs.items()
+        },
+        internal_asset_deps={name: {dep.asset_key for dep in spec.deps} for name, spec in outputs.items()},
         partitions_def=partitions_def,
         can_subset=True,
     )

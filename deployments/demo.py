@@ -14,10 +14,10 @@ from deployments.sample_api import serve
 from deployments.sample_issues import sample_issues
 
 QUERIES = {
-    "raw.issues": """
+    "issues": """
         select number, title, state, user__login, cast(updated_at as date) as updated
         from raw.issues order by updated_at desc limit 5""",
-    "raw.issues__labels, joined to raw.issues": """
+    "issues__labels": """
         select l.name as label, count(*) as issues, count(*) filter (where i.state = 'open') as open
         from raw.issues__labels l join raw.issues i on i._al_id = l._al_parent_id
         group by 1 order by 2 desc, 1 limit 5""",
@@ -33,11 +33,11 @@ def main() -> None:
         for month in months.get_partition_keys()[-4:-1]:
             console.print(f"  {month[:7]}: {_backfill(month)}")
     stored = pipeline.query("select table_name from information_schema.tables where table_schema = 'raw'")
-    tables = {f"raw.{name}" for name in stored["table_name"].to_pylist()}
-    for title, sql in QUERIES.items():
+    for table, sql in QUERIES.items():
         # A quiet repository may have no issues in these months, or no labels.
-        if title.split(",")[0] in tables:
-            console.print(_table(title, sql))
+        exists = table in stored["table_name"].to_pylist()
+        if exists and (count := pipeline.query(f"select count(*) from raw.{table}")[0][0].as_py()):
+            console.print(_table(f"\nraw.{table}: {count} rows", sql))
 
 
 def _backfill(month: str) -> str:
@@ -50,7 +50,7 @@ def _backfill(month: str) -> str:
 
 def _table(title: str, sql: str) -> Table:
     rows = pipeline.query(sql)
-    table = Table(*rows.column_names, title=title, title_justify="left", min_width=len(title))
+    table = Table(*rows.column_names, title=title, title_justify="left")
     for row in rows.to_pylist():
         table.add_row(*(Text(str(value)) for value in row.values()))
     return table

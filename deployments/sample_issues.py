@@ -6,7 +6,7 @@ from typing import Any
 
 LABELS = ["bug", "documentation", "enhancement", "performance", "question"]
 SUBJECTS = ["CSV reader", "Query planner", "Installer", "JSON export", "Command line", "Cache"]
-FAULTS = ["is slow on wide tables", "ignores the time zone", "needs an example", "fails on empty input"]
+FAULTS = ["is slow", "drops the zone", "needs an example", "fails on no input"]
 
 
 def sample_issues(count: int = 600, days: int = 120) -> list[dict[str, Any]]:
