@@ -1,0 +1,48 @@
+import os
+import shutil
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("tests.hosts.github_data")
+
+from deployments.sample_api import serve  # noqa: E402
+from tests.hosts import airflow_process, github_data  # noqa: E402
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def warehouse(tmp_path, monkeypatch):
+    """Points the example at an empty DuckDB file."""
+    url = f"duckdb:///{tmp_path / 'warehouse.duckdb'}"
+    monkeypatch.setenv("WAREHOUSE_URL", url)
+    return url
+
+
+@pytest.fixture
+def github(warehouse, monkeypatch):
+    """Points the example at the real issues, served 7 to a page."""
+    with serve(github_data.read_issues(), page_limit=7) as api:
+        monkeypatch.setenv("GITHUB_REPO_URL", api.repository_url)
+        monkeypatch.delenv("GITHUB_TOKEN", raising=False)
+        yield api
+
+
+@pytest.fixture(scope="session")
+def in_airflow(tmp_path_factory):
+    """Calls a function in a process with its own Airflow, which takes over logging and settings."""
+    home = tmp_path_factory.mktemp("airflow")
+    for folder in (ROOT / "deployments" / "dags", Path(__file__).parent / "dags"):
+        shutil.copytree(folder, home / "dags", dirs_exist_ok=True)
+    with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as process:
+        process.submit(airflow_process.start, home).result()
+
+        def call(function, *args, **kwargs):
+            settings = {name: os.environ.get(name) for name in airflow_process.SETTINGS}
+            process.submit(airflow_process.configure, settings).result()
+            return process.submit(function, *args, **kwargs).result()
+
+        yield call

@@ -1,0 +1,43 @@
+import os
+import re
+import subprocess
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+
+import asset_lib as al
+from deployments.sample_api import serve
+from deployments.sample_issues import sample_issues
+
+ROOT = Path(__file__).parents[1]
+
+
+def run_demo(folder, **settings):
+    inherited = {
+        name: value for name, value in os.environ.items() if not re.match("GITHUB_|WAREHOUSE_", name)
+    }
+    environment = {**inherited, "PYTHONPATH": str(ROOT), "DAGSTER_DISABLE_TELEMETRY": "1", **settings}
+    command = [sys.executable, "-m", "deployments.demo"]
+    return subprocess.check_output(command, cwd=folder, env=environment, text=True, timeout=120)
+
+
+def test_the_demo_loads_the_last_three_months_and_prints_the_tables(tmp_path):
+    output = run_demo(tmp_path)
+    now = datetime.now(UTC)
+    firsts = (divmod(now.year * 12 + now.month - 1 - back, 12) for back in (3, 2, 1))
+    months = tuple(f"{year}-{month + 1:02}" for year, month in firsts)
+    expected = [issue for issue in sample_issues() if issue["updated_at"].startswith(months)]
+
+    warehouse = al.Pipeline("github", [], destination=f"duckdb:///{tmp_path / 'warehouse.duckdb'}")
+    stored = warehouse.query("select id from raw.issues order by id")["id"].to_pylist()
+    assert stored == [issue["id"] for issue in expected]
+    assert re.findall(r"(\d{4}-\d\d): \d+ issues", output) == list(months)
+    bugs = sum(label["name"] == "bug" for issue in expected for label in issue["labels"])
+    assert re.search(rf"bug\W+{bugs}\W", output)
+
+
+def test_one_setting_points_the_demo_at_another_repository_even_a_quiet_one(tmp_path):
+    with serve([]) as api:
+        output = run_demo(tmp_path, GITHUB_REPO_URL=api.repository_url)
+    assert len(api.queries) == 3
+    assert output.count("nothing new") == 3
