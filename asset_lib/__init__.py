@@ -11,6 +11,7 @@ from asset_lib.errors import (
     SourceError,
     StateConflict,
     Violation,
+    needs_extra,
 )
 from asset_lib.markers import Checkpoint, Truncate, Unreadable
 from asset_lib.pipeline import Pipeline
@@ -46,5 +47,6 @@ __all__ = [
     "Unreadable",
     "Violation",
     "Window",
+    "needs_extra",
     "resource",
 ]

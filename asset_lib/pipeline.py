@@ -92,7 +92,7 @@ class Pipeline:
         assets = self._selected(select)
         run = Run(self, window, partition, run_id, limit, full_refresh, secrets, log, on_progress)
         run.check(assets)
-        return Report([asset.execute(run) for asset in assets])
+        return Report([run.execute(asset) for asset in assets])
 
     def query(self, sql: str) -> pa.Table:
         """Runs a select in the destination. Plain table names are those of the dataset."""
@@ -140,9 +140,7 @@ class Pipeline:
         names = [select] if isinstance(select, str) else list(select)
         for name in names:
             if name not in self.assets:
-                raise ConfigError(
-                    f"Pipeline {self.name!r} has no asset {name!r}. {did_you_mean(name, self.assets)}"
-                )
+                raise ConfigError(f"Pipeline {self.name!r} has no asset {name!r}. {did_you_mean(name, self.assets)}")
         return [asset for name, asset in self.assets.items() if name in names]
 
     def __repr__(self) -> str:

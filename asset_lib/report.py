@@ -71,6 +71,8 @@ class LoadReport:
     """The last load that changed this window or partition, or else these tables."""
     extract_seconds: float = 0.0
     commit_seconds: float = 0.0
+    finished: bool = False
+    """False in the reports that `on_progress` gets while the step is running."""
 
     def absorb(self, later: LoadReport) -> None:
         """Adds a later commit of the same run."""
@@ -82,7 +84,9 @@ class LoadReport:
             self.tables[name] = replace(table, rows_loaded=earlier + table.rows_loaded)
         for name, check in later.checks.items():
             before = self.checks.get(name, CheckResult(name))
-            self.checks[name] = CheckResult(name, before.failed_rows + check.failed_rows, before.details + check.details)
+            self.checks[name] = CheckResult(
+                name, before.failed_rows + check.failed_rows, before.details + check.details
+            )
         self.load_id, self.cursor = later.load_id, later.cursor
         self.data_version = later.data_version or self.data_version
         self.changed |= later.changed

@@ -45,6 +45,14 @@ class Run:
             if self.full_refresh:
                 self._check_refresh(resource, selected)
 
+    def execute(self, asset: Resource) -> LoadReport:
+        notify = self.on_progress or (lambda report: None)
+        notify(LoadReport(asset.name))
+        report = asset.execute(self)
+        report.finished = True
+        notify(report)
+        return report
+
     def _check_refresh(self, resource: Resource, selected: Sequence[Resource]) -> None:
         if self.window or self.partition or self.limit is not None or resource.limit is not None:
             raise ConfigError("A full refresh loads everything again, so it takes no window, partition or limit.")

@@ -15,9 +15,7 @@ def partitions_for(
         return None
     if partitions_def is None:
         if step.keyed:
-            raise al.ConfigError(
-                f"{step.name!r} keeps its rows by partition. Pass partitions_def to build_assets."
-            )
+            raise al.ConfigError(f"{step.name!r} keeps its rows by partition. Pass partitions_def to build_assets.")
         return None
     if not step.keyed and not isinstance(partitions_def, dg.TimeWindowPartitionsDefinition):
         raise al.ConfigError(

@@ -27,8 +27,7 @@ def _issue(number: int, updated: datetime, chance: random.Random) -> dict[str, A
         "state": "closed" if closed else "open",
         "user": _user(chance.randint(1, 40)),
         "labels": [
-            {"id": LABELS.index(name) + 1, "name": name}
-            for name in chance.sample(LABELS, chance.randint(0, 2))
+            {"id": LABELS.index(name) + 1, "name": name} for name in chance.sample(LABELS, chance.randint(0, 2))
         ],
         "assignees": [_user(user) for user in chance.sample(range(1, 6), chance.randint(0, 1))],
         "comments": chance.randint(0, 12),

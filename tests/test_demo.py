@@ -13,9 +13,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def run_demo(folder, **settings):
-    inherited = {
-        name: value for name, value in os.environ.items() if not re.match("GITHUB_|WAREHOUSE_", name)
-    }
+    inherited = {name: value for name, value in os.environ.items() if not re.match("GITHUB_|WAREHOUSE_", name)}
     environment = {**inherited, "PYTHONPATH": str(ROOT), "DAGSTER_DISABLE_TELEMETRY": "1", **settings}
     command = [sys.executable, "-m", "deployments.demo"]
     return subprocess.check_output(command, cwd=folder, env=environment, text=True, timeout=120)

@@ -69,9 +69,7 @@ def test_the_wheel_runs_with_only_its_own_dependencies(project, tmp_path):
     run(sys.executable, "-m", "pip", "--python", programs / "python", "install", "--no-compile", wheel)
 
     run(programs / "asset-lib", "run", "github_issues.py")
-    answer = run(
-        programs / "asset-lib", "query", "github_issues.py", "select count(*) || ' rows' from issues"
-    )
+    answer = run(programs / "asset-lib", "query", "github_issues.py", "select count(*) || ' rows' from issues")
     assert "40 rows" in answer
     advice = run(programs / "python", "-c", WITHOUT_HOSTS)
     assert "asset-lib[dagster]" in advice
@@ -95,9 +93,7 @@ def test_an_install_from_a_git_url_runs_through_dagster(project, tmp_path):
     url = f"git+{repository.as_uri()}"
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, url, env=isolated)
 
-    *files, count = run(
-        sys.executable, "-c", THROUGH_DAGSTER, env={**isolated, "PYTHONPATH": str(site)}
-    ).splitlines()
+    *files, count = run(sys.executable, "-c", THROUGH_DAGSTER, env={**isolated, "PYTHONPATH": str(site)}).splitlines()
     assert [Path(file).parents[1] for file in files] == [site] * 3
     assert count == "10"
     assert len(list(site.glob("*/py.typed"))) == 3

@@ -161,7 +161,9 @@ class DuckDB(Destination):
             try:
                 return self._open(dataset, read_only)
             except duckdb.Error as error:
-                if not re.search("Could not set lock|file handle conflict|used by another|different configuration", str(error)):
+                if not re.search(
+                    "Could not set lock|file handle conflict|used by another|different configuration", str(error)
+                ):
                     raise
                 if "different configuration" in str(error) and read_only:
                     read_only = False  # this process has the file open for writing, so share that

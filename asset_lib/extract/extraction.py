@@ -102,7 +102,9 @@ class Extraction:
         for position, record in enumerate(chunk.records()):
             positions.setdefault(self._table_for(record), []).append(position)
         if len(positions.keys() | self.cargo.arrivals.keys()) > MAX_ROUTED_TABLES:
-            raise DataError(f"table_name gives more than {MAX_ROUTED_TABLES} tables. Route by a field with fewer values.")
+            raise DataError(
+                f"table_name gives more than {MAX_ROUTED_TABLES} tables. Route by a field with fewer values."
+            )
         for table, rows in positions.items():
             yield table, chunk.take(np.array(rows))
 

@@ -70,14 +70,14 @@ class Admission:
                 cargo.reject(rejections)
 
 
-def admit(
-    catalog: Catalog, work: Work, arrivals: Arrivals, stored: Family | None, *, may_be_new: bool
-) -> Admission:
+def admit(catalog: Catalog, work: Work, arrivals: Arrivals, stored: Family | None, *, may_be_new: bool) -> Admission:
     resource, pipeline = work.resource, work.run.pipeline
     layout = {name: columns for name, columns in stored.layout().items() if name in catalog.tables} if stored else {}
     contract = contract_for(resource, stored)
     # A child table must not take a name that one of the pipeline's resources is about to use.
-    others = (catalog.tables | {t for a in pipeline.assets.values() if (t := getattr(a, "table", None))}) - layout.keys()
+    others = (
+        catalog.tables | {t for a in pipeline.assets.values() if (t := getattr(a, "table", None))}
+    ) - layout.keys()
 
     def planned(rows: Arrivals) -> Plan:
         probe = ValueProbe(rows, catalog.session, layout)
@@ -91,7 +91,10 @@ def admit(
         admission.findings, admission.refused = [Finding(mode, violation, np.arange(arrivals.rows))], True
         return admission
 
-    found = [*contract_findings(arrivals, admission.plan), *expectation_findings(arrivals, admission.plan, resource.expectations)]
+    found = [
+        *contract_findings(arrivals, admission.plan),
+        *expectation_findings(arrivals, admission.plan, resource.expectations),
+    ]
     # Discarded rows must not shape the schema, and without them other values may fit, or not.
     while dropped := [each.roots for each in found if each.mode == "discard_row"]:
         admission.findings += [each for each in found if each.mode != "discard_value"]

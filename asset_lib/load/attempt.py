@@ -51,7 +51,11 @@ class Attempt:
         self._fed = list(position.tables)
         if work.run.full_refresh:
             position, families = Position(), {name: f for name, f in families.items() if name in work.run.refreshed}
-        if work.window and not resource.partition_by and self._cursor_order(position) not in (None, "time" if work.window.is_time else "number"):
+        if (
+            work.window
+            and not resource.partition_by
+            and self._cursor_order(position) not in (None, "time" if work.window.is_time else "number")
+        ):
             work.window = None
         self._keep_records = bool(
             work.replay
@@ -131,7 +135,9 @@ class Attempt:
         if callback := self._work.run.on_progress:
             callback(replace(self._report, rows_read=self._report.rows_read + cargo.rows_read))
 
-    def _commit(self, extraction: Extraction, ctx: Context, scrubber: Scrubber | None, checkpoint: Checkpoint | None) -> None:
+    def _commit(
+        self, extraction: Extraction, ctx: Context, scrubber: Scrubber | None, checkpoint: Checkpoint | None
+    ) -> None:
         work, cargo = self._work, extraction.cargo
         cargo.final = checkpoint is None
         if scrubber and self._first_load:
@@ -152,7 +158,9 @@ class Attempt:
     def _announce(self, report: LoadReport, ctx: Context) -> None:
         ctx.log.info("%s", report)
         if report.rows_rejected:
-            ctx.log.warning("%s: %d rejected; see pipeline.rejected(%r)", report.name, report.rows_rejected, report.name)
+            ctx.log.warning(
+                "%s: %d rejected; see pipeline.rejected(%r)", report.name, report.rows_rejected, report.name
+            )
         warnings = {each.name for each in self._resource.expectations if each.action == "warn"}
         for detail in (detail for name in warnings for detail in report.checks[name].details):
             ctx.log.warning("%s", detail)

@@ -25,7 +25,9 @@ Advance = Callable[[Position, str], Position]
 """From the stored position and the load's id, the position to store."""
 
 
-def commit(work: Work, roles: Roles, cargo: Cargo, fed: Iterable[str], advance: Advance, extract_seconds: float) -> LoadReport:
+def commit(
+    work: Work, roles: Roles, cargo: Cargo, fed: Iterable[str], advance: Advance, extract_seconds: float
+) -> LoadReport:
     """`fed` names the tables that earlier runs routed to, which a replace empties if nothing arrives."""
     resource, pipeline = work.resource, work.run.pipeline
     affects_all = resource.is_whole or cargo.truncations or work.run.full_refresh
@@ -71,10 +73,22 @@ def _families(catalog: Catalog, work: Work, cargo: Cargo) -> dict[str, Family]:
 
 
 def _write(
-    catalog: Catalog, work: Work, roles: Roles, cargo: Cargo, families: dict[str, Family], position: Position, report: LoadReport
+    catalog: Catalog,
+    work: Work,
+    roles: Roles,
+    cargo: Cargo,
+    families: dict[str, Family],
+    position: Position,
+    report: LoadReport,
 ) -> None:
     resource, known = work.resource, work.run.pipeline.known
-    roles.check([path for family in (*families.values(), *known.values()) for path in (*family.root.fields, *family.root.untyped)])
+    roles.check(
+        [
+            path
+            for family in (*families.values(), *known.values())
+            for path in (*family.root.fields, *family.root.untyped)
+        ]
+    )
     first_load = bool(resource.table) or work.run.full_refresh or not _has_routed(catalog, work, position)
     admissions = [
         admit(catalog, work, arrivals, families.get(name), may_be_new=first_load or name in known)
@@ -126,7 +140,9 @@ def _finish_table(catalog: Catalog, work: Work, admission: Admission, write: Wri
     report.data_version = max(report.data_version, family.data_version)
     for table in family.tables.values():
         parent = family.parent(table)
-        report.tables[table.name] = TableReport(table.name, write.inserted[table.name], family.column_info(table), parent and parent.name)
+        report.tables[table.name] = TableReport(
+            table.name, write.inserted[table.name], family.column_info(table), parent and parent.name
+        )
 
 
 def _broken(work: Work, admissions: list[Admission], violations: list[Violation]) -> ContractViolation:

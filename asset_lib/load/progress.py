@@ -60,7 +60,9 @@ class Progress:
         earlier = sort_key(cursor) - resource.lookback
         return earlier if isinstance(cursor, datetime) else earlier.date()
 
-    def advance(self, stored: Position, load_id: str, roles: Roles, state: Any, checkpoint: Checkpoint | None) -> Position:
+    def advance(
+        self, stored: Position, load_id: str, roles: Roles, state: Any, checkpoint: Checkpoint | None
+    ) -> Position:
         """The position to commit, given the one stored now."""
         work = self._work
         position = self._current(Position(tables=stored.tables) if work.run.full_refresh else stored)
@@ -116,7 +118,11 @@ def initial_value(value: Any) -> Any:
     """Times become instants, as stored cursors are."""
     if isinstance(value, str):
         try:
-            return date.fromisoformat(value) if len(value) == len("2024-01-01") and "-" in value else Window(value, None).start
+            return (
+                date.fromisoformat(value)
+                if len(value) == len("2024-01-01") and "-" in value
+                else Window(value, None).start
+            )
         except ValueError:
             return value
     return value.replace(tzinfo=UTC) if isinstance(value, datetime) and not value.tzinfo else value

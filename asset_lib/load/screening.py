@@ -106,5 +106,7 @@ def expectation_findings(arrivals: Arrivals, plan: Plan, expectations: Sequence[
                     "It is DuckDB SQL over the root table's columns; declare in `columns` any that may be absent."
                 ) from None
             if len(failing):
-                violation = Violation(root.name, None, f"{each.name} ({each.condition})", "false", len(failing), check=each.name)
+                violation = Violation(
+                    root.name, None, f"{each.name} ({each.condition})", "false", len(failing), check=each.name
+                )
                 yield Finding(_ACTIONS[each.action], violation, failing[ID].to_numpy())

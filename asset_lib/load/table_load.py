@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from asset_lib.destinations import Rows
-from asset_lib.destinations.base import quote
 from asset_lib.errors import ConfigError, DataError
 from asset_lib.extract.extraction import Cargo
 from asset_lib.extract.marks import path_token
@@ -18,6 +17,7 @@ from asset_lib.load.migration import describe_columns, migrate
 from asset_lib.load.rejected import RejectedRows
 from asset_lib.load.staging import Stager
 from asset_lib.load.work import Work
+from asset_lib.schema.evolve import Plan, Route
 from asset_lib.schema.model import Field, Table
 from asset_lib.schema.naming import (
     DELETED,
@@ -41,7 +41,9 @@ from asset_lib.write.target import Expression, Part, Write
 
 
 class TableLoad:
-    def __init__(self, catalog: Catalog, work: Work, roles: Roles, cargo: Cargo, admission: Admission, load_id: str) -> None:
+    def __init__(
+        self, catalog: Catalog, work: Work, roles: Roles, cargo: Cargo, admission: Admission, load_id: str
+    ) -> None:
         self._catalog, self._session = catalog, catalog.session
         self._work, self._resource = work, work.resource
         self._roles, self._cargo, self._admission = roles, cargo, admission
@@ -57,12 +59,16 @@ class TableLoad:
     def write(self, rejected: RejectedRows) -> Write:
         family, session, admission = self.family, self._session, self._admission
         key, version = self._key(), self._ordered(self._resource.version_field)
-        empty = family.name not in admission.layout or not session.value(f"select 1 from {session.table(family.name)} limit 1")
+        empty = family.name not in admission.layout or not session.value(
+            f"select 1 from {session.table(family.name)} limit 1"
+        )
         new_key = self._adopt_rules(empty)
         self._lay_out(key, version)
         migrate(session, admission.layout, family.layout())
         describe_columns(session, admission.stored, family)
-        write = Write(session, self._part(family.root), family.next_id + admission.arrived.ids_used, key, version, empty)
+        write = Write(
+            session, self._part(family.root), family.next_id + admission.arrived.ids_used, key, version, empty
+        )
         if new_key and not empty:
             self._check_stored_keys(write)
         self._dispose(write, rejected)
@@ -76,8 +82,14 @@ class TableLoad:
         known = self.family.root.fields
         path = self.family.option_paths.get(name) or self._roles.paths.get(name) or find_path(name, known)
         found = known.get(path) if path else None
-        if found and found.seen and self.family.option_paths.setdefault(name, found.path) != self._roles.paths.get(name, found.path):
-            raise DataError(f"Another run has just loaded {name!r} under another spelling. Run this again.", retryable=True)
+        if (
+            found
+            and found.seen
+            and self.family.option_paths.setdefault(name, found.path) != self._roles.paths.get(name, found.path)
+        ):
+            raise DataError(
+                f"Another run has just loaded {name!r} under another spelling. Run this again.", retryable=True
+            )
         return found
 
     def _key_names(self) -> list[str]:
@@ -96,7 +108,9 @@ class TableLoad:
             elif found := self._field(name):
                 key.append(fields.identity(self._session, found))
             elif self._admission.admitted.rows:
-                raise ConfigError(f"The contract of {self.family.name} discards its key {name!r}. Declare it in columns.")
+                raise ConfigError(
+                    f"The contract of {self.family.name} discards its key {name!r}. Declare it in columns."
+                )
             else:
                 return []
         return key
@@ -167,7 +181,9 @@ class TableLoad:
 
     def _check_stored_keys(self, write: Write) -> None:
         whole_table = self._resource.write_disposition == "replace" and self._scope() == "true"
-        current = f"(select * from {write.stored} where {CURRENT}) c" if self.family.disposition == "scd2" else write.stored
+        current = (
+            f"(select * from {write.stored} where {CURRENT}) c" if self.family.disposition == "scd2" else write.stored
+        )
         if write.key and not whole_table and not keys_are_unique(write, current):
             raise ConfigError(
                 f"{self.family.name} is now keyed by {', '.join(self.family.key)}, but rows stored earlier repeat "
@@ -209,7 +225,9 @@ class TableLoad:
         waiting = 0
         if not write.version and not write.empty:
             discarded = [each.roots[-1:] for each in self._admission.findings if each.mode == "discard_row"]
-            waiting = max(rejected.last_waiting_id(family.name), *(int(self.stager.root_id(r)[0]) for r in discarded), 0)
+            waiting = max(
+                rejected.last_waiting_id(family.name), *(int(self.stager.root_id(r)[0]) for r in discarded), 0
+            )
         keeps = self._resource.keep_omitted
         return Feed(
             deletes=bool(self._resource.delete_flag),
@@ -224,7 +242,10 @@ class TableLoad:
         admission = self._admission
         if admission.admitted is admission.arrived:
             return None
-        stager = Stager(admission.arrived, admission.plan, 0, self.stager.constants)
+        keys = [found for name in self._key_names() if (found := self._field(name))]
+        slots = admission.arrived.shapes[()].slots
+        routes = {slot: Route(key.columns) for key in keys for slot in slots if slot[0] == key.path}
+        stager = Stager(admission.arrived, Plan(self.family, {(): routes}), 0, self.stager.constants)
         return self._session.stage(stager.rows(self.family.root, write.root.columns))
 
     def _truncations(self, write: Write) -> Iterator[tuple[str, str | None]]:
@@ -237,7 +258,11 @@ class TableLoad:
         for (version, others, name), values in grouped.items():
             tests = [self._own_rows(), *(self._has_value(n, [v]) for n, v in others)]
             tests += [self._has_value(name, values)] if name else []
-            as_of = None if version is None or not write.version else session.cast(session.literal(version), write.version.type)
+            as_of = (
+                None
+                if version is None or not write.version
+                else session.cast(session.literal(version), write.version.type)
+            )
             yield _all_of(tests), as_of
 
     def _has_value(self, name: str, values: list[Any]) -> str:
@@ -252,7 +277,9 @@ class TableLoad:
         work, catalog = self._work, self._catalog
         tests = [catalog.where(**{PARTITION: work.partition})] if work.partition else []
         if siblings := [each.name for each in work.run.siblings(work.resource)]:
-            theirs = f"{catalog.where(pipeline=work.run.pipeline.name)} and {self._session.one_of('resource', siblings)}"
+            theirs = (
+                f"{catalog.where(pipeline=work.run.pipeline.name)} and {self._session.one_of('resource', siblings)}"
+            )
             tests.append(f"not {catalog.loaded_by(theirs)}")
         return _all_of(tests)
 
@@ -289,7 +316,9 @@ class TableLoad:
             if same_work == "false" and not work.tentative_loads:
                 write.insert()
                 return
-            earlier = catalog.loaded_by(f"{same_resource} and ({same_work} or {session.one_of('load_id', work.tentative_loads)})")
+            earlier = catalog.loaded_by(
+                f"{same_resource} and ({same_work} or {session.one_of('load_id', work.tentative_loads)})"
+            )
         if work.own_loads:
             earlier += f" and not {session.one_of(LOAD_ID, work.own_loads)}"
         used = work.matched.setdefault(self.family.name, [])

@@ -26,7 +26,9 @@ def recent_loads(pipeline: Pipeline, resources: Sequence[Resource], limit: int) 
     return _rows(pipeline, LOADS, list(TABLES[LOADS]), resources, f"order by committed_at desc limit {int(limit)}")
 
 
-def _rows(pipeline: Pipeline, table: str, columns: Sequence[str], resources: Sequence[Resource], order: str) -> pa.Table:
+def _rows(
+    pipeline: Pipeline, table: str, columns: Sequence[str], resources: Sequence[Resource], order: str
+) -> pa.Table:
     with pipeline.destination.read(pipeline.dataset) as session:
         catalog = Catalog(session)
         where = session.one_of("resource", [each.name for each in resources])

@@ -92,10 +92,13 @@ def _from_pandas(frame: Any) -> Iterator[Columns]:
     levels = [
         level
         for level, name in enumerate(frame.index.names)
-        if name not in frame.columns and (name is not None or frame.index.get_level_values(level).dtype.kind not in "iu")
+        if name not in frame.columns
+        and (name is not None or frame.index.get_level_values(level).dtype.kind not in "iu")
     ]
     frame = frame.reset_index(level=levels) if levels else frame
-    names = ["__".join(str(p) for p in name if p != "") if isinstance(name, tuple) else str(name) for name in frame.columns]
+    names = [
+        "__".join(str(p) for p in name if p != "") if isinstance(name, tuple) else str(name) for name in frame.columns
+    ]
     check_unique(names)
     for start in range(0, len(frame), COLUMN_CHUNK_ROWS // 4):
         part = frame.iloc[start : start + COLUMN_CHUNK_ROWS // 4]

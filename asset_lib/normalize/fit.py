@@ -99,7 +99,9 @@ def _doubles(text: pa.Array, *, as_written: bool) -> pa.Array:
     """Keeps a number that the double equals, or with `as_written`, that it prints as."""
     doubles = text.cast(pa.float64())
     shown: Callable[[float], Decimal] = (lambda value: Decimal(repr(value))) if as_written else Decimal
-    short = pc.and_(pc.less_equal(pc.binary_length(text), 15), pc.invert(pc.match_substring(text, "e", ignore_case=True)))
+    short = pc.and_(
+        pc.less_equal(pc.binary_length(text), 15), pc.invert(pc.match_substring(text, "e", ignore_case=True))
+    )
     if as_written and short.false_count == 0:  # a double always gives 15 digits back
         return doubles
     pairs = zip(text.to_pylist(), doubles.to_pylist(), strict=True)

@@ -85,9 +85,7 @@ class Evolution:
         self._declared: dict[str, dict[str, Declared]] = {}
         self._open_tables: set[str] = set()
 
-    def plan(
-        self, shapes: dict[TablePath, Shape], declared: Collection[Declared], known: Family | None
-    ) -> Plan:
+    def plan(self, shapes: dict[TablePath, Shape], declared: Collection[Declared], known: Family | None) -> Plan:
         if known:
             self._adopt(known)
         self._bind(shapes)
@@ -205,7 +203,9 @@ class Evolution:
                 continue
             for kind in arriving:
                 found = f"a new {natural(kind)} column"
-                breach = Breach(self._contract.columns, table.path, table.name, plain_name(path), "no new column", found)
+                breach = Breach(
+                    self._contract.columns, table.path, table.name, plain_name(path), "no new column", found
+                )
                 self._plan.breaches.append(replace(breach, slot=(path, kind)))
         if len(names) > self._capabilities.max_columns:
             raise DataError(
@@ -220,9 +220,7 @@ class Evolution:
     def _storable(self, type_: str) -> str:
         return "text" if type_.endswith("_ns") and not self._capabilities.nanoseconds else type_
 
-    def _place(
-        self, table: Table, target: Field, kinds: list[str], new: bool, names: set[str]
-    ) -> dict[Slot, Route]:
+    def _place(self, table: Table, target: Field, kinds: list[str], new: bool, names: set[str]) -> dict[Slot, Route]:
         declaration = self._declared.get(table.name, {}).get(plain_name(target.path))
         declared = bool(declaration and declaration.type and table.lookup(declaration.path) is target)
         free = self._contract.data_type == "evolve" or (not declared and not self._family.established)
@@ -254,7 +252,9 @@ class Evolution:
                 target.variants.append(Column(name, type_))
                 route.columns.append(target.variants[-1])
             else:
-                breach = Breach(self._contract.data_type, table.path, table.name, target.main.name, target.main.type, natural(kind))
+                breach = Breach(
+                    self._contract.data_type, table.path, table.name, target.main.name, target.main.type, natural(kind)
+                )
                 self._plan.breaches.append(replace(breach, slot=(target.path, kind)))
         return routes
 

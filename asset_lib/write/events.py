@@ -61,7 +61,9 @@ def gather(write: Write, feed: Feed, stored_where: str = "true") -> str:
     session, keys = write.session, key_list(write)
     version = write.version.sql if write.version else "cast(null as bigint)"
     shape = f"{key_values(write)}, {version} as version, {ID} as id, false as trails"
-    arriving = [f"select {shape}, {DELETED if feed.deletes and write.root.source else 'false'} as deleted from {write.staged()}"]
+    arriving = [
+        f"select {shape}, {DELETED if feed.deletes and write.root.source else 'false'} as deleted from {write.staged()}"
+    ]
     for where, as_of in feed.truncations:
         older = f"where ({where}) and ({version} is null or {version} < {as_of})"
         arriving.append(
@@ -69,14 +71,22 @@ def gather(write: Write, feed: Feed, stored_where: str = "true") -> str:
             f"union all select {key_values(write)} from {write.staged()} {older}) t"
         )
     new = session.scratch(" union all ".join(arriving))
-    known = [f"(select {shape}, false as deleted, 'row' as origin from {write.stored} where {stored_where})"] * (not write.empty)
+    known = [f"(select {shape}, false as deleted, 'row' as origin from {write.stored} where {stored_where})"] * (
+        not write.empty
+    )
     if feed.graves:
-        known.append(f"(select {keys}, version, id, trails, true as deleted, 'grave' as origin from {session.table(feed.graves)})")
+        known.append(
+            f"(select {keys}, version, id, trails, true as deleted, 'grave' as origin from {session.table(feed.graves)})"
+        )
     events = f"select *, 'new' as origin from {new}" + "".join(
         f" union all select * from {relation} k where exists (select 1 from {new} n where {same_key(write, 'k', 'n')})"
         for relation in known
     )
-    if write.version and feed.deletes and session.value(f"select 1 from {new} where deleted and version is null limit 1"):
+    if (
+        write.version
+        and feed.deletes
+        and session.value(f"select 1 from {new} where deleted and version is null limit 1")
+    ):
         events = _with_borrowed_versions(events, keys)
     return f"({events})"
 

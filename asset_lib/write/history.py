@@ -51,7 +51,9 @@ def snapshot_history(write: Write, feed: Feed, scope: str | None, spared: str | 
     results = contest(write, gather(write, feed, CURRENT), keys, feed)
     retired = f"select ours as id from {results} r where wins and deleted and ours is not null"
     if scope:
-        present = f"select {keys} from {results} r" + (f" union all select {key_values(write)} from {spared}" if spared else "")
+        present = f"select {keys} from {results} r" + (
+            f" union all select {key_values(write)} from {spared}" if spared else ""
+        )
         retired += (
             f" union select id from (select {key_values(write)}, {ID} as id from {write.stored} where {CURRENT} and ({scope})) s "
             f"where not exists (select 1 from ({present}) p where {same_key(write, 's', 'p')})"

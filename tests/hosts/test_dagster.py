@@ -128,9 +128,7 @@ def test_a_declared_child_table_is_an_asset_below_its_parent(materialize, pipeli
     import pyarrow as pa
 
     columns = pa.schema({"id": pa.int64(), "tags": pa.list_(pa.string())})
-    assets = build_assets(
-        pipeline_of(al.resource([{"id": 1, "tags": ["a", "b"]}], name="posts", columns=columns))
-    )
+    assets = build_assets(pipeline_of(al.resource([{"id": 1, "tags": ["a", "b"]}], name="posts", columns=columns)))
     assert not list(tmp_path.iterdir())
     assert assets[0].asset_deps[dg.AssetKey(["raw", "posts__tags"])] == {dg.AssetKey(["raw", "posts"])}
     loads = materialize(assets)
@@ -139,9 +137,7 @@ def test_a_declared_child_table_is_an_asset_below_its_parent(materialize, pipeli
 
 
 def test_resources_that_share_a_table_get_a_key_each(materialize, pipeline_of):
-    pipeline = pipeline_of(
-        *(al.resource([{"app": app}], name=app, table_name="events") for app in ("ios", "web"))
-    )
+    pipeline = pipeline_of(*(al.resource([{"app": app}], name=app, table_name="events") for app in ("ios", "web")))
     assert set(materialize(build_assets(pipeline))) == {"raw/events/ios", "raw/events/web"}
     assert rows(pipeline, "select app from events order by 1") == [("ios",), ("web",)]
 

@@ -1,0 +1,3 @@
+from asset_lib.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,33 @@
+"""The `asset-lib` command."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+
+from asset_lib.cli import inspecting, loading, schemas
+from asset_lib.errors import Error
+
+TRY_AGAIN = 75  # EX_TEMPFAIL
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="asset-lib", description="Run and inspect an asset-lib pipeline.")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in (loading, inspecting, schemas):
+        module.add_commands(commands)
+    arguments = parser.parse_args(argv)
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    try:
+        return int(arguments.handler(arguments) or 0)
+    except Error as error:
+        print(f"error: {error}", file=sys.stderr)
+        return TRY_AGAIN if error.retryable else 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        sys.stdout = None  # so that the interpreter does not try to flush it again
+        return 141

@@ -1,0 +1,53 @@
+"""A Postgres URL, whose password shows nowhere, and what its server's errors mean for a retry."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import quote, unquote
+
+from asset_lib.errors import DestinationError, Error
+from asset_lib.secrets import Secrets
+
+# Connection, rollback (deadlock), resources, shutdown and system errors; a lock timeout; a race to create.
+_PASSING_STATES = ("08", "40", "53", "57", "58", "55P03", "42P07", "25006")
+_LASTING_REFUSALS = re.compile(
+    'authentication failed|no password supplied|pg_hba|does not exist|invalid |missing "="|permission denied|'
+    "not permitted to log in"
+)
+_DEFAULTS = {"connect_timeout": "30", "keepalives_idle": "60", "application_name": "asset-lib"}
+
+
+class Address:
+    def __init__(self, url: str) -> None:
+        self._secrets = Secrets()
+        rest = url.partition("://")[2]
+        # Up to the last @, so that no part of a password with unescaped characters is taken for the host.
+        if match := re.fullmatch(r"([^:/?]*):(.*)@([^@]*)", rest, re.DOTALL):
+            if not re.match(r"\d+(/[^@]*)?\?\w+=", match[2]):
+                self._secrets.hide(unquote(match[2]))
+                rest = f"{quote(unquote(match[1]), safe='')}:{quote(unquote(match[2]), safe='')}@{match[3]}"
+        for password in re.findall(r"[?&](?:ssl)?password=([^&]+)", rest):
+            self._secrets.hide(unquote(password))
+            self._secrets.hide(password)
+        self._shown = re.sub(r"^([^:/@]*):[^/@]*@", r"\1@", rest.partition("?")[0])
+        added = "&".join(f"{name}={value}" for name, value in _DEFAULTS.items() if f"{name}=" not in rest)
+        self.url = f"postgresql://{rest}{'&' if '?' in rest else '?'}{added}".rstrip("&?")
+
+    @contextmanager
+    def translating(self, driver_error: type[Exception], ours: type[Error] = DestinationError) -> Iterator[None]:
+        with self._secrets.masking_errors():
+            try:
+                yield
+            except driver_error as error:
+                message = str(error).partition("Query was:")[0].strip()
+                if state := getattr(error, "sqlstate", None):
+                    retryable = state.startswith(_PASSING_STATES)
+                else:
+                    lost = re.search("connect|server closed|SSL|terminat|could not translate|no space", message, re.I)
+                    retryable = bool(lost) and not _LASTING_REFUSALS.search(message)
+                raise ours(f"Postgres, {self}: {message}", retryable=retryable) from error
+
+    def __repr__(self) -> str:
+        return self._shown

@@ -1,0 +1,135 @@
+"""One Postgres transaction, over ADBC."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from asset_lib.destinations.base import Rows, Session, column_list, quote
+from asset_lib.destinations.postgres.dependents import Dependents
+from asset_lib.schema.naming import tag
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_SETTINGS = {
+    "timezone": "UTC",
+    "datestyle": "ISO",
+    "standard_conforming_strings": "on",
+    "extra_float_digits": "3",
+    "lock_timeout": "10min",
+    "work_mem": "64MB",
+    "jit": "off",
+    "client_min_messages": "error",
+}
+
+
+class PostgresSession(Session):
+    types: ClassVar = {
+        "double": "double precision",
+        "bool": "boolean",
+        "binary": "bytea",
+        "timestamp": "timestamptz",
+        "timestamp_ntz": "timestamp",
+    }
+    digest = "encode(sha256(convert_to(cast(row({}) as text), 'UTF8')), 'hex')"
+    checksum = "hashtextextended(cast(row({}) as text), 0)"
+    bytewise = '{} collate "C"'
+    temporary = "create temporary table {name} on commit drop as {select}"
+
+    def __init__(self, connection: Any, cursor: Any, dataset: str, isolation: str) -> None:
+        super().__init__(dataset)
+        self._connection, self._cursor = connection, cursor
+        self._dependents = Dependents(self)
+        self.execute(f"set transaction isolation level {isolation}")
+        self.fetch("select " + ", ".join(f"set_config('{name}', '{value}', true)" for name, value in _SETTINGS.items()))
+
+    def execute(self, sql: str) -> None:
+        self.modify(sql)
+
+    def modify(self, sql: str) -> int:
+        statement = self._cursor.adbc_statement
+        statement.set_sql_query(sql)
+        return int(statement.execute_update())
+
+    def arrow(self, sql: str) -> pa.Table:
+        with self._connection.cursor() as cursor:
+            return cursor.execute(sql).fetch_arrow_table()
+
+    def lock(self, names: Iterable[str]) -> None:
+        """In one order for all writers, so that none can deadlock."""
+        for name in sorted(set(names)):
+            key = int.from_bytes(hashlib.sha256(ascii((self.dataset, name)).encode()).digest()[:8], signed=True)
+            self.fetch(f"select 1 from pg_advisory_xact_lock({key})")
+
+    def create_dataset(self) -> None:
+        exists = f"select 1 from pg_namespace where nspname = {self.literal(self.dataset)}"
+        if not self.value(exists):
+            self.lock([""])
+            if not self.value(exists):
+                self.execute(f"create schema {quote(self.dataset)}")
+
+    def create_shared_tables(self, tables: Mapping[str, Mapping[str, str]]) -> None:
+        self.lock([""])
+        super().create_shared_tables(tables)
+
+    def commit(self) -> None:
+        self._dependents.restore()
+        self._connection.commit()
+
+    def tables(self) -> set[str]:
+        rows = self.fetch(
+            "select cast(relname as text) from pg_class c join pg_namespace n on n.oid = c.relnamespace "
+            f"where nspname = {self.literal(self.dataset)} and relkind in ('r', 'p', 'v', 'm', 'f')"
+        )
+        return {name for (name,) in rows}
+
+    def scratch(self, select: str) -> str:
+        name = super().scratch(select)
+        self.execute(f"analyze {name}")  # autovacuum never sees temporary tables
+        return name
+
+    def stage(self, rows: Rows) -> str:
+        name = self.scratch_name()
+        columns = ", ".join(f"{quote(column)} {self.sql_type(type_)}" for column, type_ in rows.columns.items())
+        self.execute(f"create temporary table {name} ({columns}) on commit drop")
+        self._copy(name, rows, temporary=True)
+        self.execute(f"analyze {name}")
+        return name
+
+    def append(self, table: str, rows: Rows) -> None:
+        # ADBC sends bytes and does not cast, so a column that someone altered by hand would get garbage.
+        relation = f"cast({self.literal(self.table(table))} as regclass)"
+        expected = ", ".join(
+            f"({self.literal(name)}, cast({self.literal(self.sql_type(type_))} as regtype))"
+            for name, type_ in rows.columns.items()
+        )
+        alike = self.value(
+            f"select count(*) from pg_attribute where attrelid = {relation} and (cast(attname as text), atttypid) in ({expected})"
+        )
+        if alike == len(rows.columns):
+            self._copy(table, rows, db_schema_name=self.dataset)
+        else:
+            super().append(table, rows)
+
+    def _copy(self, table: str, rows: Rows, **where: Any) -> None:
+        with self._connection.cursor() as cursor:
+            cursor.adbc_ingest(table, rows.reader(), mode="append", **where)
+
+    def drop_table(self, name: str) -> None:
+        self._dependents.set_aside(name, dropping=True)
+        super().drop_table(name)
+
+    def convert_column(self, table: str, column: str, type_: str) -> None:
+        self._dependents.set_aside(table, dropping=False)
+        super().convert_column(table, column, type_)
+
+    def index(self, table: str, columns: Sequence[str]) -> None:
+        name = f"_al_index_{tag(table)}{tag((table, *columns))}"
+        # `if not exists` would still wait for a lock on the table.
+        if not self.value(
+            f"select 1 from pg_indexes where schemaname = {self.literal(self.dataset)} and indexname = '{name}'"
+        ):
+            self.execute(f"create index {name} on {self.table(table)} ({column_list(columns)})")
+            self.execute(f"analyze {self.table(table)}")

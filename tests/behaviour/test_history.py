@@ -1,0 +1,72 @@
+from itertools import permutations
+
+import pyarrow as pa
+
+import asset_lib as al
+from tests.warehouse import day
+
+SNAPSHOT = {"write_disposition": "scd2", "primary_key": "id"}
+VERSIONED = {**SNAPSHOT, "cursor": "u", "delete_flag": "gone"}
+
+
+def test_the_history_is_the_same_in_any_order(db):
+    changes = [{"id": 1, "u": 1, "xs": ["a"]}, {"id": 1, "u": 2, "gone": True}, {"id": 1, "u": 3, "xs": ["c"]}]
+    for order in permutations(changes):
+        db = db.fresh()
+        for change in (*order, order[0]):
+            db.load([change], **VERSIONED)
+        history = "select value, _al_valid_from, _al_valid_to from t join t__xs x on x._al_root_id = t._al_id"
+        assert db.rows(f"{history} order by 2") == [("a", 1, 2), ("c", 3, None)]
+
+
+def test_validity_takes_the_cursors_type(db):
+    db.load([{"id": 1, "u": day(2)}, {"id": 1, "u": day(1)}], **VERSIONED)
+    (first, ended), (second, open_) = db.rows("select _al_valid_from, _al_valid_to from t order by 1")
+    assert (first.day, ended, second.day, open_) == (1, second, 2, None)
+
+
+def test_a_key_only_delete_ends_the_current_version_and_keeps_it(db):
+    for rows in ([{"id": 1, "u": 1}], [{"id": 1, "gone": True}], [{"id": 1, "u": 1}]):
+        db.load(rows, **VERSIONED)
+    assert db.rows("select u, _al_valid_from, _al_valid_to from t") == [(1, 1, 1)]
+
+
+def test_a_truncate_ends_every_current_version(db):
+    db.load([{"id": 1, "u": 1}, {"id": 2, "u": 2}], **VERSIONED)
+    assert db.load([al.Truncate(version=5)], **VERSIONED).rows_deleted == 2
+    assert db.column("select _al_valid_to from t") == [5, 5]
+
+
+def test_snapshots_version_changes_and_retire_missing_keys(db):
+    db.load([{"id": 1, "v": "a"}, {"id": 2, "v": "a"}, {"id": 3, "v": "a"}], **SNAPSHOT)
+    report = db.load([{"id": 1, "v": "a"}, {"id": 2, "v": "b"}], **SNAPSHOT)
+    assert (report.rows_loaded, report.rows_skipped, report.rows_deleted) == (1, 1, 1)
+    db.load([{"id": 3, "v": "a"}, {"id": 2, "v": "a"}], **SNAPSHOT)
+    assert db.rows("select id, v, _al_valid_to is null from t order by id, _al_valid_from") == [
+        (1, "a", False),
+        (2, "a", False),
+        (2, "b", False),
+        (2, "a", True),
+        (3, "a", False),
+        (3, "a", True),
+    ]
+    db.load([], **SNAPSHOT)
+    assert db.value("select count(*) from t where _al_valid_to is null") == 0
+
+
+def test_compound_keys_do_not_run_together(db):
+    db.load([{"a": 4, "b": 56}, {"a": 45, "b": 6}], write_disposition="scd2", primary_key=["a", "b"])
+    assert db.value("select count(*) from t where _al_valid_to is null") == 2
+
+
+def test_a_null_field_or_another_input_format_is_no_new_version(db):
+    for data in ([{"id": 1}], [{"id": 1, "x": None}], pa.table({"id": [1]}), pa.table({"id": [1]})):
+        db.load(data, **SNAPSHOT)
+    assert db.value("select count(*) from t") == 1
+
+
+def test_a_rejected_row_is_not_taken_for_a_missing_one(db):
+    options = {**SNAPSHOT, "contract": al.Contract(data_type="discard_row")}
+    db.load([{"id": 1, "n": 1}, {"id": 2, "n": 1}], **options)
+    db.load([{"id": 1, "n": "bad"}], **options)
+    assert db.column("select id from t where _al_valid_to is null") == [1]

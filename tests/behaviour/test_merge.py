@@ -1,0 +1,141 @@
+from itertools import permutations
+
+import pytest
+
+import asset_lib as al
+
+MERGE = {"write_disposition": "merge", "primary_key": "id", "cursor": "u"}
+FEED = {**MERGE, "delete_flag": "gone"}
+PATCHES = {**FEED, "keep_omitted": True}
+
+
+def test_the_highest_version_in_a_batch_wins_with_its_children(db):
+    report = db.load([{"id": 1, "u": 2, "xs": ["new"]}, {"id": 1, "u": 1, "xs": ["old"]}], **MERGE)
+    assert (db.records(), db.records("t__xs")) == ([{"id": 1, "u": 2}], [{"value": "new"}])
+    assert (report.rows_loaded, report.rows_skipped) == (1, 1)
+
+
+def test_with_no_cursor_the_later_arrival_wins(db):
+    options = {"write_disposition": "merge", "primary_key": "id"}
+    db.load([{"id": 1, "v": "a"}, {"id": 1, "v": "b"}, {"id": 2, "v": "a"}], **options)
+    db.load([{"id": 2, "v": "c"}], **options)
+    assert db.rows("select id, v from t order by id") == [(1, "b"), (2, "c")]
+
+
+@pytest.mark.parametrize("emptied", [{"xs": []}, {}])
+def test_children_follow_their_parent(db, emptied):
+    db.load([{"id": 1, "u": 1, "xs": [[1], [2]]}, {"id": 2, "u": 1, "xs": [[3]]}], **MERGE)
+    db.load([{"id": 1, "u": 1, **emptied}], **MERGE)
+    assert (db.value("select count(*) from t__xs"), db.records("t__xs__value")) == (1, [{"value": 3}])
+
+
+def test_a_second_run_changes_nothing(db):
+    rows = [{"id": n, "u": n, "xs": [{"a": [n]}]} for n in range(3)]
+    db.load(rows, **MERGE)
+    before = [db.dicts(f"select * from {table} order by _al_id") for table in ("t", "t__xs", "t__xs__a")]
+    report = db.load(rows, **MERGE)
+    assert [db.dicts(f"select * from {table} order by _al_id") for table in ("t", "t__xs", "t__xs__a")] == before
+    assert (report.rows_loaded, report.rows_skipped, report.changed) == (0, 3, False)
+
+
+def test_compound_and_nested_keys(db):
+    options = {"write_disposition": "merge", "primary_key": ["orgId", "user.id"]}
+    for org, user, v in ((4, 56, "a"), (45, 6, "b"), (4, 56, "c")):
+        db.load([{"orgId": org, "user": {"id": user}, "v": v}], **options)
+    assert db.rows("select org_id, user__id, v from t order by 1") == [(4, 56, "c"), (45, 6, "b")]
+
+
+def test_a_key_stays_one_key_when_its_type_drifts(db):
+    for key, v in ((1, "a"), ("x", "b"), ("1", "c"), ("x", "d")):
+        db.load([{"id": key, "u": 1, "v": v}], **MERGE)
+    assert db.column("select v from t order by v") == ["c", "d"]
+
+
+def test_a_null_key_is_rejected_once(db):
+    for _ in range(2):
+        report = db.load([{"id": 1, "u": 1}, {"id": None, "u": 1}, {"u": 2}], **MERGE)
+    assert (db.records(), report.rows_rejected) == ([{"id": 1, "u": 1}], 2)
+    assert db.column("select reason from _al_rejected") == ["no value for the key id"] * 2
+
+
+def test_the_version_may_be_another_field_than_the_cursor(db):
+    db.load([{"id": 1, "u": 1, "rev": 7}], version="rev", **MERGE)
+    report = db.load([{"id": 1, "u": 2, "rev": 6}], version="rev", **MERGE)
+    assert (db.column("select rev from t"), report.cursor) == ([7], 2)
+
+
+def test_a_deleted_row_is_not_brought_back_by_an_older_version(db):
+    db.load([{"id": 1, "u": 1, "xs": [1]}, {"id": 2, "u": 1, "gone": False}], **FEED)
+    report = db.load([{"id": 1, "u": 3, "gone": True}], **FEED)
+    db.load([{"id": 1, "u": 2, "xs": [2]}], **FEED)
+    assert (db.column("select id from t"), db.records("t__xs"), report.rows_deleted) == ([2], [], 1)
+    db.load([{"id": 1, "u": 4}], **FEED)
+    assert db.column("select id from t order by id") == [1, 2]
+
+
+def test_a_delete_may_carry_only_the_key(db):
+    db.load([{"id": 1, "u": 5}], **FEED)
+    db.load([{"id": 1, "gone": True}], **FEED)
+    db.load([{"id": 1, "u": 5}], **FEED)
+    assert db.records() == []
+    for _ in range(2):  # the retry must not delete what its first try wrote
+        db.load([{"id": 1, "gone": True}, {"id": 1, "u": 6}], **FEED)
+        assert db.column("select u from t") == [6]
+
+
+@pytest.mark.parametrize(("set_", "unset"), [("2024-01-01T00:00:00Z", None), (1, 0), ("true", "False"), ("Y", "")])
+def test_spellings_of_the_delete_flag(db, set_, unset):
+    db.load([{"id": 1, "u": 1, "gone": set_}, {"id": 2, "u": 1, "gone": unset}], **FEED)
+    assert db.column("select id from t") == [2]
+
+
+def test_omitted_fields_keep_their_values_in_any_order(db):
+    changes = [
+        {"id": 1, "u": 1, "a": "first", "b": "first", "c": {"x": 1, "y": 1}, "xs": [[1], [2]]},
+        {"id": 1, "u": 2, "a": "second", "c": {"x": 2}},
+        {"id": 1, "u": 3, "b": None},
+    ]
+    for order in permutations(changes):
+        db = db.fresh()
+        for change in order:
+            db.load([change], **PATCHES)
+        assert db.records() == [{"id": 1, "u": 3, "a": "second", "c__x": 2, "c__y": 1}]
+        lists = "t join t__xs x on x._al_parent_id = t._al_id join t__xs__value v on v._al_parent_id = x._al_id"
+        assert db.rows(f"select x._al_index, value from {lists} order by 1") == [(0, 1), (1, 2)]
+
+
+def test_omitted_fields_are_kept_from_rows_stored_before_the_option(db):
+    options = {"write_disposition": "merge", "primary_key": "id"}
+    db.load([{"id": 1, "a": 1, "b": 1}], **options)
+    db.load([{"id": 1, "a": 2}], keep_omitted=True, **options)
+    db.load([{"id": 1, "c": 3}], keep_omitted=True, **options)
+    assert db.records() == [{"id": 1, "a": 2, "b": 1, "c": 3}]
+
+
+def test_a_versioned_truncate_deletes_only_what_came_before_it(db):
+    db.load([{"id": 1, "u": 1}, {"id": 2, "u": 1}], **FEED)
+    for _ in range(2):
+        db.load([{"id": 3, "u": 2}, al.Truncate(version=3), {"id": 2, "u": 4}], **FEED)
+    db.load([{"id": 1, "u": 1}], **FEED)
+    assert db.rows("select id, u from t") == [(2, 4)]
+
+
+def test_a_new_key_applies_or_is_refused(db):
+    db.load([{"id": 1, "u": 1, "code": "a"}, {"id": 2, "u": 1, "code": "b"}], **MERGE)
+    db.load([{"id": 3, "u": 1, "code": "a"}], **{**MERGE, "primary_key": "code"})
+    assert db.column("select id from t order by id") == [2, 3]
+    with pytest.raises(al.ConfigError, match="repeat or lack that key"):
+        db.load([{"id": 4, "u": 1}], **{**MERGE, "primary_key": "u"})
+
+
+def test_a_new_disposition_applies_or_is_refused(db):
+    db.load([{"id": 1, "u": 1}])
+    db.load([{"id": 1, "u": 2}], **MERGE)
+    db.load([{"id": 1, "u": 3}])
+    assert db.column("select u from t order by u") == [2, 3]
+    with pytest.raises(al.ConfigError, match="repeat or lack that key"):
+        db.load([{"id": 1, "u": 4}], **MERGE)
+    with pytest.raises(al.ConfigError, match="full refresh"):
+        db.load([{"id": 1, "u": 4}], **{**MERGE, "write_disposition": "scd2"})
+    db.load([{"id": 1, "u": 5}], **{**MERGE, "write_disposition": "replace"})
+    assert db.column("select u from t") == [5]
