@@ -237,7 +237,7 @@ class Resource:
             for table in family.tables.values():
                 parent = family.parent(table)
                 columns = family.column_info(table) if table.fields else ()
-                tables.append(TableInfo(pipeline.dataset, table.name, columns, parent and parent.name))
+                tables.append(TableInfo(pipeline.dataset, table.name, columns, parent.name if parent else None))
         return Step(
             self.name,
             tuple(tables),

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 from urllib.parse import parse_qsl
 
 from asset_lib.destinations.base import Capabilities, Destination, Rows, Session, quote
@@ -172,7 +172,7 @@ class DuckDB(Destination):
                 else:
                     time.sleep(random.uniform(0.005, 0.05))
 
-    def _open(self, dataset: str, read_only: bool) -> Any:
+    def _open(self, dataset: str, read_only: bool) -> DuckDBPyConnection:
         import duckdb
 
         if self.path.name.split(".")[0].lower() != dataset:

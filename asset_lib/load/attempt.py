@@ -46,7 +46,8 @@ class Attempt:
             position = catalog.position(pipeline.name, resource.name, work.partition or "")
             families = catalog.families([resource.table] if resource.table else position.tables)
             waiting = REJECTED in catalog.tables and session.value(
-                f"select 1 from {session.table(REJECTED)} where {catalog.where(resource=resource.name)} and {BY_CONTRACT} limit 1"
+                f"select 1 from {session.table(REJECTED)} where {catalog.where(resource=resource.name)} "
+                f"and {BY_CONTRACT} limit 1"
             )
         self._fed = list(position.tables)
         if work.run.full_refresh:

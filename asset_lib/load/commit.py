@@ -128,7 +128,7 @@ def _finish_table(catalog: Catalog, work: Work, admission: Admission, write: Wri
     changes = list(schema_changes(admission.layout, family))
     family.epoch = family.epoch or report.load_id
     if resource.contract or family.contract_owner == resource.name:
-        family.contract, family.contract_owner = resource.contract, resource.contract and resource.name
+        family.contract, family.contract_owner = resource.contract, resource.name if resource.contract else None
     if write.changed or changes:
         family.data_version, report.changed = report.load_id, True
     if family != admission.stored:
@@ -141,7 +141,7 @@ def _finish_table(catalog: Catalog, work: Work, admission: Admission, write: Wri
     for table in family.tables.values():
         parent = family.parent(table)
         report.tables[table.name] = TableReport(
-            table.name, write.inserted[table.name], family.column_info(table), parent and parent.name
+            table.name, write.inserted[table.name], family.column_info(table), parent.name if parent else None
         )
 
 

@@ -102,6 +102,7 @@ def expectation_findings(arrivals: Arrivals, plan: Plan, expectations: Sequence[
                 )
             except duckdb.Error as error:
                 raise ConfigError(
+                    ""
                     f"Expectation {each.name!r} cannot be evaluated on {root.name}: {str(error).split('LINE')[0].strip()} "
                     "It is DuckDB SQL over the root table's columns; declare in `columns` any that may be absent."
                 ) from None

@@ -147,7 +147,7 @@ class TableLoad:
                 family.extra.pop(table, None)
                 if self._admission.layout.pop(table, None):
                     self._session.drop_table(table)
-        family.version_order = version and self._order(resource.version_field, version)
+        family.version_order = self._order(resource.version_field, version) if version else None
         family.disposition, family.key, family.version = resource.write_disposition, names, version_name
         return new_key
 
@@ -253,7 +253,7 @@ class TableLoad:
         session = self._session
         grouped: dict[tuple[Any, ...], list[Any]] = {}
         for each in self._cargo.truncations:
-            *others, (name, value) = list(each.where.items()) or [(None, None)]
+            *others, (name, value) = list(each.where.items()) or [("", None)]
             grouped.setdefault((each.version, tuple(others), name), []).append(value)
         for (version, others, name), values in grouped.items():
             tests = [self._own_rows(), *(self._has_value(n, [v]) for n, v in others)]

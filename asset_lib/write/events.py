@@ -67,7 +67,8 @@ def gather(write: Write, feed: Feed, stored_where: str = "true") -> str:
     for where, as_of in feed.truncations:
         older = f"where ({where}) and ({version} is null or {version} < {as_of})"
         arriving.append(
-            f"select distinct {keys}, {as_of}, 0, false, true from (select {key_values(write)} from {write.stored} {older} "
+            f"select distinct {keys}, {as_of}, 0, false, true from (select {key_values(write)} "
+            f"from {write.stored} {older} "
             f"union all select {key_values(write)} from {write.staged()} {older}) t"
         )
     new = session.scratch(" union all ".join(arriving))
@@ -76,7 +77,8 @@ def gather(write: Write, feed: Feed, stored_where: str = "true") -> str:
     )
     if feed.graves:
         known.append(
-            f"(select {keys}, version, id, trails, true as deleted, 'grave' as origin from {session.table(feed.graves)})"
+            f"(select {keys}, version, id, trails, true as deleted, 'grave' as origin "
+            f"from {session.table(feed.graves)})"
         )
     events = f"select *, 'new' as origin from {new}" + "".join(
         f" union all select * from {relation} k where exists (select 1 from {new} n where {same_key(write, 'k', 'n')})"
@@ -137,7 +139,10 @@ def bury(write: Write, events: str, slot: str, feed: Feed) -> None:
     """Keeps the newest deletion of each slot."""
     if not feed.graves or not write.session.value(f"select 1 from {events} e where deleted and origin = 'new' limit 1"):
         return
-    newest = f"select * from (select *, row_number() over (partition by {slot} order by {NEWEST_FIRST}) as place from {events} e where deleted) e where place = 1"
+    newest = (
+        f"select * from (select *, row_number() over (partition by {slot} order by {NEWEST_FIRST}) as place "
+        f"from {events} e where deleted) e where place = 1"
+    )
     rewrite_side_table(write, feed.graves, list(event_columns(write.key, write.version)), events, newest)
 
 

@@ -55,7 +55,8 @@ def snapshot_history(write: Write, feed: Feed, scope: str | None, spared: str | 
             f" union all select {key_values(write)} from {spared}" if spared else ""
         )
         retired += (
-            f" union select id from (select {key_values(write)}, {ID} as id from {write.stored} where {CURRENT} and ({scope})) s "
+            f" union select id from (select {key_values(write)}, {ID} as id from {write.stored} where {CURRENT} "
+            f"and ({scope})) s "
             f"where not exists (select 1 from ({present}) p where {same_key(write, 's', 'p')})"
         )
     write.deleted += session.value(f"select count(*) from ({retired}) r")

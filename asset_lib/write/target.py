@@ -122,6 +122,9 @@ class Write:
                 )
             links = "" if part is self.root else f"t.{PARENT_ID} as parent, t._al_index as place, "
             digest = (hash_sql or self.session.digest).format(", ".join(values))
-            return f"select t.{ID} as id, {links}{digest} as print from (select * from {source(part)} where {where}) t{joins}"
+            return (
+                f"select t.{ID} as id, {links}{digest} as print from (select * from {source(part)} "
+                f"where {where}) t{joins}"
+            )
 
         return select(self.root, where)

@@ -53,9 +53,12 @@ class Postgres(Destination):
 
         from asset_lib.destinations.postgres.session import PostgresSession
 
-        with self._address.translating(dbapi.Error), dbapi.connect(self._address.url) as connection:
-            with connection.cursor() as cursor:
-                yield PostgresSession(connection, cursor, dataset, isolation)
+        with (
+            self._address.translating(dbapi.Error),
+            dbapi.connect(self._address.url) as connection,
+            connection.cursor() as cursor,
+        ):
+            yield PostgresSession(connection, cursor, dataset, isolation)
 
     def __repr__(self) -> str:
         return f"Postgres({self._address})"

@@ -24,10 +24,10 @@ class Address:
         self._secrets = Secrets()
         rest = url.partition("://")[2]
         # Up to the last @, so that no part of a password with unescaped characters is taken for the host.
-        if match := re.fullmatch(r"([^:/?]*):(.*)@([^@]*)", rest, re.DOTALL):
-            if not re.match(r"\d+(/[^@]*)?\?\w+=", match[2]):
-                self._secrets.hide(unquote(match[2]))
-                rest = f"{quote(unquote(match[1]), safe='')}:{quote(unquote(match[2]), safe='')}@{match[3]}"
+        match = re.fullmatch(r"([^:/?]*):(.*)@([^@]*)", rest, re.DOTALL)
+        if match and not re.match(r"\d+(/[^@]*)?\?\w+=", match[2]):  # not host:port/db?user=a@b
+            self._secrets.hide(unquote(match[2]))
+            rest = f"{quote(unquote(match[1]), safe='')}:{quote(unquote(match[2]), safe='')}@{match[3]}"
         for password in re.findall(r"[?&](?:ssl)?password=([^&]+)", rest):
             self._secrets.hide(unquote(password))
             self._secrets.hide(password)

@@ -106,7 +106,8 @@ class PostgresSession(Session):
             for name, type_ in rows.columns.items()
         )
         alike = self.value(
-            f"select count(*) from pg_attribute where attrelid = {relation} and (cast(attname as text), atttypid) in ({expected})"
+            f"select count(*) from pg_attribute where attrelid = {relation} "
+            f"and (cast(attname as text), atttypid) in ({expected})"
         )
         if alike == len(rows.columns):
             self._copy(table, rows, db_schema_name=self.dataset)
