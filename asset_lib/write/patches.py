@@ -68,7 +68,8 @@ def _steps(write: Write, events: str, patches: str, history: bool) -> str:
     same_row, same_version = same_key(write, "p", "e"), "p.version is not distinct from e.version"
     return write.session.scratch(
         ""
-        f"select *, row_number() over (order by {key_list(write)}, version nulls first, trails, id, origin = 'new') as step from ("
+        f"select *, row_number() over (order by {key_list(write)}, version nulls first, trails, id, origin = 'new') "
+        "as step from ("
         f"select {event('e')}, e.deleted, e.origin, s.{SET_FIELDS} as fields, e.id as holder "
         f"from {events} e join {write.staged()} s on s.{ID} = e.id where e.origin = 'new' and not e.deleted "
         f"union all select {event('e')}, true, e.origin, null, null from {events} e where e.deleted "
@@ -107,7 +108,8 @@ def _copy_children(write: Write, part: Part, parents: str) -> None:
         f"select *, {write.next_id - 1} + row_number() over () as {ID} from ("
         + " union all ".join(
             ""
-            f"select p.parent as {PARENT_ID}, p.root as {ROOT_ID}, c.{ID} as _al_holder, p.arriving as _al_arriving{content} "
+            f"select p.parent as {PARENT_ID}, p.root as {ROOT_ID}, c.{ID} as _al_holder, "
+            f"p.arriving as _al_arriving{content} "
             f"from {parents} p join {relation} c on c.{PARENT_ID} = p.holder where {test} p.arriving"
             for relation, test in ((write.staged(part), ""), (write.session.table(part.name), "not"))
         )

@@ -1,0 +1,81 @@
+import os
+import subprocess
+import sys
+import tempfile
+
+import duckdb
+import pyarrow as pa
+import pytest
+
+import asset_lib as al
+from asset_lib.extract import spool
+from tests.warehouse import Warehouse
+
+
+def test_the_file_is_free_while_the_source_is_read(duck):
+    duck.load([{"n": 1}])
+
+    def rows():
+        yield from [{"n": 2}] * 5000
+        script = (
+            f"import duckdb; duckdb.connect({str(duck.pipeline().destination.path)!r}).execute('create table x(a int)')"
+        )
+        subprocess.run([sys.executable, "-c", script], check=True)
+
+    assert duck.load(rows).rows_loaded == 5000
+
+
+def test_the_users_own_connection_may_stay_open(duck):
+    duck.load([{"n": 1}])
+    with duckdb.connect(duck.pipeline().destination.path) as connection:
+        limit = connection.sql("select current_setting('memory_limit')").fetchall()
+        duck.load([{"n": 2}])
+        assert connection.sql("select sum(n) from raw.t").fetchall() == [(3,)]
+        assert connection.sql("select current_setting('memory_limit')").fetchall() == limit
+
+
+def test_a_dataset_may_be_named_like_its_file(tmp_path):
+    db = Warehouse(f"duckdb:///{tmp_path}/new/raw.duckdb", "raw")
+    db.load([{"n": 1}])
+    assert db.value("select n from raw.t") == 1
+    assert os.listdir(tmp_path / "new") == ["raw.duckdb"]
+
+
+@pytest.mark.parametrize("sql", ["drop table t", "select 1; drop table t", "delete from t"])
+def test_query_cannot_write(db, sql):
+    db.load([{"n": 1}])
+    with pytest.raises(al.Error):
+        db.rows(sql)
+    assert db.records() == [{"n": 1}]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_large_load_spills_and_leaves_nothing(db, tmp_path, monkeypatch, fails):
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 10_000)
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch := tmp_path / "scratch"))
+    scratch.mkdir()
+    files, open_file = [], tempfile.TemporaryFile
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **kw: files.append(open_file(**kw)) or files[-1])
+
+    def rows():
+        yield from ({"id": n % 9000, "n": n, "xs": [n]} for n in range(10_000))
+        yield pa.table({"id": range(9000, 12_000), "n": [0.5] * 3000}).slice(1000, 1000)
+        assert os.fstat(files[0].fileno()).st_size > 100_000
+        if fails:
+            raise ConnectionError
+
+    if fails:
+        with pytest.raises(ConnectionError):
+            db.load(rows, write_disposition="merge", primary_key="id")
+    else:
+        db.load(rows, write_disposition="merge", primary_key="id")
+        assert db.rows("select count(*), sum(n) from t") == [(10_000, sum(range(1000, 10_000)) + 500)]
+        assert db.value("select count(*) from t join t__xs x on x._al_root_id = t._al_id and value = n") == 9000
+    assert all(file.closed for file in files) and not os.listdir(scratch)
+
+
+def test_state_in_a_newer_format_is_refused(duck):
+    duck.load([{"n": 1}])
+    duck.execute("update raw._al_schemas set format_version = 99")
+    with pytest.raises(al.DestinationError, match="Upgrade asset-lib"):
+        duck.load([{"n": 2}])
