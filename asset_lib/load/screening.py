@@ -101,9 +101,9 @@ def expectation_findings(arrivals: Arrivals, plan: Plan, expectations: Sequence[
                     f"select {ID} from ({staged}) where {DELETED} is not true and not (\n{each.condition}\n) order by 1"
                 )
             except duckdb.Error as error:
+                cause = str(error).partition("LINE")[0].strip()
                 raise ConfigError(
-                    ""
-                    f"Expectation {each.name!r} cannot be evaluated on {root.name}: {str(error).split('LINE')[0].strip()} "
+                    f"Expectation {each.name!r} cannot be evaluated on {root.name}: {cause} "
                     "It is DuckDB SQL over the root table's columns; declare in `columns` any that may be absent."
                 ) from None
             if len(failing):
