@@ -26,6 +26,7 @@ from asset_lib.schema.naming import Path, TablePath, plain_name
 MAX_DEPTH = 64
 # Values are walked whole from this depth, before one that holds itself can multiply level by level.
 _DEPTH_CHECK = 6
+_SPARSE = 3  # objects that have under a third of their keys, on average
 Rows = Positions | None
 """The rows of a frame that some values belong to. `None` is all of them."""
 
@@ -59,6 +60,10 @@ class Flattener:
         if not all(type(key) is str for key in keys):
             objects = [_with_text_keys(each) for each in objects]
             keys = _keys(objects)
+        if len(keys) * len(objects) > _SPARSE * sum(map(len, objects)):
+            for key, values, owners in _sparse_columns(objects, keys):
+                self._values(table, (*path, key), values, owners if rows is None else rows[owners])
+            return
         for key in keys:
             self._values(table, (*path, key), list(map(dict.get, objects, repeat(key))), rows)
 
@@ -130,6 +135,11 @@ class Flattener:
             raise too_deep(_place(table, path))
         elif whole:
             self._values(table, path, python_values(array), rows)
+        elif isinstance(arrow, pa.SparseUnionType) and not any(pa.types.is_nested(each.type) for each in arrow):
+            codes = np.frombuffer(array.buffers()[1], np.int8, len(array), array.offset)
+            for position, code in enumerate(arrow.type_codes):
+                chosen = np.flatnonzero(codes == code)
+                self._array(table, path, array.field(position).take(chosen), chosen if rows is None else rows[chosen])
         elif pa.types.is_struct(arrow):
             check_unique(arrow.names)
             for name, field in zip(arrow.names, array.flatten(), strict=True):
@@ -179,6 +189,18 @@ def _keys(objects: list[dict[Any, Any]]) -> list[Any]:
     if len(set().union(*objects)) == len(first):
         return list(first)
     return list(dict.fromkeys(chain.from_iterable(objects)))
+
+
+def _sparse_columns(objects: list[dict[Any, Any]], keys: list[str]) -> Iterator[tuple[str, list[Any], Positions]]:
+    """Each key's values and the objects that have it, by sorting the pairs that exist."""
+    numbers = {key: number for number, key in enumerate(keys)}
+    codes = np.fromiter(map(numbers.__getitem__, chain.from_iterable(objects)), np.uint16)
+    order = np.argsort(codes, kind="stable")
+    values = np.fromiter(chain.from_iterable(map(dict.values, objects)), object, len(codes))[order]
+    owners = np.repeat(np.arange(len(objects)), list(map(len, objects)))[order]
+    ends = np.cumsum(np.bincount(codes)).tolist()
+    for key, start, end in zip(keys, [0, *ends], ends, strict=False):
+        yield key, values[start:end].tolist(), owners[start:end]
 
 
 def _with_text_keys(mapping: dict[Any, Any]) -> dict[str, Any]:

@@ -18,8 +18,9 @@ _TIMESTAMP = re.compile(f"{NAIVE}(?P<zone>{ZONE})?", re.ASCII)
 
 def text_kind(array: pa.Array) -> str:
     """An `iso:` kind if every value is a timestamp, all with a zone or all without; else text."""
-    first = (array.drop_null() if array.null_count else array)[:1]
-    match = len(first) and _TIMESTAMP.fullmatch(first[0].as_py())
+    if array.null_count == len(array):
+        return "text"
+    match = _TIMESTAMP.fullmatch((array[0] if array[0].is_valid else array.drop_null()[0]).as_py())
     # Arrow would read a bare date as midnight.
     if not match or pc.min(pc.binary_length(array)).as_py() < len("2024-01-01T00:00"):
         return "text"
