@@ -82,6 +82,10 @@ class Resource:
     pii_secret: str | None = None
     limit: int | None = None
     steps: tuple[tuple[Literal["map", "filter"], Callable[[Record], Any]], ...] = ()
+    reflect: Callable[[Resource, Context], Resource] | None = None
+    """For a source that learns its key and types as a run starts: returns this resource, completed."""
+    source_types: Mapping[str, str] = field(default_factory=dict)
+    """The source's own type of each field. Unlike `columns`, it approves nothing and gives way to a stored type."""
     declared: tuple[Declared, ...] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -134,14 +138,14 @@ class Resource:
             f"{naming.PARTITION} in the primary_key needs partitioned=True.",
         )
         keyed = disposition in ("merge", "scd2")
-        yield keyed and not self.primary_key, f"{disposition} needs a primary_key."
+        yield keyed and not self._has_key, f"{disposition} needs a primary_key."
         yield (self.delete_flag or self.keep_omitted) and not keyed, "delete_flag and keep_omitted need merge or scd2."
         yield (
             self.keep_omitted and self.is_snapshot,
             "keep_omitted needs a cursor or a version under scd2, since a snapshot's rows are complete.",
         )
         yield (
-            self.version and (disposition == "append" or not self.primary_key),
+            self.version and (disposition == "append" or not self._has_key),
             "version picks between rows of one key, so it needs a primary_key and merge, scd2 or replace.",
         )
         yield (
@@ -184,9 +188,13 @@ class Resource:
         return self.table_name if isinstance(self.table_name, str) and "{" not in self.table_name else None
 
     @property
+    def _has_key(self) -> bool:
+        return bool(self.primary_key or self.reflect)
+
+    @property
     def version_field(self) -> str | None:
         """The field that decides between rows of one key."""
-        return (self.version or self.cursor) if self.primary_key and self.write_disposition != "append" else None
+        return (self.version or self.cursor) if self._has_key and self.write_disposition != "append" else None
 
     @property
     def is_snapshot(self) -> bool:
@@ -196,6 +204,10 @@ class Resource:
     def is_whole(self) -> bool:
         """Each run is the whole content of its scope, so it cannot be committed in pieces."""
         return self.write_disposition == "replace" or self.is_snapshot
+
+    @property
+    def maps_records(self) -> bool:
+        return any(kind == "map" for kind, _ in self.steps)
 
     def add_map(self, function: Callable[[Record], Record]) -> Resource:
         """Replaces each record by what `function` returns. Changes this resource, and returns it."""
@@ -218,6 +230,8 @@ class Resource:
 
     def read(self, ctx: Context) -> Any:
         """Calls the function, or gives the data."""
+        if self.reflect:
+            return self.reflect(self, ctx).read(ctx)
         if not callable(self.data):
             return self.data
         return self.data(ctx) if _takes_context(self.data) else self.data()

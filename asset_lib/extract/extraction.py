@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from asset_lib.errors import DataError, did_you_mean
 from asset_lib.extract.arrivals import Arrivals
-from asset_lib.extract.marks import original, set_fields
+from asset_lib.extract.marks import original, set_fields_of
 from asset_lib.extract.pii import Scrubber
 from asset_lib.extract.roles import Roles
 from asset_lib.extract.spool import Spool
@@ -84,11 +84,7 @@ class Extraction:
         return sum(self._add_to(table, part) for table, part in self._routed(chunk) if len(part))
 
     def _stepped(self, records: list[Record]) -> list[Record]:
-        for kind, function in self._resource.steps:
-            if kind == "filter":
-                records = [record for record in records if function(record)]
-            else:
-                records = [_mapped(function(record)) for record in records]
+        records = apply_steps(self._resource.steps, records)
         try:
             return list(map(self._scrubber.scrub, records)) if self._scrubber else records
         except UnsupportedValue as error:
@@ -140,10 +136,19 @@ class Extraction:
             root.marks[DELETED] = pa.array(verdict.deleted[verdict.keep])
         if self._resource.keep_omitted:
             whole = frozenset(path for path, kind in root.values if kind == "json")
-            root.marks[SET_FIELDS] = pa.array([set_fields(record, whole) for record in chunk.records()], pa.string())
+            root.marks[SET_FIELDS] = set_fields_of(chunk, whole)
         if self._keep_records:
             root.marks[RECORD] = pa.array(list(map(original, chunk.records())), pa.string())
         return self.cargo.arrivals_for(table).add(batch)
+
+
+def apply_steps(steps: Iterable[tuple[str, Callable[[Record], Any]]], records: list[Record]) -> list[Record]:
+    for kind, function in steps:
+        if kind == "filter":
+            records = [record for record in records if function(record)]
+        else:
+            records = [_mapped(function(record)) for record in records]
+    return records
 
 
 def _mapped(result: object) -> Record:

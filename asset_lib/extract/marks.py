@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asset_lib import codec
-from asset_lib.normalize.arrow_types import Mask, true_mask, valid_mask
+from asset_lib.normalize.arrow_types import Mask, column_type, true_mask, valid_mask
+from asset_lib.normalize.chunks import Chunk, Columns
 from asset_lib.normalize.scalars import plain
 from asset_lib.schema.naming import Path, tag
 from asset_lib.schema.types import is_number
@@ -38,6 +39,16 @@ def deleted_rows(flags: dict[str, pa.Array], size: int) -> Mask:
 @lru_cache(maxsize=16384)
 def path_token(path: Path) -> str:
     return f"<{tag(path)}>"
+
+
+def set_fields_of(chunk: Chunk, whole: frozenset[Path]) -> pa.Array:
+    if isinstance(chunk, Columns) and not any(map(_may_hold_objects, chunk.columns.values())):
+        return pa.repeat(set_fields(dict.fromkeys(chunk.columns), whole), len(chunk))
+    return pa.array([set_fields(record, whole) for record in chunk.records()], pa.string())
+
+
+def _may_hold_objects(column: pa.Array | list[Any]) -> bool:
+    return isinstance(column, list) or column_type(column.type) is None
 
 
 def set_fields(record: Mapping[Any, Any], whole: frozenset[Path]) -> str:

@@ -82,7 +82,7 @@ def admit(catalog: Catalog, work: Work, arrivals: Arrivals, stored: Family | Non
     def planned(rows: Arrivals) -> Plan:
         probe = ValueProbe(rows, catalog.session, layout)
         evolution = Evolution(stored or Family(rows.table), contract, probe, pipeline.destination.capabilities, others)
-        return evolution.plan(rows.shapes, resource.declared, pipeline.known.get(rows.table))
+        return evolution.plan(rows.shapes, resource.declared, pipeline.known.get(rows.table), resource.source_types)
 
     admission = Admission(stored, layout, arrivals, arrivals, planned(arrivals))
     if not (stored or may_be_new or contract.tables == "evolve"):

@@ -18,6 +18,7 @@ from asset_lib.load.admission import contract_for
 from asset_lib.load.catalog import REJECTED, Catalog, Position
 from asset_lib.load.commit import commit
 from asset_lib.load.progress import Progress, initial_value
+from asset_lib.load.reflection import reflected, reflected_orders
 from asset_lib.load.rejected import BY_CONTRACT
 from asset_lib.load.work import Work
 from asset_lib.markers import Checkpoint, Truncate, Unreadable
@@ -30,6 +31,7 @@ from asset_lib.secrets import Secrets
 
 
 def load(resource: Resource, run: Run) -> LoadReport:
+    resource = reflected(resource, run)
     try:
         return Attempt(Work(resource, run, run.window if resource.partition_by or resource.cursor else None)).run()
     except CursorIgnoresWindow:
@@ -52,6 +54,7 @@ class Attempt:
         self._fed = list(position.tables)
         if work.run.full_refresh:
             position, families = Position(), {name: f for name, f in families.items() if name in work.run.refreshed}
+        position.orders = reflected_orders(resource) | position.orders
         if (
             work.window
             and not resource.partition_by
@@ -90,7 +93,7 @@ class Attempt:
     def run(self) -> LoadReport:
         work, resource = self._work, self._resource
         ctx = self._context()
-        with self._secrets.masking_errors():
+        with self._secrets.masking():
             key = self._secrets.get(resource.pii_secret) if resource.pii and resource.pii_secret else None
             scrubber = Scrubber(resource.pii, key) if resource.pii else None
             flattener = Flattener(resource.declared, resource.max_nesting, work.run.pipeline.destination.capabilities)

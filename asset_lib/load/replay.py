@@ -9,6 +9,7 @@ from operator import itemgetter
 from asset_lib import codec
 from asset_lib.load.attempt import Attempt
 from asset_lib.load.catalog import REJECTED, Catalog
+from asset_lib.load.reflection import reflected
 from asset_lib.load.work import Replay, Work
 from asset_lib.report import LoadReport
 from asset_lib.resources import Resource
@@ -24,6 +25,7 @@ def replay(resource: Resource, run: Run) -> LoadReport:
         where = f"{catalog.where(resource=resource.name)} and action <> 'unreadable' order by origin, row_id"
         waiting = catalog.select(REJECTED, ("origin", "record", "record_id", "row_id"), where)
     report = LoadReport(resource.name)
+    resource = reflected(resource, run) if waiting else resource
     for origin_text, group in groupby(waiting, itemgetter(0)):
         origin, rows = codec.decode(origin_text), list(group)
         row_ids: dict[str, list[int]] = {}

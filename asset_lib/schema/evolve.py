@@ -5,7 +5,7 @@ This runs inside the commit, against the schema as it then stands, so racing loa
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Protocol
@@ -84,8 +84,17 @@ class Evolution:
         self._plan = Plan(self._family)
         self._declared: dict[str, dict[str, Declared]] = {}
         self._open_tables: set[str] = set()
+        self._typed_by_source: set[Path] = set()
 
-    def plan(self, shapes: dict[TablePath, Shape], declared: Collection[Declared], known: Family | None) -> Plan:
+    def plan(
+        self,
+        shapes: dict[TablePath, Shape],
+        declared: Collection[Declared],
+        known: Family | None,
+        source_types: Mapping[str, str],
+    ) -> Plan:
+        if source_types:
+            shapes = self._expecting(shapes, source_types)
         if known:
             self._adopt(known)
         self._bind(shapes)
@@ -102,6 +111,16 @@ class Evolution:
             self._require(table, shapes.get(table.path))
         self._family.established |= bool(shapes)
         return self._plan
+
+    def _expecting(self, shapes: dict[TablePath, Shape], source_types: Mapping[str, str]) -> dict[TablePath, Shape]:
+        """As if a value of each source type had arrived first. "" stands for text that may not arrive at all."""
+        root = shapes.get((), Shape())
+        texts = {path for path, kind in root.slots if kind.startswith(ISO)}
+        first: dict[Slot, None] = {
+            ((name,), type_ or "text"): None for name, type_ in source_types.items() if type_ or (name,) in texts
+        }
+        self._typed_by_source = {path for path, _ in first}
+        return {**shapes, (): replace(root, slots=first | root.slots)} if first else shapes
 
     def _adopt(self, known: Family) -> None:
         """Adds what the schema file has and the destination lacks, under the file's names."""
@@ -232,7 +251,8 @@ class Evolution:
         fixed = declared or any(c.type not in ("text", "bool", "binary", "json") for c in target.variants)
         for kind in kinds if (free or new) and not fixed else ():
             wider = widened(target.main.type, self._storable(natural(kind)))
-            if wider and (new or not fits(kind, target.main)):
+            guessed = new and (table.path or target.path not in self._typed_by_source)
+            if wider and (guessed or not fits(kind, target.main)):
                 holding = [other for other in kinds if other == kind or fits(other, target.main)]
                 if all(fits(other, Column("", wider)) for other in holding):
                     self._widen_stored(table, target.main, wider)
