@@ -11,6 +11,7 @@ from asset_lib.errors import (
     SourceError,
     StateConflict,
     Violation,
+    did_you_mean,
     needs_extra,
 )
 from asset_lib.markers import Checkpoint, Truncate, Unreadable
@@ -47,6 +48,7 @@ __all__ = [
     "Unreadable",
     "Violation",
     "Window",
+    "did_you_mean",
     "needs_extra",
     "resource",
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any
 
@@ -97,6 +97,14 @@ class Pipeline:
     def query(self, sql: str) -> pa.Table:
         """Runs a select in the destination. Plain table names are those of the dataset."""
         return self.destination.query(sql, self.dataset)
+
+    def count_rows(
+        self, name: str, windows: Sequence[Window] | None = None, *, partition: str | None = None
+    ) -> list[dict[str, int]]:
+        """How many rows of one asset each of its tables holds: in each of `windows`, or else in all."""
+        from asset_lib.load.counts import count_rows
+
+        return count_rows(self, self._selected(name)[0], windows, partition)
 
     def rejected(self, select: Selection = None) -> pa.Table:
         """The rows that were not loaded whole, each with its original record and the reason."""

@@ -159,9 +159,21 @@ def _broken(work: Work, admissions: list[Admission], violations: list[Violation]
     )
 
 
+def _touches_scope(catalog: Catalog, work: Work) -> str:
+    """A condition on loads: they may have written rows of this window or partition, as a wider backfill does."""
+    window, literal = work.run.window, catalog.session.literal
+    tests = [catalog.where(partition_key=work.partition)]
+    if window and not window.is_time:
+        tests.append(catalog.session.one_of("scope", [work.scope, ""]))
+    elif window:
+        sides = (("window_start <", window.end), ("window_end >", window.start))
+        tests += [f"coalesce({test} {literal(bound)}, true)" for test, bound in sides if bound]
+    return " and ".join(tests)
+
+
 def _record(catalog: Catalog, work: Work, report: LoadReport) -> None:
     if not report.changed and (work.window or work.partition):
-        same = f"{catalog.where(resource=report.name, scope=work.scope)} and changed"
+        same = f"{catalog.where(resource=report.name)} and changed and {_touches_scope(catalog, work)}"
         newest = f"select load_id from {catalog.session.table(LOADS)} where {same} order by committed_at desc limit 1"
         report.data_version = catalog.session.value(newest) or "none"
     window = work.run.window if work.run.window and work.run.window.is_time else None
