@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from asset_lib.destinations.base import Rows, Session, column_list, quote
@@ -23,6 +24,11 @@ _SETTINGS = {
     "jit": "off",
     "client_min_messages": "error",
 }
+# Else a killed load keeps its locks until its statement ends. Servers before 14, and on Windows, cannot do this.
+_NOTICE_A_DEAD_CLIENT = (
+    "select set_config(name, '1s', true) from pg_settings "
+    "where name = 'client_connection_check_interval' and version() ~ 'linux|darwin|bsd'"
+)
 
 
 class PostgresSession(Session):
@@ -44,6 +50,18 @@ class PostgresSession(Session):
         self._dependents = Dependents(self)
         self.execute(f"set transaction isolation level {isolation}")
         self.fetch("select " + ", ".join(f"set_config('{name}', '{value}', true)" for name, value in _SETTINGS.items()))
+        self.fetch(_NOTICE_A_DEAD_CLIENT)
+
+    def _interruptibly(self, call: Callable[[], Any]) -> Any:
+        """Python handles no signal while it is in the driver, so a host could not cancel a waiting load."""
+        with ThreadPoolExecutor(1) as thread:
+            running = thread.submit(call)
+            try:
+                return running.result()
+            finally:
+                while not running.done():
+                    self._connection.adbc_cancel()
+                    wait([running], timeout=0.2)
 
     def execute(self, sql: str) -> None:
         self.modify(sql)
@@ -51,11 +69,11 @@ class PostgresSession(Session):
     def modify(self, sql: str) -> int:
         statement = self._cursor.adbc_statement
         statement.set_sql_query(sql)
-        return int(statement.execute_update())
+        return int(self._interruptibly(statement.execute_update))
 
     def arrow(self, sql: str) -> pa.Table:
         with self._connection.cursor() as cursor:
-            return cursor.execute(sql).fetch_arrow_table()
+            return self._interruptibly(lambda: cursor.execute(sql).fetch_arrow_table())
 
     def lock(self, names: Iterable[str]) -> None:
         """In one order for all writers, so that none can deadlock."""
@@ -116,7 +134,7 @@ class PostgresSession(Session):
 
     def _copy(self, table: str, rows: Rows, **where: Any) -> None:
         with self._connection.cursor() as cursor:
-            cursor.adbc_ingest(table, rows.reader(), mode="append", **where)
+            self._interruptibly(lambda: cursor.adbc_ingest(table, rows.reader(), mode="append", **where))
 
     def drop_table(self, name: str) -> None:
         self._dependents.set_aside(name, dropping=True)
