@@ -2,47 +2,71 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import os
 import re
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from html.entities import codepoint2name
+from threading import Lock
 from typing import Any
-from urllib.parse import quote, quote_plus
 
 from asset_lib.errors import ConfigError, Error, SourceError
 
 Resolver = Callable[[str], str | None]
 MASK = "***"
+_SHORT_ESCAPES = {" ": r"\+", "\n": r"\\{1,4}n", "\r": r"\\{1,4}r", "\t": r"\\{1,4}t", "'": "&apos;"}
+_FACTORY_LOCK = Lock()
 
 
 class Secrets:
     def __init__(self, resolver: Resolver | None = None) -> None:
         self._resolver = resolver
-        self._spellings: tuple[str, ...] = ()
+        # Threads add to this while others mask. A pattern is compiled when it is first needed.
+        self._patterns: dict[str, re.Pattern[str] | None] = {}
 
     def get(self, name: str) -> str:
-        variable = re.sub(r"\W", "_", name).upper()
-        value = (self._resolver(name) if self._resolver else None) or os.environ.get(variable)
-        if not value:
-            where = "in the host, or " if self._resolver else ""
-            raise ConfigError(f"The secret {name!r} is not set. Set it {where}as {variable} in the environment.")
-        self.hide(value)
-        return value
+        if value := self.find(name):
+            return value
+        where = "in the host, or " if self._resolver else ""
+        raise ConfigError(f"The secret {name!r} is not set. Set it {where}as {_variable(name)} in the environment.")
+
+    def find(self, name: str) -> str | None:
+        """Like `get`, for a secret that may be absent."""
+        value = (self._resolver(name) if self._resolver else None) or os.environ.get(_variable(name))
+        if value:
+            self.hide(value)
+        return value or None
 
     def hide(self, value: str) -> None:
-        """Masks a value from now on, also as a URL, JSON or `repr` would spell it."""
-        plain = value.strip()
-        spellings = {plain, quote(plain), quote(plain, safe=""), quote_plus(plain), repr(plain)[1:-1]}
-        spellings |= {json.dumps(plain)[1:-1], json.dumps(plain)[1:-1].replace("/", "\\/")}
-        self._spellings = tuple(sorted((spellings | set(self._spellings)) - {""}, key=len, reverse=True))
+        """Masks a value from now on, also as a URL, JSON, HTML or `repr` would spell it."""
+        if plain := value.strip():
+            self._patterns.setdefault(plain, None)
 
     def mask(self, text: str) -> str:
-        for spelling in self._spellings:
-            text = text.replace(spelling, MASK)
+        for value in sorted(self._patterns.copy(), key=len, reverse=True):
+            pattern = self._patterns[value] = self._patterns[value] or re.compile("".join(map(_spellings, value)))
+            text = pattern.sub(MASK, text)
         return text
+
+    @contextmanager
+    def masking(self) -> Iterator[None]:
+        with self.masking_logs(), self.masking_errors():
+            yield
+
+    @contextmanager
+    def masking_logs(self) -> Iterator[None]:
+        """Masks the records of every logger meanwhile, since libraries such as urllib3 log whole URLs."""
+        with _FACTORY_LOCK:
+            ours = _MaskingFactory(self, logging.getLogRecordFactory())
+            logging.setLogRecordFactory(ours)
+        try:
+            yield
+        finally:
+            with _FACTORY_LOCK:
+                ours.secrets = None
+                logging.setLogRecordFactory(_without_finished(logging.getLogRecordFactory()))
 
     @contextmanager
     def masking_errors(self) -> Iterator[None]:
@@ -73,6 +97,26 @@ class Secrets:
         return masking
 
 
+def _variable(name: str) -> str:
+    return re.sub(r"\W", "_", name).upper()
+
+
+def _spellings(character: str) -> str:
+    """A pattern for one character, since encoders differ in which characters they escape."""
+    if character.isascii() and character.isalnum():
+        return character
+    code, utf8 = ord(character), character.encode(errors="surrogatepass")
+    escapes = [
+        "".join(f"%(?:25)?{byte:02x}" for byte in utf8),
+        "".join(rf"\\{{1,4}}x{byte:02x}" for byte in utf8),
+        "".join(rf"\\{{1,4}}u{unit}" for unit in character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()),
+        rf"\\{{1,4}}x{code:02x}|&#0*{code};|&#x0*{code:x};",
+        *([f"&{codepoint2name[code]};"] if code in codepoint2name else []),
+        *([_SHORT_ESCAPES[character]] if character in _SHORT_ESCAPES else []),
+    ]
+    return rf"(?:(?i:{'|'.join(escapes)})|\\{{0,3}}{re.escape(character)})"
+
+
 def _texts(error: BaseException | None, seen: set[int]) -> Iterator[str]:
     if error is None or id(error) in seen:
         return
@@ -90,3 +134,33 @@ class _MaskingHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         self._target.log(record.levelno, self._secrets.mask(self.format(record)))
+
+
+class _MaskingFactory:
+    def __init__(self, secrets: Secrets, inner: Callable[..., logging.LogRecord]) -> None:
+        self.secrets: Secrets | None = secrets
+        self.inner = inner
+
+    def __call__(self, *args: Any, **kwargs: Any) -> logging.LogRecord:
+        record, secrets = self.inner(*args, **kwargs), self.secrets
+        if secrets is None:
+            return record
+        try:
+            message = record.getMessage()
+        except Exception:  # logging reports such a call itself, and prints its arguments
+            message = f"{record.msg} {record.args}"
+        if (masked := secrets.mask(message)) != message:
+            record.msg, record.args = masked, ()
+        error = record.exc_info[1] if record.exc_info else None
+        if any(secrets.mask(text) != text for text in _texts(error, set())):
+            record.msg = secrets.mask(f"{message}\n{''.join(traceback.format_exception(error))}")
+            record.args, record.exc_info = (), None
+        return record
+
+
+def _without_finished(factory: Callable[..., logging.LogRecord]) -> Callable[..., logging.LogRecord]:
+    """Runs in different threads may end in any order."""
+    if not isinstance(factory, _MaskingFactory):
+        return factory
+    factory.inner = _without_finished(factory.inner)
+    return factory if factory.secrets else factory.inner
