@@ -27,11 +27,15 @@ QUERIES = {
 def main() -> None:
     console = Console(highlight=False, markup=False)
     with ExitStack() as stack:
+        sample = None
         if not os.environ.get("GITHUB_REPO_URL"):
-            os.environ["GITHUB_REPO_URL"] = stack.enter_context(serve(sample_issues())).repository_url
+            sample = stack.enter_context(serve(sample_issues(), page_limit=30, fail_every=5))
+            os.environ["GITHUB_REPO_URL"] = sample.repository_url
         console.print(f"Backfilling {os.environ['GITHUB_REPO_URL']} through Dagster")
         for month in months.get_partition_keys()[-4:-1]:
             console.print(f"  {month[:7]}: {_backfill(month)}")
+        if sample:
+            console.print(f"The sample API failed {sample.failures} of {sample.requests} requests; each was retried.")
     stored = pipeline.query("select table_name from information_schema.tables where table_schema = 'raw'")
     for table, sql in QUERIES.items():
         # A quiet repository may have no issues in these months, or no labels.

@@ -13,13 +13,15 @@ REPOSITORY = "/repos/example/sample"
 
 
 class SampleApi(ThreadingHTTPServer):
-    def __init__(self, issues: list[dict[str, Any]], page_limit: int) -> None:
+    def __init__(self, issues: list[dict[str, Any]], page_limit: int, fail_every: int | None) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.issues = issues
         self.page_limit = page_limit
         self.repository_url = f"http://127.0.0.1:{self.server_port}{REPOSITORY}"
         self.queries: list[dict[str, str]] = []
-        """The parameters of each request so far."""
+        """The parameters of each request that was answered so far."""
+        self.fail_every = fail_every
+        self.requests = self.failures = 0
 
     def page(self, query: dict[str, str]) -> tuple[list[dict[str, Any]], str | None]:
         """The issues asked for, and the address of the next page."""
@@ -40,9 +42,12 @@ class SampleApi(ThreadingHTTPServer):
 
 
 @contextmanager
-def serve(issues: list[dict[str, Any]], page_limit: int = 100) -> Iterator[SampleApi]:
-    """Runs the API on a free port. Changes to `issues` show in later requests."""
-    with SampleApi(issues, page_limit) as api:
+def serve(issues: list[dict[str, Any]], page_limit: int = 100, fail_every: int | None = None) -> Iterator[SampleApi]:
+    """Runs the API on a free port. Changes to `issues` show in later requests.
+
+    With `fail_every=5`, one request in five fails: in turn with a 503, a dropped connection and a 429.
+    """
+    with SampleApi(issues, page_limit, fail_every) as api:
         thread = Thread(target=api.serve_forever, kwargs={"poll_interval": 0.05})
         thread.start()
         try:
@@ -59,6 +64,11 @@ class _Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         if url.path != f"{REPOSITORY}/issues":
             return self.send_error(404)
+        self.server.requests += 1
+        if self.server.fail_every and self.server.requests % self.server.fail_every == 0:
+            self.server.failures += 1
+            status = (429, 503, None)[self.server.failures % 3]
+            return self.send_error(status) if status else None
         query = dict(parse_qsl(url.query))
         self.server.queries.append(query)
         try:

@@ -19,7 +19,7 @@ def run_demo(folder, **settings):
     return subprocess.check_output(command, cwd=folder, env=environment, text=True, timeout=120)
 
 
-def test_the_demo_loads_the_last_three_months_and_prints_the_tables(tmp_path):
+def test_the_demo_loads_three_months_from_an_api_that_fails_one_request_in_five(tmp_path):
     output = run_demo(tmp_path)
     now = datetime.now(UTC)
     firsts = (divmod(now.year * 12 + now.month - 1 - back, 12) for back in (3, 2, 1))
@@ -30,6 +30,8 @@ def test_the_demo_loads_the_last_three_months_and_prints_the_tables(tmp_path):
     stored = warehouse.query("select id from raw.issues order by id")["id"].to_pylist()
     assert stored == [issue["id"] for issue in expected]
     assert re.findall(r"(\d{4}-\d\d): \d+ issues", output) == list(months)
+    failures, requests = map(int, re.search(r"failed (\d+) of (\d+) requests", output).groups())
+    assert failures == requests // 5 >= 3
     bugs = sum(label["name"] == "bug" for issue in expected for label in issue["labels"])
     assert re.search(rf"bug\W+{bugs}\W", output)
 

@@ -65,7 +65,7 @@ class Chunker:
             self._pending.append(dict(item))
         elif isinstance(item, Unreadable):
             yield item
-        elif isinstance(item, Marker):
+        elif isinstance(item, Marker | Chunk):
             yield from self._flush()
             yield item
         elif is_tabular(item):

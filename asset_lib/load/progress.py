@@ -15,6 +15,7 @@ from asset_lib.extract.roles import Roles
 from asset_lib.load.catalog import Position
 from asset_lib.load.work import Work
 from asset_lib.markers import Checkpoint
+from asset_lib.resources import Resource
 from asset_lib.window import Window
 
 
@@ -47,18 +48,7 @@ class Progress:
         resource, cursor = self._work.resource, self._seen.cursor
         if cursor is None or resource.write_disposition == "replace":
             return initial_value(resource.initial_value)
-        if not resource.lookback:
-            return cursor
-        order = order_of_value(cursor)
-        if order != ("time" if isinstance(resource.lookback, timedelta) else "number"):
-            raise ConfigError(
-                f"Resource {resource.name!r} has lookback={resource.lookback!r}, but its cursor is a {order}. "
-                "A time takes a timedelta, a number takes a number, and text takes no lookback."
-            )
-        if order == "number":
-            return cursor - (Decimal(str(resource.lookback)) if isinstance(cursor, Decimal) else resource.lookback)
-        earlier = sort_key(cursor) - resource.lookback
-        return earlier if isinstance(cursor, datetime) else earlier.date()
+        return looked_back(resource, cursor)
 
     def advance(
         self, stored: Position, load_id: str, roles: Roles, state: Any, checkpoint: Checkpoint | None
@@ -112,6 +102,22 @@ class Progress:
                 f"While resource {work.resource.name!r} was being read, another run {problem}. "
                 "This commit wrote nothing; run it again."
             )
+
+
+def looked_back(resource: Resource, cursor: Any) -> Any:
+    """Where reading starts, given a stored cursor."""
+    if not resource.lookback:
+        return cursor
+    order = order_of_value(cursor)
+    if order != ("time" if isinstance(resource.lookback, timedelta) else "number"):
+        raise ConfigError(
+            f"Resource {resource.name!r} has lookback={resource.lookback!r}, but its cursor is a {order}. "
+            "A time takes a timedelta, a number takes a number, and text takes no lookback."
+        )
+    if order == "number":
+        return cursor - (Decimal(str(resource.lookback)) if isinstance(cursor, Decimal) else resource.lookback)
+    earlier = sort_key(cursor) - resource.lookback
+    return earlier if isinstance(cursor, datetime) else earlier.date()
 
 
 def initial_value(value: Any) -> Any:

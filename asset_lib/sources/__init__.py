@@ -1,3 +1,21 @@
 """Ready-made resources. Defining one does no I/O."""
 
-__all__: list[str] = []
+from asset_lib.sources.dependent import dependent
+from asset_lib.sources.filesystem import files
+from asset_lib.sources.postgres_changes import postgres_changes
+from asset_lib.sources.rest import Page, Paginator, Request, Response, RestClient, rest_api
+from asset_lib.sources.sql import sql_database, sql_table
+
+__all__ = [
+    "Page",
+    "Paginator",
+    "Request",
+    "Response",
+    "RestClient",
+    "dependent",
+    "files",
+    "postgres_changes",
+    "rest_api",
+    "sql_database",
+    "sql_table",
+]

@@ -1,0 +1,263 @@
+"""A resource that is read once for each record of another, for several of them at once."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, nullcontext
+from copy import copy
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
+
+from asset_lib.context import Context
+from asset_lib.errors import ConfigError, DataError, did_you_mean
+from asset_lib.markers import Checkpoint
+from asset_lib.resources import Options, Record, Resource, check_option_names
+from asset_lib.schema.naming import PARTITION, Path, find_path, plain_name
+from asset_lib.sources.fan_out import FanOut
+
+if TYPE_CHECKING:
+    from asset_lib.normalize.chunks import Chunk
+    from asset_lib.sources.parent_cursors import ParentCursors
+
+Fetch = Callable[[Record, Context], Any]
+Included = str | Sequence[str] | Mapping[str, str]
+CONCURRENCY, MAX_CONCURRENCY = 8, 256
+_CURSOR_BATCH = 2000
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Dependent(Resource):
+    """Its `data` takes the run's context, and gives a context manager for the run's `Fetch`."""
+
+    parent: Resource
+    parent_key: Sequence[str] = ()
+    include_from_parent: Included = ()
+    concurrency: int = CONCURRENCY
+    reads_start: bool = True
+    own_steps: tuple[tuple[str, Callable[[Record], Any]], ...] = ()
+    """Applied here and not by the load, since a step may be what makes the cursor's field."""
+    included: dict[str, str] = field(init=False)
+
+    def _read_options(self) -> None:
+        super()._read_options()
+        if not isinstance(self.parent, Resource):
+            raise ConfigError(f"its parent must be a resource, not a {type(self.parent).__name__}.")
+        self.parent_key = _names(self.parent_key, "parent_key")
+        given = self.include_from_parent
+        self.included = dict(given) if isinstance(given, Mapping) else self._columns(given)
+        _names([*self.included, *self.included.values()], "include_from_parent")
+        identified = self.primary_key or set(self.parent.primary_key or self.parent_key) <= set(self.included.values())
+        if self._keeps_cursors and not identified:
+            # Append would take one parent's new row for an equal row that another parent has stored.
+            self.included |= self._columns([name for name in self.parent_key if name not in self.included.values()])
+
+    def _columns(self, fields: Any) -> dict[str, str]:
+        return {f"{self.parent.name}_{name.replace('.', '_')}": name for name in _names(fields, "include_from_parent")}
+
+    def _rules(self) -> Iterator[tuple[object, str]]:
+        yield from super()._rules()
+        yield (
+            type(self.concurrency) is not int or not 0 < self.concurrency <= MAX_CONCURRENCY,
+            f"concurrency is a whole number from 1 to {MAX_CONCURRENCY}.",
+        )
+        yield (
+            self._keeps_cursors and not self.parent_key,
+            f"it keeps a cursor for each parent, so it needs parent_key, or a primary_key on {self.parent.name!r}.",
+        )
+        yield (
+            self.parent.partitioned and not self.partitioned,
+            f"its parent {self.parent.name!r} is partitioned, so it needs partitioned=True too.",
+        )
+        for column, source in self.included.items():
+            for personal in self.parent.pii:
+                shorter, longer = sorted((f"{plain_name(tuple(n.split('.')))}__" for n in (source, personal)), key=len)
+                yield (
+                    longer.startswith(shorter) and column not in self.pii,
+                    f"{column!r} would copy the parent's personal field {personal!r}. Name it in this resource's pii.",
+                )
+
+    @property
+    def _keeps_cursors(self) -> bool:
+        return bool(self.cursor) and self.reads_start and self.write_disposition != "replace"
+
+    def _add_step(self, kind: Literal["map", "filter"], function: Callable[[Record], Any]) -> Resource:
+        super()._add_step(kind, function)
+        self.own_steps, self.steps = self.own_steps + self.steps, ()
+        return self
+
+    def read(self, ctx: Context) -> Iterator[Any]:
+        from asset_lib.sources.parent_cursors import ParentCursors
+
+        cursors = ParentCursors(self, ctx.state) if self._keeps_cursors and not ctx.window else None
+        # The fetch is closed before its threads are waited for, which ends their waits.
+        with FanOut(self.concurrency) as fan, self.data(ctx) as fetch, closing(self._parents(ctx, fan)) as parents:
+            yield from fan.merged(self._children(fetch, parent, key, ctx, cursors, fan) for key, parent in parents)
+        if cursors:
+            cursors.save()
+
+    def _parents(self, ctx: Context, fan: FanOut) -> Generator[tuple[str | None, Record]]:
+        """Every parent, whatever the window or the cursor: one that has not changed may have a new child."""
+        from asset_lib.extract.extraction import apply_steps
+        from asset_lib.extract.items import Chunker, Marker
+        from asset_lib.load.progress import initial_value
+        from asset_lib.sources.parent_cursors import parent_id
+
+        parent, seen = self.parent, set()
+        whole = Context(
+            start=initial_value(parent.initial_value),
+            window=ctx.window if parent.partitioned and not parent.cursor else None,
+            partition=ctx.partition if parent.partitioned else None,
+            secrets=ctx.secrets,
+            log=ctx.log,
+        )
+        with closing(Chunker(parent.limit).chunks(fan.synchronous(parent.read(whole)))) as chunks:
+            for chunk in chunks:
+                for record in () if isinstance(chunk, Marker) else apply_steps(parent.steps, chunk.records()):
+                    values = [parent_field(record, name) for name in self.parent_key]
+                    key = parent_id(values) if values and None not in values else None
+                    if key is None or key not in seen:
+                        seen.add(key)
+                        yield key, record
+
+    def _children(
+        self, fetch: Fetch, parent: Record, key: str | None, ctx: Context, cursors: ParentCursors | None, fan: FanOut
+    ) -> Generator[Any]:
+        from asset_lib.extract.extraction import apply_steps
+        from asset_lib.extract.items import Chunker, Marker
+        from asset_lib.normalize.chunks import Records
+
+        ctx = copy(ctx)
+        if cursors:
+            ctx.start = cursors.start(key or "")
+        copied = {column: parent_field(parent, name) for column, name in self.included.items()}
+        values: list[Any] = []
+        with closing(Chunker(None).chunks(fan.synchronous(fetch(parent, ctx)))) as chunks:
+            for chunk in chunks:
+                if isinstance(chunk, Checkpoint):
+                    raise ConfigError(
+                        f"Resource {self.name!r} yielded a Checkpoint, but its parents are read at the same time, "
+                        "so no position tells how far it has come. Leave the Checkpoint out."
+                    )
+                if not isinstance(chunk, Marker):
+                    _add_fields(chunk, copied)
+                    chunk = Records(apply_steps(self.own_steps, chunk.records())) if self.own_steps else chunk
+                    if cursors and key:
+                        values += field_values(chunk.records(), self.cursor or "")
+                        if len(values) >= _CURSOR_BATCH:
+                            cursors.advance(key, values)
+                            values = []
+                # As a list, so that the load joins the few rows of many parents into one batch.
+                yield chunk.rows if isinstance(chunk, Records) else chunk
+        if cursors and key:
+            cursors.advance(key, values)
+
+
+@overload
+def dependent(
+    parent: Resource,
+    function: None = None,
+    *,
+    parent_key: str | Sequence[str] | None = None,
+    include_from_parent: Included = (),
+    concurrency: int = CONCURRENCY,
+    **options: Unpack[Options],
+) -> Callable[[Callable[..., Any]], Resource]: ...
+@overload
+def dependent(
+    parent: Resource,
+    function: Callable[..., Any],
+    *,
+    parent_key: str | Sequence[str] | None = None,
+    include_from_parent: Included = (),
+    concurrency: int = CONCURRENCY,
+    **options: Unpack[Options],
+) -> Resource: ...
+def dependent(parent: Resource, function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """A resource of what `function(record)` or `function(record, ctx)` gives for each record of `parent`.
+
+    `ctx.start` is that parent's own cursor. Without a function, it is a decorator.
+    """
+    check_option_names(options.keys() - {"parent_key", "include_from_parent", "concurrency"})
+    if function is None:
+        return lambda function: dependent(parent, function, **options)
+    takes_context = _takes_context(function)
+    fetch = function if takes_context else lambda record, ctx: function(record)
+    if options.setdefault("name", getattr(function, "__name__", "<lambda>")) == "<lambda>":
+        raise ConfigError("This resource needs a name: dependent(parent, function, name='comments').")
+    options.setdefault("description", inspect.getdoc(function) if inspect.isfunction(function) else None)
+    if options.get("parent_key") is None:
+        options["parent_key"] = [name for name in getattr(parent, "primary_key", ()) if name != PARTITION]
+    return Dependent(lambda ctx: nullcontext(fetch), parent=parent, reads_start=takes_context, **options)
+
+
+def parent_field(record: Record, name: str) -> Any:
+    path = _path(record, name)
+    if path is None:
+        found = [".".join(path) for path in _paths(record)]
+        raise DataError(f"A parent record has no field {name!r}. {did_you_mean(name, found, 'Fields found')}")
+    return _at(record, path)
+
+
+def field_values(records: list[Record], name: str) -> list[Any]:
+    """Each record's value for an option such as `cursor`, or `None`."""
+    path = next(filter(None, (_path(record, name) for record in records)), None)
+    return [path and _at(record, path) for record in records]
+
+
+def _path(record: Record, name: str) -> Path | None:
+    if name in record:
+        return (name,)
+    paths = list(_paths(record))
+    # A null object has each of its fields, as null.
+    null = (path for path in paths if name.startswith(".".join(path) + ".") and _at(record, path) is None)
+    return find_path(name, paths) or (tuple(name.split(".")) if any(null) else None)
+
+
+def _paths(record: Mapping[Any, Any], prefix: Path = ()) -> Iterator[Path]:
+    for key, value in record.items():
+        yield (*prefix, str(key))
+        if isinstance(value, Mapping):
+            yield from _paths(value, (*prefix, str(key)))
+
+
+def _at(value: Any, path: Path) -> Any:
+    for key in path:
+        value = value.get(key) if isinstance(value, Mapping) else None
+    return value
+
+
+def _add_fields(chunk: Chunk, fields: Record) -> None:
+    from asset_lib.normalize.chunks import Records
+
+    for name, value in fields.items():
+        if isinstance(chunk, Records):
+            taken = any(row.setdefault(name, value) not in (value,) for row in chunk.rows)
+        else:
+            taken = name in chunk.columns
+            chunk.columns.setdefault(name, [value] * len(chunk))
+        if taken:
+            raise DataError(
+                f"The records have a field {name!r} of their own. Give the parent's field another name, "
+                "as in include_from_parent={'parent_id': 'id'}."
+            )
+
+
+def _names(given: Any, option: str) -> tuple[str, ...]:
+    names = tuple(given) if isinstance(given, list | tuple) else (given,)
+    if not all(isinstance(name, str) and name for name in names):
+        raise ConfigError(f"{option} takes names of the parent's fields.")
+    return names
+
+
+def _takes_context(function: Callable[..., Any]) -> bool:
+    try:
+        signature = inspect.signature(function)
+        takes = any(
+            each.name in ("ctx", "context") or (each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD)
+            for each in list(signature.parameters.values())[1:2]
+        )
+        signature.bind(*[None] * (1 + takes))
+    except TypeError as error:
+        raise ConfigError(f"A dependent resource is a function of (record) or (record, ctx): {error}.") from None
+    return takes

@@ -1,0 +1,64 @@
+"""Keeps a cursor for each parent of a dependent resource, since one parent's rows say nothing of another's."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from threading import Lock
+from typing import Any
+
+from asset_lib.extract.ordering import Order, Readings, detect_order, sort_key
+from asset_lib.load.progress import initial_value, looked_back
+from asset_lib.normalize.scalars import UnsupportedValue, arrays, json_text, plain
+from asset_lib.resources import Resource
+
+STATE_KEY = "parent_cursors"
+
+
+class ParentCursors:
+    def __init__(self, resource: Resource, state: dict[str, Any]) -> None:
+        self._resource, self._state, self._lock = resource, state, Lock()
+        stored = state.get(STATE_KEY, {})
+        stored = stored if stored.get("field") == resource.cursor else {}
+        self._order: Order | None = stored.get("order")
+        self._stored: dict[str, Any] = stored.get("cursors", {})
+        self._reached: dict[str, Any] = {}
+
+    def start(self, parent: str) -> Any:
+        if parent not in self._stored:
+            return initial_value(self._resource.initial_value)
+        self._reached[parent] = self._stored[parent]
+        return looked_back(self._resource, self._stored[parent])
+
+    def advance(self, parent: str, values: Iterable[Any]) -> None:
+        with self._lock:
+            self._order, found = readings(self._resource.cursor or "", values, self._order)
+            seen = [value for each in found for value in each.extremes()]
+            if seen:
+                self._reached[parent] = max([*seen, self._reached.get(parent, seen[0])], key=sort_key)
+
+    def save(self) -> None:
+        """Leaves out parents that are gone. One that comes back is read from the beginning."""
+        if self._reached or self._stored:
+            cursors = dict(sorted(self._reached.items()))
+            self._state[STATE_KEY] = {"field": self._resource.cursor, "order": self._order, "cursors": cursors}
+
+
+def parent_id(key: Sequence[Any]) -> str:
+    """A digest, since a key may be long or personal."""
+    return hashlib.sha256(json_text(key).encode(errors="surrogatepass")).hexdigest()[:24]
+
+
+def readings(name: str, values: Iterable[Any], order: Order | None = None) -> tuple[Order | None, list[Readings]]:
+    """Reads Python values as the load will read the cursor's column."""
+    by_type: dict[type, list[Any]] = {}
+    for value in values:
+        try:
+            value = plain(value)
+        except UnsupportedValue:
+            continue  # the load reports it
+        if not isinstance(value, dict | list | None):
+            by_type.setdefault(type(value), []).append(value)
+    typed = [pair for python_type, group in by_type.items() for pair in arrays(group, python_type)]
+    order = order or detect_order(name, dict(typed))
+    return order, [Readings.of({kind: array}, len(array), order) for kind, array in typed]

@@ -1,0 +1,200 @@
+"""Turns a description of an API, in plain data, into resources."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any, Literal, Unpack
+
+from asset_lib.context import Context
+from asset_lib.errors import ConfigError, SourceError, did_you_mean
+from asset_lib.resources import Options, Record, Resource, check_option_names
+from asset_lib.schema.naming import PARTITION
+from asset_lib.sources.dependent import Dependent, Fetch, field_values, parent_field
+from asset_lib.sources.rest.client import RestClient
+from asset_lib.sources.rest.paging import Reading
+from asset_lib.sources.rest.plain_data import build, function
+from asset_lib.sources.rest.settings import Settings
+from asset_lib.sources.rest.templates import BOUNDS, Filler, placeholders
+from asset_lib.window import Window
+
+_OPTIONS = frozenset(Options.__optional_keys__)
+
+
+@dataclass(kw_only=True, repr=False)
+class _Api(Settings):
+    resources: list[Any] | tuple[Any, ...]
+    resource_defaults: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True, repr=False)
+class _Endpoint(Reading):
+    path: str
+    method: Literal["GET", "POST", "get", "post"] | None = None
+    params: Mapping[str, Any] = field(default_factory=dict)
+    headers: Mapping[str, Any] = field(default_factory=dict)
+    json: Mapping[str, Any] | list[Any] | None = None
+    form: Mapping[str, Any] | None = None
+    sorted_by: str | None = None
+    processing_steps: list[Any] | tuple[Any, ...] = ()
+    parent: str | Resource | None = None
+    include_from_parent: Any = ()
+    selected: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.parts = {"params": self.params, "headers": self.headers, "json": self.json, "form": self.form}
+        self.names = list(dict.fromkeys(placeholders([self.path, self.parts])))
+        self.parent_fields = [name.removeprefix("parent.") for name in self.names if name.startswith("parent.")]
+        if self.json is not None and self.form is not None:
+            raise ConfigError("a request has one body: json or form.")
+        if self.parent is None and (self.parent_fields or self.include_from_parent):
+            raise ConfigError("it uses a parent's fields, so it needs 'parent', the name of that resource.")
+        if self.parent is not None and not self.parent_fields:
+            raise ConfigError("it has a parent, but no {parent.field} in its request, so each would get the same rows.")
+
+    def check(self, resource: Resource) -> None:
+        ranged = resource.cursor or resource.partition_by
+        if set(self.names) & set(BOUNDS) and not (ranged or resource.partitioned):
+            raise ConfigError("it asks for a range, so it needs a cursor, partition_by or partitioned.")
+        if "partition" in self.names and not resource.partitioned:
+            raise ConfigError("it uses {partition}, so it needs partitioned.")
+        if self.sorted_by and self.sorted_by.removeprefix("-") not in (resource.cursor, resource.partition_by):
+            raise ConfigError("sorted_by names the cursor or partition_by, after a '-' if the newest come first.")
+
+    def pages(
+        self, client: RestClient, ctx: Context, options: Mapping[str, Any], parent: Record | None, concurrency: int
+    ) -> Iterator[list[Record]]:
+        ranged = (options.get("partition_by") if ctx.window else None) or options.get("cursor")
+        filler = Filler(ctx, parent, filtered=bool(ranged))
+        request = client.prepare(self.method, filler.url(self.path), **filler.fill(self.parts))
+        with closing(client.read(request, self, concurrency)) as pages:
+            for records in pages:
+                last = self.sorted_by in (ranged, f"-{ranged}") and self._passes_range(records, ctx)
+                yield records
+                if last:
+                    return
+
+    def _passes_range(self, records: list[Record], ctx: Context) -> bool:
+        """Whether the pages after this one lie outside the range."""
+        from asset_lib.extract.ordering import order_of_value, sort_key
+        from asset_lib.sources.parent_cursors import readings
+
+        name, descending = (self.sorted_by or "").removeprefix("-"), (self.sorted_by or "").startswith("-")
+        bound = ctx.start if descending else ctx.end
+        if not self.sorted_by or bound is None:
+            return False
+        values = field_values(records, name)
+        order, found = readings(name, values[::-1] if descending else values, order_of_value(bound))
+        if not all(each.ascending for each in found):
+            raise SourceError(f"The API's records are not in the order sorted_by={self.sorted_by!r}. Check its params.")
+        if order == "text":
+            return any(sort_key(value) < bound for each in found for value in each.extremes())
+        window = Window(bound, None) if descending else Window(None, bound)
+        return any((each.present & ~each.inside(window)).any() for each in found)
+
+
+def rest_api(config: Mapping[str, Any], **options: Unpack[Options]) -> list[Resource]:
+    """A resource for each endpoint in `config`. `options` are defaults for all of them."""
+    check_option_names(options)
+    api = build(_Api, config, "rest_api")
+    entries: dict[str, dict[str, Any]] = {}
+    for given in api.resources:
+        entry = _merged({**options, **api.resource_defaults}, {"name": given} if isinstance(given, str) else given)
+        if entries.setdefault(entry["name"], entry) is not entry:
+            raise ConfigError(f"rest_api has two resources named {entry['name']!r}.")
+    made: dict[str, Resource] = {}
+
+    def make(name: str, children: tuple[str, ...] = ()) -> Resource:
+        if name in children:
+            raise ConfigError(f"Resources depend on one another in a circle: {', '.join(children)}.")
+        parent = entries[name].get("parent")
+        if isinstance(parent, str) and parent not in entries:
+            raise ConfigError(f"Resource {name!r}: there is no parent {parent!r}. {did_you_mean(parent, entries)}")
+        if name not in made:
+            made[name] = _resource(
+                api, entries[name], make(parent, (*children, name)) if isinstance(parent, str) else parent
+            )
+        return made[name]
+
+    resources = {name: make(name) for name in entries}
+    return [resource for name, resource in resources.items() if entries[name].get("selected", True)]
+
+
+def _merged(defaults: Mapping[str, Any], given: Any) -> dict[str, Any]:
+    if not isinstance(given, Mapping) or not isinstance(given.get("name"), str):
+        near = isinstance(given, Mapping) and get_close_matches("name", map(str, given), n=1)
+        raise ConfigError(
+            "Each of rest_api's resources is a name, or a mapping with a 'name'."
+            + (f" Did you mean 'name' for {near[0]!r}?" if near else "")
+        )
+    entry = {"path": given["name"], **defaults, **given}
+    for key in ("params", "headers", "statuses"):
+        if isinstance(defaults.get(key), Mapping) and isinstance(given.get(key), Mapping):
+            entry[key] = {**defaults[key], **given[key]}
+    return entry
+
+
+def _resource(api: Settings, entry: dict[str, Any], parent: Any) -> Resource:
+    options = {key: value for key, value in entry.items() if key in _OPTIONS}
+    with _naming(entry["name"]):
+        endpoint = build(_Endpoint, entry, "an endpoint", _OPTIONS)
+
+    def read(ctx: Context) -> Iterator[list[Record]]:
+        with RestClient(ctx, api) as client:
+            yield from endpoint.pages(client, ctx, options, None, api.concurrency)
+
+    @contextmanager
+    def connect(ctx: Context) -> Iterator[Fetch]:
+        def fetch(record: Record, ctx: Context) -> Iterator[list[Record]]:
+            # A null refers to nothing, as an issue with no assignee does.
+            if all(parent_field(record, name) is not None for name in endpoint.parent_fields):
+                yield from endpoint.pages(client, ctx, options, record, 1)
+
+        with RestClient(ctx, api) as client:
+            yield fetch
+
+    if parent is None:
+        resource = Resource(read, **options)
+    else:
+        resource = Dependent(
+            connect,
+            parent=parent,
+            parent_key=_parent_key(endpoint, parent),
+            include_from_parent=endpoint.include_from_parent,
+            concurrency=api.concurrency,
+            reads_start="start" in endpoint.names or (endpoint.sorted_by or "").startswith("-"),
+            **options,
+        )
+    with _naming(entry["name"]):
+        endpoint.check(resource)
+        for step in endpoint.processing_steps:
+            if not isinstance(step, Mapping) or len(step) != 1:
+                raise ConfigError("each of processing_steps is {'map': function} or {'filter': function}.")
+            ((kind, given),) = step.items()
+            adders = {"map": resource.add_map, "filter": resource.add_filter}
+            if kind not in adders:
+                raise ConfigError(f"{kind!r} is not a processing step. {did_you_mean(kind, adders)}")
+            adders[kind](function(given, f"a {kind} step"))
+    return resource
+
+
+def _parent_key(endpoint: _Endpoint, parent: Resource) -> list[str]:
+    """Parents that make the same request are one, unless each gives the rows fields of its own."""
+    included = endpoint.include_from_parent
+    if not included:
+        return endpoint.parent_fields
+    if isinstance(included, Mapping):
+        included = list(included.values())
+    own = [name for name in parent.primary_key if name != PARTITION]
+    return [*endpoint.parent_fields, *(own or (included if isinstance(included, list | tuple) else [included]))]
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"Resource {name!r}: {error}") from None

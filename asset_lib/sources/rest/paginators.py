@@ -1,0 +1,255 @@
+"""Each paginator makes the next request from a page. None keeps state, so threads can share one."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal
+from urllib.parse import urljoin
+
+from asset_lib.errors import ConfigError, SourceError
+from asset_lib.resources import Record
+from asset_lib.sources.rest import selectors
+from asset_lib.sources.rest.messages import Request, Response
+from asset_lib.sources.rest.plain_data import build_by_type, function
+from asset_lib.sources.rest.signs import Signs, count
+
+
+@dataclass(repr=False)
+class Page:
+    request: Request
+    response: Response
+    body: Any
+    records: list[Record]
+    number: int
+    """From 1."""
+    rows_seen: int
+    """On this page and those before."""
+    signs: Signs
+
+    def find(self, path: str) -> Any:
+        """The value at a dotted path of the body, or `None`."""
+        return selectors.first(self.body, path)
+
+    def follow(self, link: Any) -> Request | None:
+        if not link:
+            return None
+        if not isinstance(link, str):
+            raise SourceError(f"{self.request}: the next link is a {type(link).__name__}. Use the cursor paginator.")
+        return self.request.with_url(urljoin(self.response.url, link))
+
+
+class Paginator:
+    """Subclass this for a scheme of your own."""
+
+    def first(self, request: Request) -> Request:
+        return request
+
+    def next(self, page: Page) -> Request | None:
+        """The request for the page after this one, or `None` at the end."""
+        raise NotImplementedError
+
+    def ahead(self, page: Page) -> Iterator[Request]:
+        """The requests that are likely to follow, in order. They are sent early, and used if `next` agrees."""
+        return iter(())
+
+
+@dataclass
+class SinglePage(Paginator):
+    def next(self, page: Page) -> None:
+        return None
+
+
+@dataclass
+class Custom(Paginator):
+    function: Callable[[Page], Request | None] | str
+
+    def __post_init__(self) -> None:
+        self._next = function(self.function, "The custom paginator")
+
+    def next(self, page: Page) -> Request | None:
+        return self._next(page)  # type: ignore[no-any-return]
+
+
+@dataclass(kw_only=True)
+class Checked(Paginator):
+    """One whose end is checked against what the response says."""
+
+    total_path: str | Literal[False] | None = None
+    """By default a total is looked for under the usual names."""
+    numbered: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if name.endswith("_path") and value:
+                selectors.steps(value)
+
+    def signs(self, page: Page) -> Signs:
+        if self.total_path is None:
+            return page.signs
+        return replace(page.signs, total_rows=self._total(page), total_pages=None)
+
+    def _total(self, page: Page) -> int | None:
+        if not self.total_path:
+            return None
+        total = count(page.find(self.total_path))
+        total = count(page.response.headers.get(self.total_path)) if total is None else total
+        if total is None and page.records and page.number == 1:
+            raise SourceError(f"{page.request}: total_path={self.total_path!r} names no whole number in the response.")
+        return total
+
+
+@dataclass(kw_only=True)
+class HeaderLink(Checked):
+    links_next_key: str = "next"
+
+    def next(self, page: Page) -> Request | None:
+        return page.follow(page.response.links.get(self.links_next_key.lower()))
+
+
+@dataclass(kw_only=True)
+class JsonLink(Checked):
+    next_url_path: str = "next"
+
+    def next(self, page: Page) -> Request | None:
+        return page.follow(page.find(self.next_url_path))
+
+
+@dataclass(kw_only=True)
+class _Parameters(Checked):
+    location: Literal["query", "json", "form", "header"] | None = None
+    """By default the body where there is one, else the query."""
+
+    def _with(self, request: Request, name: str | None, value: Any) -> Request:
+        if name is None:
+            return request
+        location = self.location or ("json" if request.json is not None else "form" if request.form else "query")
+        if location == "json":
+            return request.with_json(f"variables.{name}" if request.is_graphql and "." not in name else name, value)
+        if location == "form":
+            return replace(request, form={**(request.form or {}), name: value})
+        return request.with_params({name: value}) if location == "query" else request.with_headers({name: str(value)})
+
+
+@dataclass(kw_only=True)
+class Cursor(_Parameters):
+    cursor_path: str
+    cursor_param: str = "cursor"
+    has_more_path: str | None = None
+
+    def next(self, page: Page) -> Request | None:
+        token = page.find(self.cursor_path)
+        if token is None or token is False or token == "" or (self.has_more_path and self.signs(page).finished):
+            return None
+        return self._with(page.request, self.cursor_param, token)
+
+    def signs(self, page: Page) -> Signs:
+        signs, more = super().signs(page), page.find(self.has_more_path) if self.has_more_path else None
+        if more is None:
+            if self.has_more_path and page.records:
+                raise SourceError(f"{page.request}: has_more_path={self.has_more_path!r} is not in the response.")
+            return signs
+        finished = not more or more in ("false", "False", "0")
+        return replace(signs, more=None if finished else repr(self.has_more_path), finished=finished, flagged=True)
+
+
+@dataclass(kw_only=True)
+class HeaderCursor(_Parameters):
+    cursor_key: str
+    cursor_param: str = "cursor"
+
+    def next(self, page: Page) -> Request | None:
+        token = page.response.headers.get(self.cursor_key)
+        return self._with(page.request, self.cursor_param, token) if token else None
+
+
+@dataclass(kw_only=True)
+class _Numbered(_Parameters):
+    limit: int | None = None
+    limit_param: str | None = "limit"
+    numbered: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.limit == 0:
+            raise ConfigError("A paginator's limit is the rows to ask for in a page, so it is 1 or more.")
+
+    def _sized(self, request: Request) -> Request:
+        return self._with(request, self.limit_param, self.limit) if self.limit else request
+
+
+@dataclass(kw_only=True)
+class Offset(_Numbered):
+    offset_param: str = "offset"
+    base_offset: int = 0
+
+    def first(self, request: Request) -> Request:
+        return self._at(self._sized(request), 0)
+
+    def next(self, page: Page) -> Request | None:
+        # By the rows that came, since a server may give fewer than the limit.
+        total = self._total(page)
+        ended = not page.records or (total is not None and page.rows_seen >= total)
+        return None if ended else self._at(page.request, page.rows_seen)
+
+    def ahead(self, page: Page) -> Iterator[Request]:
+        offsets = range(page.rows_seen, self.signs(page).total_rows or 0, len(page.records))
+        return (self._at(page.request, rows) for rows in offsets)
+
+    def _at(self, request: Request, rows: int) -> Request:
+        return self._with(request, self.offset_param, self.base_offset + rows)
+
+
+@dataclass(kw_only=True)
+class PageNumber(_Numbered):
+    page_param: str = "page"
+    base_page: int = 1
+    limit_param: str | None = "per_page"
+
+    def first(self, request: Request) -> Request:
+        return self._at(self._sized(request), 0)
+
+    def next(self, page: Page) -> Request | None:
+        total = self._total(page)
+        ended = not page.records or (total is not None and page.number >= total)
+        return None if ended else self._at(page.request, page.number)
+
+    def ahead(self, page: Page) -> Iterator[Request]:
+        signs = self.signs(page)
+        left = range(page.rows_seen, signs.total_rows or 0, len(page.records))
+        last = page.number + len(left) if signs.total_pages is None else signs.total_pages
+        return map(self._at, itertools.repeat(page.request), range(page.number, last))
+
+    def signs(self, page: Page) -> Signs:
+        """Here total_path counts pages."""
+        if self.total_path is None:
+            return page.signs
+        return replace(
+            page.signs, total_rows=page.signs.total_rows if self.total_path else None, total_pages=self._total(page)
+        )
+
+    def _at(self, request: Request, pages: int) -> Request:
+        return self._with(request, self.page_param, self.base_page + pages)
+
+
+_TYPES: dict[str, type[Paginator]] = {
+    "header_link": HeaderLink,
+    "json_link": JsonLink,
+    "cursor": Cursor,
+    "header_cursor": HeaderCursor,
+    "offset": Offset,
+    "page_number": PageNumber,
+    "single_page": SinglePage,
+    "custom": Custom,
+}
+
+
+def paginator_from(given: Any) -> Paginator:
+    if given is None:
+        return HeaderLink()
+    if isinstance(given, type):
+        raise ConfigError(f"paginator takes an instance: write {given.__name__}().")
+    if isinstance(given, Paginator):
+        return given
+    return Custom(given) if callable(given) else build_by_type(_TYPES, given, "paginator")

@@ -1,0 +1,162 @@
+"""Fills the placeholders of a config: `{start}`, `{end}`, `{last}`, `{partition}`, `{parent.x}` and `{secret.x}`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+from urllib.parse import quote
+
+from asset_lib.context import Context
+from asset_lib.errors import ConfigError, DataError, did_you_mean
+from asset_lib.resources import Record
+from asset_lib.sources.dependent import parent_field
+from asset_lib.sources.rest.messages import is_graphql
+
+BOUNDS = ("start", "end", "last")
+_BODY = r"(?P<name>[^\W\d][\w.@-]*)(?::(?P<format>[^{}]*))?"
+_PLACEHOLDER = re.compile(r"\{(?P<escaped>\{)?" + _BODY + r"\}(?(escaped)\})")
+_UNIX = {"unix": timedelta(seconds=1), "unix_ms": timedelta(milliseconds=1)}
+_TICK = timedelta(microseconds=1)
+_UNITS = [*_UNIX.values(), timedelta(minutes=1), timedelta(hours=1), *(timedelta(days) for days in range(1, 367))]
+
+
+def placeholders(value: Any) -> Iterator[str]:
+    """The names used anywhere in `value`. Refuses those that could never be filled."""
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            if not (key == "query" and is_graphql(item)):
+                yield from placeholders(item)
+            elif found := re.search(r'"\{(start|end|last|partition)\b|\{(parent|secret)\.', item):
+                raise ConfigError(f"A GraphQL query is sent as written, so pass {found[0]}...}} in its variables.")
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from placeholders(item)
+    elif isinstance(value, str):
+        for match in _PLACEHOLDER.finditer(value):
+            if not match["escaped"]:
+                _check(match["name"], match["format"])
+                yield match["name"]
+
+
+def only_secrets(value: Any, what: str) -> None:
+    for name in placeholders(value):
+        if not name.startswith("secret."):
+            raise ConfigError(f"{what} can hold {{secret.name}}, but not {{{name}}}.")
+
+
+def _check(name: str, format: str | None) -> None:
+    kind, _, rest = name.partition(".")
+    if not (kind in ("parent", "secret") if rest else kind in (*BOUNDS, "partition")):
+        known = [*BOUNDS, "partition", f"parent.{rest or name}", "secret.name"]
+        raise ConfigError(
+            f"{{{name}}} is not a placeholder. {did_you_mean(name, known)} To send the braces, write {{{{{name}}}}}."
+        )
+    if format is not None and not (format in _UNIX or "%" in format if name in BOUNDS else format == "path"):
+        raise ConfigError(
+            f"{{{name}:{format}}} has an unknown format. A bound takes unix, unix_ms or a pattern such as %Y-%m-%d; "
+            "other values take path, which keeps their slashes."
+        )
+
+
+@dataclass
+class Filler:
+    ctx: Context
+    parent: Record | None = None
+    filtered: bool = False
+    """Whether the load skips the rows outside the range, so that asking for more does no harm."""
+
+    def fill(self, value: Any) -> Any:
+        """A member that is only a placeholder keeps its value's type, and is left out if that bound is open."""
+        if isinstance(value, Mapping):
+            return {
+                key: item if key == "query" and is_graphql(item) else self.fill(item)
+                for key, item in value.items()
+                if not self._is_open(item)
+            }
+        if isinstance(value, list | tuple):
+            return [self.fill(item) for item in value]
+        if not isinstance(value, str):
+            return value
+        match = _PLACEHOLDER.fullmatch(value)
+        return self._value(match) if match else self.text(value)
+
+    def text(self, template: str) -> str:
+        return _PLACEHOLDER.sub(lambda match: _text(self._value(match)), template)
+
+    def url(self, template: str) -> str:
+        """Each value stays inside its segment or parameter, unless it is the whole URL."""
+
+        def quoted(match: re.Match[str]) -> str:
+            text = _text(self._value(match))
+            if match[0] == template and text.startswith(("http://", "https://")):
+                return text
+            text = quote(text, safe="/" if match["format"] == "path" else "")
+            if not text or {".", ".."} & set(text.split("/")):
+                raise DataError(f"{match[0]} is empty or made of dots, so the path would name another endpoint.")
+            return text
+
+        return _PLACEHOLDER.sub(quoted, template)
+
+    def _is_open(self, item: Any) -> bool:
+        match = _PLACEHOLDER.fullmatch(item) if isinstance(item, str) else None
+        if not match or match["escaped"] or match["name"] not in BOUNDS:
+            return False
+        return (self.ctx.start if match["name"] == "start" else self.ctx.end) is None
+
+    def _value(self, match: re.Match[str]) -> Any:
+        if match["escaped"]:
+            return match[0][1:-1]
+        kind, _, name = match["name"].partition(".")
+        if kind == "secret":
+            return self.ctx.secret(name).strip()
+        if kind == "parent":
+            return parent_field(self.parent or {}, name)
+        return self.ctx.partition if kind == "partition" else self._bound(kind, match["format"])
+
+    def _bound(self, name: str, format: str | None) -> Any:
+        value = self.ctx.start if name == "start" else self.ctx.end
+        if value is None:
+            if name == "start" or not isinstance(self.ctx.start, date | None):
+                raise ConfigError(
+                    f"This run has no {name}, and {{{name}}} is part of a longer text, so it cannot be left out. "
+                    + ("Set initial_value, or run with a window." if name == "start" else "Run with a window.")
+                )
+            value = datetime.now(UTC)
+        if isinstance(value, date):
+            return value.isoformat() if type(value) is date and not format else self._time(name, value, format)
+        if format and (format not in _UNIX or isinstance(value, str)):
+            raise ConfigError(f"{{{name}:{format}}} needs a time, but the bound is a {type(value).__name__}.")
+        return value - 1 if name == "last" and isinstance(value, int) else value
+
+    def _time(self, name: str, value: date, format: str | None) -> Any:
+        moment = value if isinstance(value, datetime) else datetime.combine(value, time.min)
+        moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        utc = moment.astimezone(UTC)
+        if format and format not in _UNIX and not re.search(r"%-?[HITRXcs]", format):
+            # A day has no zone. It is the window's own, and where more does no harm, that of UTC too.
+            clocks = [each.replace(tzinfo=None) for each in ((moment, utc) if self.filtered else (moment,))]
+            moment = min(clocks) if name == "start" else max(clocks)
+        else:
+            moment = utc
+        text = _formatted(moment - _TICK if name == "last" else moment, format)
+        if name == "end" and _formatted(moment - _TICK, format) == text:
+            # Rounding the end down would leave rows out.
+            later = (_formatted(moment + unit, format) for unit in sorted(_UNITS))
+            return next((each for each in later if each != text), text)
+        return text
+
+
+def _formatted(moment: datetime, format: str | None) -> str | int:
+    if format in _UNIX:
+        return (moment - datetime.fromtimestamp(0, UTC)) // _UNIX[format]
+    return moment.strftime(format) if format else moment.isoformat().replace("+00:00", "Z")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:f}" if isinstance(value, Decimal) else value.isoformat() if isinstance(value, date) else str(value)
