@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 from asset_lib.context import Context
 from asset_lib.errors import ConfigError, DataError, did_you_mean
 from asset_lib.markers import Checkpoint
-from asset_lib.resources import Options, Record, Resource, check_option_names
+from asset_lib.resources import Options, Record, Resource
 from asset_lib.schema.naming import PARTITION, Path, find_path, plain_name
 from asset_lib.sources.fan_out import FanOut
 
@@ -178,7 +178,9 @@ def dependent(parent: Resource, function: Callable[..., Any] | None = None, **op
 
     `ctx.start` is that parent's own cursor. Without a function, it is a decorator.
     """
-    check_option_names(options.keys() - {"parent_key", "include_from_parent", "concurrency"})
+    known = {*Options.__optional_keys__, "parent_key", "include_from_parent", "concurrency"}
+    for name in options.keys() - known:
+        raise ConfigError(f"A dependent resource has no option {name!r}. {did_you_mean(name, known)}")
     if function is None:
         return lambda function: dependent(parent, function, **options)
     takes_context = _takes_context(function)

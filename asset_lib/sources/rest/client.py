@@ -155,10 +155,11 @@ class RestClient:
             if tries > settings.retries:
                 raise SourceError(f"{problem}\nThat was try {tries} of {tries}.", retryable=True)
             backoff = min(settings.backoff * 2 ** min(tries - 1, 30), _MAX_BACKOFF, settings.max_wait)
+            for_all = refused or wait is not None
             wait = max(wait or 0, backoff * random.uniform(0.5, 1))
             self._ctx.log.info("%s. Trying again in %.1f seconds.", problem, wait)
-            if refused:
-                settings.pacer.pause(wait, refused=True)
+            if for_all:
+                settings.pacer.pause(wait, refused=refused)
             else:
                 self._closed.wait(wait)
 

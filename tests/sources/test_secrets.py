@@ -1,0 +1,119 @@
+import html
+import json
+import logging
+import traceback
+from urllib.parse import quote, quote_plus
+
+import pytest
+import requests
+
+import asset_lib as al
+from asset_lib.secrets import Secrets
+from tests.sources.http_server import Reply, api_fixture  # noqa: F401
+
+VALUE = "k3y/with+all \"sorts\"='of'&<é😀>\\\nchars"
+HOST = {"api_token": "k3y-from-the-host"}.get
+
+
+def everything_in(error):
+    """What a host could print, suppressed causes included."""
+    if error is None:
+        return ""
+    linked = (error.__cause__, error.__context__, *getattr(error, "exceptions", ()))
+    return "".join([repr(error), repr(vars(error)), *traceback.format_exception(error), *map(everything_in, linked)])
+
+
+def test_a_secret_comes_from_the_host_else_the_environment_when_the_run_starts(duck, monkeypatch):
+    seen = []
+
+    def read(ctx):
+        seen.append(ctx.secret("api_token"))
+        return []
+
+    monkeypatch.delenv("API_TOKEN", raising=False)
+    pipeline = duck.pipeline(al.resource(read))
+    with pytest.raises(al.ConfigError, match="in the host, or as API_TOKEN in the environment") as raised:
+        pipeline.run(secrets={}.get)
+    assert not raised.value.retryable
+    monkeypatch.setenv("API_TOKEN", "from-the-environment")
+    for host in (None, {}.get, HOST):
+        pipeline.run(secrets=host)
+    assert seen == ["from-the-environment", "from-the-environment", "k3y-from-the-host"]
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        str,
+        quote,
+        quote_plus,
+        lambda value: quote(quote(value, safe="")),
+        lambda value: quote(value).lower(),
+        html.escape,
+        lambda value: repr(value)[1:-1],
+        lambda value: repr(value.encode())[2:-1],
+        lambda value: json.dumps(value)[1:-1].replace("/", "\\/").replace("=", "\\u003d"),
+        lambda value: json.dumps(json.dumps(value))[3:-3],
+    ],
+)
+def test_any_spelling_is_masked(spell):
+    secrets = Secrets()
+    secrets.hide(f"{VALUE}\n")
+    assert secrets.mask(f"sent {spell(VALUE)}.") == "sent ***."
+
+
+def chained(token):
+    try:
+        raise ValueError(token)
+    except ValueError:
+        raise al.SourceError("refused", retryable=False) from None
+
+
+def grouped(token):
+    raise ExceptionGroup("several", [KeyError(token)])
+
+
+def noted(token):
+    error = RuntimeError("failed")
+    error.add_note(token)
+    raise error
+
+
+@pytest.mark.parametrize(("fail", "retryable"), [(chained, False), (grouped, True), (noted, True), (int, True)])
+def test_no_part_of_an_error_shows_a_secret(duck, fail, retryable):
+    with pytest.raises(al.SourceError) as raised:
+        duck.load(lambda ctx: fail(ctx.secret("api_token")), secrets=HOST)
+    assert "k3y" not in everything_in(raised.value)
+    assert raised.value.retryable == retryable
+
+
+def test_no_logger_shows_a_secret_even_with_plain_requests(duck, api, caplog):
+    def read(ctx):
+        ctx.log.info("using %s", ctx.secret("api_token"))
+        try:
+            requests.get(api.url, params={"any": ctx.secret("api_token")}, timeout=20).raise_for_status()
+        except requests.HTTPError:
+            logging.getLogger("made.just.now").exception("gave up")
+            raise
+
+    api.answers(Reply({}, 404))
+    caplog.set_level(logging.DEBUG)
+    with pytest.raises(al.SourceError, match=r"404.*any=\*\*\*") as raised:
+        duck.load(read, secrets=HOST)
+    assert "k3y" not in caplog.text + everything_in(raised.value)
+    for line in ("using ***", '"GET /?any=*** HTTP', "gave up\nTraceback"):
+        assert line in caplog.text
+
+
+def test_runs_that_overlap_each_mask_their_own_and_leave_logging_as_it_was(caplog):
+    before, runs = logging.getLogRecordFactory(), []
+    for value in ("first", "second"):
+        secrets = Secrets()
+        secrets.hide(value)
+        runs.append(secrets.masking_logs())
+        runs[-1].__enter__()
+    for run in runs:
+        logging.getLogger("any").warning("first second")
+        run.__exit__(None, None, None)
+    assert caplog.messages == ["*** ***", "first ***"]
+    assert logging.getLogRecordFactory() is before
