@@ -8,7 +8,7 @@ from asset_lib.context import Context
 from asset_lib.extract.ordering import Order, order_of_type
 from asset_lib.resources import Resource
 from asset_lib.run import Run
-from asset_lib.schema.naming import find_path
+from asset_lib.schema.naming import Path, find_path
 from asset_lib.secrets import Secrets
 
 
@@ -28,7 +28,7 @@ def reflected(resource: Resource, run: Run) -> Resource:
 
 def reflected_orders(resource: Resource) -> dict[str, Order]:
     """How the cursor, the version and the window's column compare, where their types tell."""
-    types = {(name,): type_ for name, type_ in resource.source_types.items()}
+    types: dict[Path, str] = {(name,): type_ for name, type_ in resource.source_types.items()}
     return {
         name: order
         for name in (resource.cursor, resource.version, resource.partition_by)

@@ -1,0 +1,48 @@
+"""Change capture from Postgres's logical replication. Drivers are imported when a run starts."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Unpack
+
+from asset_lib.context import Context
+from asset_lib.errors import ConfigError, needs_extra
+from asset_lib.resources import Options, Resource
+from asset_lib.sources.sql.selection import Location, Selection, Url
+from asset_lib.sources.sql.table import ColumnOptions, check_options, take_column_options
+
+__all__ = ["postgres_changes"]
+
+VERSION, CHANGED_AT, DELETED = "_cdc_version", "_cdc_changed_at", "_cdc_deleted"
+_FIXED: dict[str, Any] = {"version": VERSION, "delete_flag": DELETED, "keep_omitted": True}
+
+
+class ChangeOptions(Options, ColumnOptions, total=False):
+    slot: str | None
+
+
+def postgres_changes(url: Url, table: str, **options: Unpack[ChangeOptions]) -> Resource:
+    """Keeps a copy of a table, or with `scd2` its history: a snapshot first, then each change since the last run."""
+    given: dict[str, Any] = {"name": table, "write_disposition": "merge", **_FIXED, **options}
+    check_options("postgres_changes", given, ChangeOptions.__optional_keys__)
+    location, slot = Location(url), given.pop("slot", None)
+    selection = Selection(table, **take_column_options(given))
+    if slot is not None and not (isinstance(slot, str) and re.fullmatch(r"[a-z0-9_]{1,63}", slot)):
+        raise ConfigError(f"slot takes up to 63 lower-case letters, digits and underscores, not {slot!r}.")
+    _check(given)
+
+    def reflect(resource: Resource, ctx: Context) -> Resource:
+        _check(vars(resource))  # with_options may have changed it
+        with needs_extra("postgres"):
+            from asset_lib.sources.postgres_changes.capture import capturing
+        return capturing(resource, ctx, location, selection, slot)
+
+    return Resource((), reflect=reflect, **given)
+
+
+def _check(options: dict[str, Any]) -> None:
+    if options["write_disposition"] not in ("merge", "scd2"):
+        raise ConfigError(f"postgres_changes loads by merge or scd2, not {options['write_disposition']!r}.")
+    for name in ("cursor", "partition_by", "partitioned", *_FIXED):
+        if (options.get(name) or None) != _FIXED.get(name):
+            raise ConfigError(f"postgres_changes takes no {name}: the replication slot decides what is read.")

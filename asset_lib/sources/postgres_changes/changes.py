@@ -1,0 +1,114 @@
+"""Turns a table's replication messages into batches of versioned rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+import pyarrow as pa
+
+from asset_lib.destinations.base import quote
+from asset_lib.errors import SourceError
+from asset_lib.normalize.arrow_types import arrow_type
+from asset_lib.sources.postgres_changes import CHANGED_AT, DELETED, VERSION
+from asset_lib.sources.postgres_changes.captured_table import CapturedTable
+from asset_lib.sources.postgres_changes.pgoutput import Begin, Change, Layout, Values
+from asset_lib.sources.sql.postgres import Connection
+from asset_lib.sources.sql.postgres_types import PostgresColumn, column_of
+
+OUR_TYPES = {VERSION: "decimal(30,0)", CHANGED_AT: "timestamp", DELETED: "bool"}
+
+
+def version(commit_lsn: int, place: int) -> int:
+    """Orders changes by their commit, then by their place in its transaction. A snapshot's rows have place 0."""
+    return commit_lsn * 10**10 + place
+
+
+def stamp(batch: pa.RecordBatch, as_of: int, taken_at: datetime) -> pa.RecordBatch:
+    """Adds our columns to rows of a snapshot."""
+    for (name, type_), value in zip(OUR_TYPES.items(), (as_of, taken_at, False), strict=True):
+        batch = batch.append_column(name, pa.repeat(pa.scalar(value, arrow_type(type_)), len(batch)))
+    return batch
+
+
+@dataclass
+class _Group:
+    rows: list[Values] = field(default_factory=list)
+    stamps: list[tuple[int, datetime, bool]] = field(default_factory=list)
+
+
+class Changes:
+    """Gathers rows by the columns that they set. Their versions keep them in order."""
+
+    def __init__(self, connection: Connection, table: CapturedTable) -> None:
+        self._connection, self._table = connection, table
+        self._read_now = {column.name: column for column in table.relation.columns}
+        self._columns: dict[str, PostgresColumn] = {}
+        self._groups: dict[tuple[str, ...], _Group] = {}
+
+    def adopt(self, layout: Layout) -> Iterator[pa.RecordBatch]:
+        yield from self.flush()
+        self._columns = {
+            name: column_of(self._connection, name, *type_)
+            for name, type_ in layout.types.items()
+            if name in self._read_now
+        }
+
+    def add(self, change: Change, transaction: Begin, place: int) -> None:
+        old, new = change.old, change.new
+        as_of = version(transaction.commit_lsn, place), transaction.committed_at
+        if old and new is not None:
+            new = old | new
+        moved = old and new and any(old.get(name) != new.get(name) for name in self._table.key)
+        if old and (moved or new is None):
+            self._keep(old, (*as_of, True))
+        if new is not None:
+            self._keep(self._made_whole(new, transaction) if moved else new, (*as_of, False))
+
+    def _keep(self, values: Values, stamps: tuple[int, datetime, bool]) -> None:
+        group = self._groups.get(names := tuple(values)) or self._groups.setdefault(names, _Group())
+        group.rows.append(values)
+        group.stamps.append(stamps)
+
+    def _made_whole(self, values: Values, transaction: Begin) -> Values:
+        """Fetches the TOAST values of a row whose key changed, since no earlier version has them under that key.
+
+        If the row has changed or moved again since, a later message sets that right.
+        """
+        if not (lacking := [name for name in self._columns if name not in values]):
+            return values
+        connection, key = self._connection, self._table.key
+        # A commit reaches the WAL before other sessions see it, long before if it waits for a standby.
+        unfinished = "select 1 from pg_locks where transactionid = cast(%s as xid) and mode = 'ExclusiveLock'"
+        if connection.execute(unfinished, [str(transaction.xid)]).fetchone():
+            raise SourceError("A change is in the WAL, but its commit has not ended. Run this again.", retryable=True)
+        printed = [f"case when num_nonnulls({name}) = 1 then concat({name}) end" for name in map(quote, lacking)]
+        select = f"select {', '.join(printed)} from {self._table.relation.sql} where ".replace("%", "%%")
+        select += " and ".join(f"{quote(name).replace('%', '%%')} = %s" for name in key)
+        found = connection.execute(select, [values[name] for name in key]).fetchone()
+        return values | dict(zip(lacking, found or [None] * len(lacking), strict=True))
+
+    def flush(self) -> Iterator[pa.RecordBatch]:
+        groups, self._groups = self._groups, {}
+        for names, group in groups.items():
+            arrays = {
+                name: self._typed(column, [row[name] for row in group.rows])
+                for name, column in self._columns.items()
+                if name in names
+            }
+            for (name, type_), values in zip(OUR_TYPES.items(), zip(*group.stamps, strict=True), strict=True):
+                arrays[name] = pa.array(values, arrow_type(type_))
+            yield pa.record_batch(arrays)
+
+    def _typed(self, column: PostgresColumn, texts: Sequence[Any]) -> pa.Array:
+        if column.conversion:
+            # By the server, as in the snapshot, so that both give the very same text.
+            converted = column.conversion.format(f"cast(value as {column.base_type.replace('%', '%%')})")
+            rows = self._connection.execute(
+                f"select {converted} from unnest(cast(%s as text[])) with ordinality t(value, place) order by place",
+                [texts],
+            )
+            texts = [text for (text,) in rows]
+        return column.from_text(pa.array(texts, pa.string()))

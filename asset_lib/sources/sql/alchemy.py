@@ -1,0 +1,121 @@
+"""MySQL, MariaDB, SQLite and whatever else SQLAlchemy has a dialect for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy import exc
+
+from asset_lib.errors import ConfigError, SourceError, needs_extra
+from asset_lib.secrets import Secrets
+from asset_lib.sources.sql.dialects import Dialect, MySQL, SourceColumn, SQLite
+from asset_lib.sources.sql.ranges import Range
+from asset_lib.sources.sql.selection import Selection
+from asset_lib.sources.sql.server import Reflection
+
+_ROWS_PER_FETCH = 128
+_DIALECTS: dict[str, type[Dialect]] = {"mysql": MySQL, "mariadb": MySQL, "sqlite": SQLite}
+
+
+class AlchemyServer:
+    def __init__(self, url: str, secrets: Secrets) -> None:
+        self._url = _parsed(url, secrets)
+        self._dialect = _DIALECTS.get(self._url.get_backend_name(), Dialect)()
+        self._shown = self._url.set(query={}).render_as_string()
+
+    def tables(self, schema: str | None) -> list[str]:
+        with self._connect() as connection:
+            return sorted(sa.inspect(connection).get_table_names(schema))
+
+    def reflect(self, selection: Selection) -> Reflection:
+        with self._connect() as connection:
+            _, columns = self._describe(connection, selection)
+            inspector = sa.inspect(connection)
+            key = None if selection.query else inspector.get_pk_constraint(selection.table, selection.schema)
+        return Reflection({each.name: each.type for each in columns}, key["constrained_columns"] if key else [])
+
+    def read(self, selection: Selection, wanted: Range | None, connections: int) -> Iterator[list[dict[str, Any]]]:
+        """Yields the driver's own values, since SQLAlchemy's types would round some and refuse others."""
+        with self._connect() as connection:
+            source, columns = self._describe(connection, selection)
+            select = sa.select(*(each.select for each in columns)).select_from(source)
+            if wanted:
+                select = select.where(self._dialect.within(wanted))
+            names, converted = [each.name for each in columns], [each for each in columns if each.convert]
+            driver = connection.connection.dbapi_connection
+            result = connection.execution_options(yield_per=_ROWS_PER_FETCH).execute(select)
+            try:
+                for rows in result.partitions():
+                    records = [dict(zip(names, row, strict=True)) for row in rows]
+                    for column in converted:
+                        column.convert_in(records)
+                    yield records
+            except BaseException:
+                self._dialect.abandon(driver)
+                connection.invalidate()
+                raise
+
+    def _describe(self, connection: sa.Connection, selection: Selection) -> tuple[sa.FromClause, list[SourceColumn]]:
+        if selection.query:
+            # A colon would start a parameter.
+            query = sa.text(selection.subquery.replace(":", r"\:")).columns().subquery("q")
+            return query, self._dialect.query_columns(connection, query, selection)
+        inspector = sa.inspect(connection)
+        try:
+            reflected = inspector.get_columns(selection.table, selection.schema)
+        except exc.NoSuchTableError:
+            known = inspector.get_table_names(selection.schema) + inspector.get_view_names(selection.schema)
+            raise selection.not_found(known) from None
+        table, types = sa.table(selection.table, schema=selection.schema), {c["name"]: c["type"] for c in reflected}
+        kept = {name: types[name] for name in selection.kept(list(types))}
+        return table, self._dialect.table_columns(connection, table, kept)
+
+    @contextmanager
+    def _connect(self) -> Iterator[sa.Connection]:
+        engine = self._engine()
+        try:
+            with engine.connect() as connection:
+                for statement in self._dialect.setup:
+                    connection.exec_driver_sql(statement)
+                yield connection
+        except exc.DBAPIError as error:
+            retryable = error.connection_invalidated or self._dialect.may_pass(error)
+            raise SourceError(f"{self._shown}: {error.orig}", retryable=retryable) from error
+        except exc.SQLAlchemyError as error:
+            raise SourceError(f"{self._shown}: {error}") from error
+        finally:
+            engine.dispose()
+
+    def _engine(self) -> sa.Engine:
+        url = self._url
+        # SQLite would create the file, and then find no tables.
+        if isinstance(self._dialect, SQLite) and "uri" not in url.query and not os.path.isfile(url.database or ""):
+            raise ConfigError(f"There is no SQLite file at {os.path.abspath(url.database or '')}.")
+        try:
+            if url.get_driver_name() == "pymysql":
+                with needs_extra("mysql"):
+                    import pymysql  # noqa: F401
+            return sa.create_engine(url, poolclass=sa.NullPool)
+        except (exc.NoSuchModuleError, ImportError) as error:
+            raise ConfigError(f"{self._shown} needs its SQLAlchemy dialect and driver installed: {error}") from error
+
+
+def _parsed(text: str, secrets: Secrets) -> sa.URL:
+    try:
+        url = sa.make_url(text)
+    except (exc.ArgumentError, ValueError):
+        url = None
+    # Outside the handler, since the parser's error quotes part of the URL.
+    if url is None or "@" in f"{url.host}{url.database if url.host else ''}":
+        raise ConfigError("The database URL cannot be read. In a password, write @ as %40, / as %2F and % as %25.")
+    hidden = [
+        v for name, v in url.query.items() if any(word in name.lower() for word in ("pass", "pwd", "odbc", "token"))
+    ]
+    for value in (url.password, *hidden):
+        if isinstance(value, str):
+            secrets.hide(value)
+    return url.set(drivername=f"{url.drivername}+pymysql") if url.drivername in ("mysql", "mariadb") else url

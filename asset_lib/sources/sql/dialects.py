@@ -1,0 +1,264 @@
+"""Where the databases that we read through SQLAlchemy differ: types, comparisons and errors."""
+
+from __future__ import annotations
+
+import json
+import operator
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time
+from typing import Any, ClassVar
+
+import sqlalchemy as sa
+from sqlalchemy import exc
+from sqlalchemy.dialects import mysql
+
+from asset_lib.codec import RawJSON
+from asset_lib.normalize.scalars import json_text
+from asset_lib.normalize.timestamps import DAY, NAIVE, ZONE
+from asset_lib.schema.types import MAX_DIGITS, decimal, parse_type
+from asset_lib.sources.sql.ranges import ISO_DAY, Range, in_utc
+from asset_lib.sources.sql.selection import Selection
+
+Expression = sa.ColumnElement[Any]
+_TESTS = {">=": operator.ge, "<": operator.lt}
+_TYPES = (
+    (sa.JSON, "json"),
+    (sa.Boolean, "bool"),
+    (sa.Integer, "bigint"),
+    (sa.Float, "double"),
+    (sa.Date, "date"),
+    (sa.Time, "time"),
+    (sa.Interval, "interval"),
+    (sa.String | sa.Uuid, "text"),
+    (sa.LargeBinary | sa.BINARY | sa.VARBINARY, "binary"),
+)
+
+
+@dataclass
+class SourceColumn:
+    name: str
+    type: str | None
+    convert: Callable[[Any], Any] | None = None
+    """From the driver's value to one of `type`. A value that is not of that type is returned as it is."""
+    as_number: str | None = None
+    """A zero to add, which makes the server send the value as that kind of number."""
+
+    @property
+    def select(self) -> Expression:
+        column = _column(self.name)
+        return column.op("+")(sa.literal_column(self.as_number)) if self.as_number else column
+
+    def convert_in(self, records: list[dict[str, Any]]) -> None:
+        assert self.convert
+        for record in records:
+            if record[self.name] is not None:
+                record[self.name] = self.convert(record[self.name])
+
+
+class Dialect:
+    setup: ClassVar[tuple[str, ...]] = ()
+
+    def table_columns(self, link: sa.Connection, table: sa.TableClause, types: Mapping[str, Any]) -> list[SourceColumn]:
+        columns = [SourceColumn(name, _our_type(type_)) for name, type_ in types.items()]
+        for column in columns:
+            column.convert = {"json": _json, "bool": _flag}.get(column.type or "")
+        return columns
+
+    def query_columns(self, link: sa.Connection, query: sa.FromClause, selection: Selection) -> list[SourceColumn]:
+        return [SourceColumn(name, None) for name in _description(link, query, selection)]
+
+    def within(self, wanted: Range) -> Expression:
+        column = _column(wanted.column)
+        value = self.bytewise(column) if wanted.type == "text" or wanted.order == "text" else column
+        if value is None:
+            return sa.true()
+        always: list[Expression] = [column.is_(None)]
+        if wanted.type == "text":
+            always.append(column.not_like(ISO_DAY) if wanted.order == "time" else column == "")
+        bounds = [(test, self.bound(bound, wanted)) for test, bound in wanted.typed_bounds()]
+        return sa.or_(sa.and_(*(_TESTS[test](value, bound) for test, bound in bounds)), *always)
+
+    def bytewise(self, column: Expression) -> Expression | None:
+        """The text in the order in which cursors compare, whatever its collation. `None` if we know no way."""
+        return None
+
+    def bound(self, value: Any, wanted: Range) -> Any:
+        return value.replace(tzinfo=UTC) if wanted.type == "timestamp" else value
+
+    def may_pass(self, error: exc.DBAPIError) -> bool:
+        return isinstance(error, exc.OperationalError)
+
+    def abandon(self, driver: Any) -> None:
+        """Gives up the unread rest of a result, before the driver's connection is closed."""
+
+
+class MySQL(Dialect):
+    setup = (
+        "set session time_zone = '+00:00'",
+        "set session net_write_timeout = 3600",  # the server gives up on a loader that pauses for longer
+        "set session transaction read only",
+    )
+    # Too many connections, shutdown, lock wait, deadlock, killed, and the client's errors for a lost server.
+    _PASSING = (1040, 1203, 1053, 1205, 1213, 1317, 1927, 2002, 2003, 2006, 2013, 2055)
+    # By the type codes of the wire protocol.
+    _RESULT_TYPES: ClassVar[dict[int, Any]] = {
+        **dict.fromkeys((1, 2, 3, 8, 9, 13), sa.Integer()),
+        4: mysql.FLOAT(),
+        5: mysql.DOUBLE(),
+        7: mysql.TIMESTAMP(),
+        10: sa.Date(),
+        11: mysql.TIME(),
+        12: sa.DateTime(),
+        16: mysql.BIT(),
+        245: sa.JSON(),
+    }
+
+    def table_columns(self, link: sa.Connection, table: sa.TableClause, types: Mapping[str, Any]) -> list[SourceColumn]:
+        checked: set[str] = set()
+        if getattr(link.dialect, "is_mariadb", False):  # its JSON is text with a check
+            name = link.dialect.identifier_preparer.format_table(table)
+            definition = link.exec_driver_sql(f"show create table {name}", ()).one()[1]
+            checked = set(re.findall(r"CHECK \(json_valid\([`\"](.+?)[`\"]\)\)", definition))
+        return [self._column(name, sa.JSON() if name in checked else type_) for name, type_ in types.items()]
+
+    def query_columns(self, link: sa.Connection, query: sa.FromClause, selection: Selection) -> list[SourceColumn]:
+        described = _description(link, query, selection)
+        # Text and bytes share their type codes.
+        charsets = sa.select(*(sa.func.charset(sa.func.max(_column(name))) for name in described))
+        found = link.execute(charsets.select_from(query).where(sa.false())).one()
+        columns = []
+        for (name, (_, code, *_, scale, _)), charset in zip(described.items(), found, strict=True):
+            other = sa.Numeric(MAX_DIGITS, scale) if code == 246 else sa.BINARY() if charset == "binary" else sa.Text()
+            columns.append(self._column(name, self._RESULT_TYPES.get(code, other)))
+        return columns
+
+    def _column(self, name: str, type_: Any) -> SourceColumn:
+        if isinstance(type_, sa.JSON):
+            return SourceColumn(name, "json", _json)
+        if isinstance(type_, mysql.TIMESTAMP):
+            return SourceColumn(name, "timestamp", lambda v: v.replace(tzinfo=UTC) if isinstance(v, datetime) else v)
+        if isinstance(type_, mysql.FLOAT):  # which would be printed with six digits
+            return SourceColumn(name, "double", as_number="0e0")
+        if isinstance(type_, mysql.BIT):
+            return SourceColumn(name, "bigint", as_number="0")
+        if isinstance(type_, mysql.BIGINT) and type_.unsigned:
+            return SourceColumn(name, decimal(0, 20))
+        others = (
+            (mysql.TIME, "interval"),  # from -838 to 838 hours
+            (mysql.YEAR, "bigint"),
+            (mysql.TINYBLOB | mysql.MEDIUMBLOB | mysql.LONGBLOB, "binary"),
+        )
+        return SourceColumn(name, next((ours for kind, ours in others if isinstance(type_, kind)), _our_type(type_)))
+
+    def bytewise(self, column: Expression) -> Expression:
+        return sa.type_coerce(sa.cast(sa.cast(column, mysql.CHAR(charset="utf8mb4")), sa.BINARY()), sa.Text)
+
+    def bound(self, value: Any, wanted: Range) -> Any:
+        return value
+
+    def may_pass(self, error: exc.DBAPIError) -> bool:
+        return next(iter(getattr(error.orig, "args", ())), None) in self._PASSING
+
+    def abandon(self, driver: Any) -> None:
+        # PyMySQL would read all the rest before it closed, even from a lost connection, and has no option against it.
+        if result := getattr(driver, "_result", None):
+            result.unbuffered_active = False
+
+
+class SQLite(Dialect):
+    """Any column may hold any value, and times are text or numbers."""
+
+    setup = ("pragma query_only = on",)
+
+    def table_columns(self, link: sa.Connection, table: sa.TableClause, types: Mapping[str, Any]) -> list[SourceColumn]:
+        columns = super().table_columns(link, table, types)
+        for column in columns:
+            if isinstance(types[column.name], sa.Numeric) and not types[column.name].precision:
+                column.type = "double"
+            elif column.type in ("date", "time", "timestamp_ntz"):
+                value = _column(column.name)
+                first = link.scalar(sa.select(value).select_from(table).where(value != "").limit(1))
+                column.type = _time_type(first) or column.type
+                column.convert = {"date": _day, "time": _clock}.get(column.type)
+        return columns
+
+    def within(self, wanted: Range) -> Expression:
+        column = _column(wanted.column)
+        if wanted.order == "text":
+            return sa.or_(column.is_(None), column == "", column.collate("binary") >= wanted.start)
+        if wanted.order == "number":
+            number = sa.cast(column, sa.Numeric(asdecimal=False))
+            tests = [_TESTS[test](number, sa.literal(b if type(b) is int else float(b))) for test, b in wanted.bounds]
+            return sa.or_(sa.and_(*tests), column != number, column.is_(None))
+        outside = []
+        for test, bound in wanted.bounds:
+            own_clock = bound.replace(tzinfo=None) if isinstance(bound, datetime) else bound
+            limit = sa.case((sa.func.length(column) == 10, str(own_clock)), else_=str(in_utc(bound)))
+            # julianday rounds to milliseconds, so a value that equals a bound may lie on either side.
+            beyond = operator.lt if test == ">=" else operator.gt
+            outside.append(beyond(sa.func.julianday(column), sa.func.julianday(limit)))
+        return sa.and_(column.like(ISO_DAY), sa.or_(*outside)).self_group().is_not(sa.true())
+
+    def may_pass(self, error: exc.DBAPIError) -> bool:
+        return str(getattr(error.orig, "sqlite_errorname", "")).startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
+
+
+def _column(name: str) -> Expression:
+    return sa.column(name)
+
+
+def _description(link: sa.Connection, query: sa.FromClause, selection: Selection) -> dict[str, Any]:
+    with link.execute(sa.select(sa.text("*")).select_from(query).where(sa.false())) as result:
+        described = result.cursor.description
+    kept = selection.kept([each[0] for each in described])
+    return {each[0]: each for each in described if each[0] in kept}
+
+
+def _our_type(type_: Any) -> str | None:
+    if isinstance(type_, sa.DateTime):
+        return "timestamp" if type_.timezone else "timestamp_ntz"
+    if isinstance(type_, sa.Numeric) and not isinstance(type_, sa.Float):
+        precision, scale = min(type_.precision or 0, MAX_DIGITS), type_.scale or 0
+        return decimal(scale, precision) if precision and 0 <= scale <= precision else parse_type("decimal")
+    return next((ours for kind, ours in _TYPES if isinstance(type_, kind)), None)
+
+
+def _time_type(value: object) -> str | None:
+    """What a SQLite time column holds, going by one of its values."""
+    if isinstance(value, str) and re.fullmatch(f"{NAIVE}{ZONE}?", value):
+        return "timestamp_ntz" if re.fullmatch(NAIVE, value) else "timestamp"
+    if isinstance(value, str) and re.fullmatch(DAY, value):
+        return "date"
+    return {int: "bigint", float: "double"}.get(type(value))
+
+
+def _json(value: Any) -> Any:
+    if not isinstance(value, str):
+        return RawJSON(json_text(value))
+    try:
+        json.loads(value, parse_int=str, parse_constant=int)  # NaN is no JSON, and no int
+    except (ValueError, RecursionError):
+        return value
+    return RawJSON(value)
+
+
+def _flag(value: Any) -> Any:
+    return bool(value) if value in (0, 1) else value
+
+
+def _day(value: Any) -> Any:
+    return _parsed(value, DAY, date.fromisoformat)
+
+
+def _clock(value: Any) -> Any:
+    return _parsed(value, r"([01]\d|2[0-3]):\d\d(:\d\d(\.\d{1,6})?)?", time.fromisoformat)
+
+
+def _parsed(value: Any, pattern: str, parse: Callable[[str], Any]) -> Any:
+    with suppress(ValueError):
+        if isinstance(value, str) and re.fullmatch(pattern, value):
+            return parse(value)
+    return value

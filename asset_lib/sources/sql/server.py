@@ -1,0 +1,41 @@
+"""What each kind of database supplies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from asset_lib.context import Context
+from asset_lib.errors import needs_extra
+from asset_lib.sources.sql.selection import Location, Selection, is_postgres
+
+if TYPE_CHECKING:
+    from asset_lib.sources.sql.ranges import Range
+
+
+@dataclass(frozen=True)
+class Reflection:
+    types: Mapping[str, str | None]
+    """Our type for each selected column, where the database tells."""
+    key: Sequence[str]
+
+
+class Server(Protocol):
+    def tables(self, schema: str | None) -> list[str]:
+        """The schema's tables, without views and partitions."""
+
+    def reflect(self, selection: Selection) -> Reflection: ...
+
+    def read(self, selection: Selection, wanted: Range | None, connections: int) -> Iterator[Any]: ...
+
+
+def server_at(location: Location, ctx: Context) -> Server:
+    url = location.resolve(ctx)
+    if is_postgres(url):
+        with needs_extra("postgres"):
+            from asset_lib.sources.sql.postgres import PostgresServer
+        return PostgresServer(url)
+    with needs_extra("mysql" if url.startswith(("mysql", "mariadb")) else "sql"):
+        from asset_lib.sources.sql.alchemy import AlchemyServer
+    return AlchemyServer(url, ctx.secrets)

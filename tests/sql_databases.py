@@ -1,0 +1,127 @@
+"""Throw-away source databases of each kind, as fixtures for a test module to import."""
+
+import os
+import shutil
+import sqlite3
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pymysql
+import pytest
+from pymysql.constants import CLIENT
+
+from tests.servers import free_port, require
+
+
+@dataclass
+class Source:
+    url: str
+    execute: Callable[[str], list | None]
+
+
+class MariaDBServer:
+    password = "m4ria-pw"
+
+    def __init__(self, folder):
+        self.socket, self.port = f"{folder}/socket", free_port()
+
+    def url(self, database):
+        return f"mysql://loader:{self.password}@127.0.0.1:{self.port}/{database}"
+
+    def execute(self, sql, database=None):
+        options = {"database": database, "autocommit": True, "client_flag": CLIENT.MULTI_STATEMENTS}
+        with pymysql.connect(unix_socket=self.socket, user="root", **options) as link, link.cursor() as cursor:
+            cursor.execute(sql)
+            while cursor.nextset():
+                pass
+            return list(cursor.fetchall())
+
+
+@contextmanager
+def running_mariadb():
+    program = require(shutil.which("mariadbd", path=f"{os.environ['PATH']}:/usr/sbin"), "mariadb-server")
+    with tempfile.TemporaryDirectory(prefix="asset-lib-mariadb-") as folder:
+        options = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=8M"]
+        options += ["--user=root"] * (os.geteuid() == 0)
+        install = ["mariadb-install-db", *options, "--auth-root-authentication-method=normal", "--skip-test-db"]
+        subprocess.run(install, check=True, capture_output=True)
+        server = MariaDBServer(folder)
+        options += [f"--socket={server.socket}", f"--port={server.port}", "--bind-address=127.0.0.1"]
+        # Not UTC, so that a reader which relies on the server's zone is caught.
+        options += ["--default-time-zone=+05:30", "--character-set-server=utf8mb4", f"--log-error={folder}/log"]
+        with subprocess.Popen([program, *options], stderr=subprocess.DEVNULL) as process:
+            try:
+                while not Path(server.socket).exists():
+                    assert process.poll() is None, Path(folder, "log").read_text()
+                    time.sleep(0.05)
+                user = "loader@'127.0.0.1'"
+                server.execute(f"create user {user} identified by '{server.password}'; grant select on *.* to {user}")
+                yield server
+            finally:
+                process.kill()
+
+
+@pytest.fixture(scope="module")
+def mariadb():
+    with running_mariadb() as server:
+        yield server
+
+
+@pytest.fixture
+def maria(mariadb):
+    name = f"source_{os.urandom(4).hex()}"
+    mariadb.execute(f"create database {name}")
+    return Source(mariadb.url(name), lambda sql: mariadb.execute(sql, name))
+
+
+@contextmanager
+def postgres_database(server):
+    name = f"source_{os.urandom(4).hex()}"
+    server.execute(f"create database {name}")
+    # Not the defaults, so that a reader which relies on them is caught.
+    for setting in ("timezone = 'Asia/Kolkata'", "extra_float_digits = 0", "bytea_output = 'escape'"):
+        server.execute(f"alter database {name} set {setting}")
+    try:
+        yield Source(server.url(name), lambda sql: server.execute(sql, name))
+    finally:
+        server.execute(f"drop database {name} with (force)")  # and with it, its slots
+
+
+@pytest.fixture
+def pg(postgres):
+    with postgres_database(postgres) as database:
+        yield database
+
+
+@pytest.fixture
+def lite(tmp_path):
+    def execute(sql):
+        with closing(sqlite3.connect(tmp_path / "source.db")) as connection:
+            connection.executescript(sql)
+
+    return Source(f"sqlite:///{tmp_path}/source.db", execute)
+
+
+@pytest.fixture(params=["pg", "maria", "lite"])
+def source(request):
+    """An empty database of each kind."""
+    return request.getfixturevalue(request.param)
+
+
+@contextmanager
+def shop(request, folder):
+    """The database of the docs' examples."""
+    with postgres_database(request.getfixturevalue("postgres")) as database:
+        database.execute(
+            "create table customers (id int primary key, name text, country text);"
+            "create table orders (id int primary key, customer_id int, total numeric(10,2), updated_at timestamptz);"
+            "insert into customers values (1, 'Acme', 'FR'), (2, 'Globex', 'JP');"
+            "insert into orders values "
+            "(1, 1, 19.99, '2024-03-01Z'), (2, 1, 5, '2024-03-02Z'), (3, 2, 70, '2024-03-03Z')"
+        )
+        yield {"SHOP_URL": database.url}
