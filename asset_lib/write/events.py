@@ -139,9 +139,13 @@ def bury(write: Write, events: str, slot: str, feed: Feed) -> None:
     """Keeps the newest deletion of each slot."""
     if not feed.graves or not write.session.value(f"select 1 from {events} e where deleted and origin = 'new' limit 1"):
         return
+    # A stored row that wins in place of an equal arriving one keeps its old id, and must still win the tie next time.
     newest = (
-        f"select * from (select *, row_number() over (partition by {slot} order by {NEWEST_FIRST}) as place "
-        f"from {events} e where deleted) e where place = 1"
+        f"select {key_list(write)}, version, trails, "
+        "case when version = our_version and winner <= id then winner - 1 else id end as id from ("
+        f"select *, max(case when wins and origin = 'row' then id end) over (partition by {slot}) as winner, "
+        f"row_number() over (partition by {slot}, deleted order by {NEWEST_FIRST}) as place "
+        f"from {events} e) e where deleted and place = 1"
     )
     rewrite_side_table(write, feed.graves, list(event_columns(write.key, write.version)), events, newest)
 
