@@ -5,13 +5,20 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from airflow_provider.dags import build_dag
+    from airflow_provider.hooks import AssetLibHook
     from airflow_provider.operators import LoadOperator
     from airflow_provider.task_group import PipelineTaskGroup
 
-__all__ = ["LoadOperator", "PipelineTaskGroup"]
+__all__ = ["AssetLibHook", "LoadOperator", "PipelineTaskGroup", "build_dag"]
 
 # Airflow imports this package while it is still starting, to find providers, so these load on first use.
-_MODULES = {"LoadOperator": "operators", "PipelineTaskGroup": "task_group"}
+_MODULES = {
+    "AssetLibHook": "hooks",
+    "LoadOperator": "operators",
+    "PipelineTaskGroup": "task_group",
+    "build_dag": "dags",
+}
 
 
 def __getattr__(name: str) -> Any:

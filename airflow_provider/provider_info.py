@@ -4,9 +4,29 @@ from typing import Any
 
 
 def get_provider_info() -> dict[str, Any]:
+    modules = {
+        kind: [{"integration-name": "asset-lib", "python-modules": [f"airflow_provider.{kind}"]}]
+        for kind in ("operators", "hooks")
+    }
     return {
         "package-name": "asset-lib",
         "name": "asset-lib",
         "description": "Loads data with asset-lib pipelines.",
-        "operators": [{"integration-name": "asset-lib", "python-modules": ["airflow_provider.operators"]}],
+        **modules,
+        "task-decorators": [{"name": "asset_lib", "class-name": "airflow_provider.decorators.load_task"}],
+        "connection-types": [
+            {
+                "connection-type": "asset_lib",
+                "hook-name": "asset-lib",
+                "hook-class-name": "airflow_provider.hooks.AssetLibHook",
+                "ui-field-behaviour": {
+                    "hidden-fields": ["port", "schema"],
+                    "relabeling": {"host": "Destination URL"},
+                    "placeholders": {
+                        "host": "postgresql://db.example.org:5432/warehouse",
+                        "extra": '{"secrets": {"api_token": "..."}}',
+                    },
+                },
+            }
+        ],
     }

@@ -9,7 +9,7 @@ from typing import Any
 from airflow.sdk import TaskGroup
 
 import asset_lib as al
-from airflow_provider.operators import LoadOperator
+from airflow_provider.operators import LoadOperator, check_pipeline
 
 
 class PipelineTaskGroup(TaskGroup):
@@ -23,20 +23,32 @@ class PipelineTaskGroup(TaskGroup):
         pipeline: al.Pipeline,
         *,
         select: str | Iterable[str] | None = None,
+        conn_id: str | None = None,
         group_id: str | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(group_id=group_id or _key(pipeline.name), **kwargs)
-        for step in pipeline.describe(select):
-            LoadOperator(
-                task_id=_key(step.name),
-                pipeline=pipeline,
-                select=step.name,
-                doc_md=step.description,
-                dag=self.dag,
-                task_group=self,
-            )
+        super().__init__(group_id=group_id or airflow_id(check_pipeline(pipeline).name), **kwargs)
+        self.tasks = add_load_tasks(pipeline, select, conn_id, dag=self.dag, task_group=self)
+        """The tasks by the names of their resources."""
 
 
-def _key(name: str) -> str:
+def add_load_tasks(
+    pipeline: al.Pipeline, select: str | Iterable[str] | None, conn_id: str | None, **place: Any
+) -> dict[str, LoadOperator]:
+    # Left out where it is not given, so that `default_args` can supply it.
+    connection = {"conn_id": conn_id} if conn_id else {}
+    return {
+        step.name: LoadOperator(
+            task_id=airflow_id(step.name),
+            pipeline=pipeline,
+            select=step.name,
+            doc_md=step.description,
+            **connection,
+            **place,
+        )
+        for step in pipeline.describe(select)
+    }
+
+
+def airflow_id(name: str) -> str:
     return re.sub(r"[^\w-]", "_", name)

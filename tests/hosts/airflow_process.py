@@ -1,21 +1,46 @@
 """The tests' side of the process that runs Airflow. Arguments and results are plain data."""
 
+import json
+import logging
 import os
 import runpy
+import shutil
 from contextlib import redirect_stdout
 from copy import deepcopy
-from datetime import datetime
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from io import StringIO
 from pathlib import Path
 
-SETTINGS = ("WAREHOUSE_URL", "GITHUB_REPO_URL", "GITHUB_TOKEN")
+EXAMPLES = Path(__file__).parents[2] / "deployments" / "dags"
+SETTINGS = ("WAREHOUSE_URL", "GITHUB_REPO_URL", "GITHUB_TOKEN", "AIRFLOW_CONN_TARGET", "AIRFLOW_CONN_CRM_KEY")
+
+
+@dataclass
+class Outcome:
+    tasks: dict
+    """The state and the number of tries, by task id, with the index of a mapped one."""
+    xcom: dict
+    events: list
+    """The asset, the partition key and the extra of each asset event."""
+    triggered: set
+    """The DAGs that have asset events waiting."""
+    log: str
+    lineage: list
 
 
 def start(home):
-    for name in [name for name in os.environ if name.startswith("AIRFLOW")]:
+    for name in [name for name in os.environ if name.startswith(("AIRFLOW", "OPENLINEAGE"))]:
         del os.environ[name]
-    os.environ.update(AIRFLOW_HOME=str(home), AIRFLOW__CORE__LOAD_EXAMPLES="false")
+    transport = {"type": "file", "log_file_path": str(home / "lineage.json"), "append": True}
+    os.environ.update(
+        AIRFLOW_HOME=str(home),
+        AIRFLOW__CORE__LOAD_EXAMPLES="false",
+        AIRFLOW__OPENLINEAGE__TRANSPORT=json.dumps(transport),
+        AIRFLOW__OPENLINEAGE__SELECTIVE_ENABLE="true",
+    )
     os.chdir(home)
+    (home / "dags").mkdir()
     from airflow.utils.db import initdb
 
     with redirect_stdout(StringIO()):
@@ -29,46 +54,117 @@ def configure(settings):
             os.environ[name] = value
 
 
-def find_dag(file, dag_id):
+def find_dag(case, dag_id=None):
+    """`case` is a file of the example, or a call of a function in `airflow_cases`."""
     from airflow.sdk import DAG
 
-    names = runpy.run_path(str(Path("dags") / file))
-    return next(dag for dag in names.values() if isinstance(dag, DAG) and dag.dag_id == dag_id)
+    # dag.test() parses the whole folder, so that holds one file.
+    file = Path("dags", "case.py")
+    shutil.rmtree("dags/__pycache__", ignore_errors=True)
+    if case.endswith(".py"):
+        shutil.copy(EXAMPLES / case, file)
+    else:
+        file.write_text(
+            f"from tests.hosts.airflow_cases import *\nmade = {case}\n"
+            "globals().update({f'dag_{dag.dag_id}': dag for dag in (made if type(made) is tuple else [made])})"
+        )
+    dags = [dag for dag in runpy.run_path(str(file)).values() if isinstance(dag, DAG)]
+    return next(dag for dag in dags if dag_id in (None, dag.dag_id))
 
 
-def run(file, dag_id, date, run_after=None, **run_fields):
-    """Calls `dag.test()`, and returns the state and the number of tries of each task."""
+def run(case, date=None, run_after=None, *, dag_id=None, conf=None, lineage=False, consumes=None, **run_fields):
+    """Calls `dag.test()`. The run consumes the latest event of the asset `consumes`."""
+    from airflow.models.asset import AssetEvent
     from airflow.models.dagrun import DagRun
-    from sqlalchemy import event
+    from airflow.providers.openlineage.utils.selective_enable import enable_lineage
+    from sqlalchemy import event, select
+    from sqlalchemy.orm import Session
 
     # dag.test() makes only manual runs, so another kind is set as the run's row is stored.
-    def set_fields(mapper, connection, dag_run):
-        for name, value in run_fields.items():
-            setattr(dag_run, name, value)
+    def set_fields(session, *_):
+        for dag_run in [row for row in session.new if isinstance(row, DagRun)]:
+            for name, value in run_fields.items():
+                setattr(dag_run, name, _time(value) if name == "partition_date" else value)
+            if consumes:
+                events = session.scalars(select(AssetEvent).order_by(AssetEvent.id.desc()))
+                dag_run.consumed_asset_events = [next(each for each in events if each.name == consumes)]
 
-    event.listen(DagRun, "before_insert", set_fields)
+    dag = find_dag(case, dag_id)
+    if lineage:
+        enable_lineage(dag)
+    Path("lineage.json").write_text("")
+    log = logging.StreamHandler(StringIO())
+    logging.getLogger("airflow_provider").addHandler(log)
+    event.listen(Session, "before_flush", set_fields)
     try:
-        dag_run = find_dag(file, dag_id).test(logical_date=_time(date), run_after=_time(run_after))
+        dag_run = dag.test(logical_date=_time(date), run_after=_time(run_after), run_conf=conf)
     finally:
-        event.remove(DagRun, "before_insert", set_fields)
-    return {task.task_id: (task.state, task.try_number) for task in dag_run.get_task_instances()}
+        event.remove(Session, "before_flush", set_fields)
+        logging.getLogger("airflow_provider").removeHandler(log)
+    return _outcome(dag_run, log.stream.getvalue())
 
 
-def providers():
+def _outcome(dag_run, log):
+    from airflow.models.asset import AssetDagRunQueue, AssetEvent
+    from airflow.models.xcom import XComModel
+    from airflow.utils.session import create_session
+    from sqlalchemy import select
+
+    def name(row):
+        return row.task_id if row.map_index < 0 else f"{row.task_id}[{row.map_index}]"
+
+    tasks = {name(task): (task.state, task.try_number) for task in dag_run.get_task_instances()}
+    with create_session() as session:
+        xcom = select(XComModel).filter_by(dag_id=dag_run.dag_id, run_id=dag_run.run_id, key="return_value")
+        events = select(AssetEvent).filter_by(source_dag_id=dag_run.dag_id, source_run_id=dag_run.run_id)
+        return Outcome(
+            tasks,
+            {name(row): row.value for row in session.scalars(xcom)},
+            [(row.name, row.partition_key, row.extra) for row in session.scalars(events)],
+            set(session.scalars(select(AssetDagRunQueue.target_dag_id))),
+            log,
+            [json.loads(line) for line in Path("lineage.json").read_text().splitlines()],
+        )
+
+
+def registered():
     from airflow.providers_manager import ProvidersManager
 
-    return {name: provider.version for name, provider in ProvidersManager().providers.items()}
+    manager = ProvidersManager()
+    return {
+        "version": manager.providers["asset-lib"].version,
+        "hook": manager.hooks["asset_lib"].hook_class_name,
+        "form": manager.field_behaviours["asset_lib"]["relabeling"],
+    }
 
 
-def copied_tasks(file, dag_id):
-    return sorted(deepcopy(find_dag(file, dag_id)).task_ids)
+def outlets(case):
+    dag = deepcopy(find_dag(case))
+    return {task.task_id: [outlet.name for outlet in task.outlets] for task in dag.tasks}
 
 
-def define_operator(**options):
-    from airflow_provider import LoadOperator
-    from deployments.github_issues import build_pipeline
+def define(expression):
+    from tests.hosts import airflow_cases
 
-    LoadOperator(task_id="load", pipeline=build_pipeline(), **options)
+    eval(expression, vars(airflow_cases))
+
+
+def call_hook(method, *arguments):
+    from airflow.sdk import Connection
+
+    from airflow_provider import AssetLibHook
+
+    own_type = Connection.get("target").conn_type == "asset_lib"
+    return getattr(AssetLibHook.get_hook("target") if own_type else AssetLibHook("target"), method)(*arguments)
+
+
+def backfill_intervals(case, first, last):
+    """The data intervals of the runs that Airflow makes for a backfill of these dates."""
+    from airflow.serialization.serialized_objects import DagSerialization
+
+    dag = DagSerialization.deserialize_dag(DagSerialization.serialize_dag(find_dag(case)))
+    infos = dag.iter_dagrun_infos_between(_time(first), _time(last))
+    return [tuple(bound.astimezone(UTC).isoformat() for bound in info.data_interval) for info in infos]
 
 
 def scheduled_periods(expressions, zone, start, count):
@@ -78,7 +174,7 @@ def scheduled_periods(expressions, zone, start, count):
     from airflow.serialization.encoders import coerce_to_core_timetable
     from airflow.timetables.base import TimeRestriction
 
-    from airflow_provider.periods import last_period
+    from airflow_provider.periods import last_period, period_around
 
     kind = CronTriggerTimetable if len(expressions) == 1 else MultipleCronTriggerTimetable
     timetable = kind(*expressions, timezone=zone)
@@ -89,6 +185,8 @@ def scheduled_periods(expressions, zone, start, count):
         info = scheduler.next_dagrun_info(last_automated_data_interval=interval, restriction=restriction)
         interval = info.data_interval
         window = last_period(timetable, info.logical_date, pendulum.UTC)
+        if kind is CronTriggerTimetable:
+            assert str(period_around(timetable, window.start)) == str(window)
         runs.append((info.logical_date.timestamp(), window.start.timestamp(), window.end.timestamp()))
     return runs
 

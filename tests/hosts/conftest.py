@@ -1,17 +1,15 @@
 import os
-import shutil
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from pathlib import Path
 
 import pytest
+
+import asset_lib as al
 
 pytest.register_assert_rewrite("tests.hosts.github_data")
 
 from deployments.sample_api import serve  # noqa: E402
 from tests.hosts import airflow_process, github_data  # noqa: E402
-
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
@@ -35,8 +33,6 @@ def github(warehouse, monkeypatch):
 def in_airflow(tmp_path_factory):
     """Calls a function in a process with its own Airflow, which takes over logging and settings."""
     home = tmp_path_factory.mktemp("airflow")
-    for folder in (ROOT / "deployments" / "dags", Path(__file__).parent / "dags"):
-        shutil.copytree(folder, home / "dags", dirs_exist_ok=True)
     with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as process:
         process.submit(airflow_process.start, home).result()
 
@@ -46,3 +42,9 @@ def in_airflow(tmp_path_factory):
             return process.submit(function, *args, **kwargs).result()
 
         yield call
+
+
+@pytest.fixture
+def stored(warehouse):
+    """Runs a select in the example's warehouse."""
+    return lambda sql: github_data.rows(al.Pipeline("cases", [], destination=warehouse, dataset="raw"), sql)

@@ -1,128 +1,152 @@
-import subprocess
-import sys
+"""Loads as Airflow tasks, run by Airflow's own task runner."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
 
 import asset_lib as al
-from deployments.github_issues import build_pipeline
-from tests.hosts import airflow_process, github_data
+from tests.core.test_interruption import eventually
+from tests.hosts import airflow_process
 from tests.hosts.airflow_process import run
-from tests.hosts.github_data import rows
+from tests.warehouse import Warehouse
 
-# One worker takes all of these, so that Airflow starts once.
 pytestmark = pytest.mark.xdist_group("airflow")
 
 SUCCESS = ("success", 1)
+FAILED = ("failed", 1)
 
 
-@pytest.fixture
-def stored(warehouse):
-    return lambda sql: rows(al.Pipeline("cases", [], destination=warehouse, dataset="raw"), sql)
+def test_templates_choose_the_window_the_resource_and_the_partition(in_airflow, stored):
+    outcome = in_airflow(run, "templated()", conf={"start": "2024-05-01", "end": "2024-05-04", "region": "us"})
+    assert outcome.tasks == {"window": SUCCESS, "key": SUCCESS}
+    assert stored("select asked from incremental") == [("[2024-05-01T00:00:00+00:00, 2024-05-04T00:00:00+00:00)",)]
+    assert stored("select _al_partition from regions") == [("us",)]
+    assert sorted(event[0] for event in outcome.events) == ["raw.incremental", "raw.regions"]
 
 
-def test_github_issues_load_from_the_stored_cursor(in_airflow, github):
-    pipeline = build_pipeline()
-    assert in_airflow(run, "github.py", "github", "2024-03-01T00:00Z") == {"github.issues": SUCCESS}
-    github_data.assert_figures(pipeline)
-    assert len(github.queries) == 15
-
-    before = github_data.contents(pipeline)
-    assert in_airflow(run, "github.py", "github", "2024-03-02T00:00Z") == {"github.issues": SUCCESS}
-    assert [query["since"] for query in github.queries[15:]] == ["2023-02-21T10:10:32Z"]
-    assert github_data.contents(pipeline) == before
-
-    old = github_data.edit_an_issue(github.issues)
-    assert in_airflow(run, "github.py", "github", "2024-03-03T00:00Z") == {"github.issues": SUCCESS}
-    github_data.assert_edited(pipeline, old)
-
-
-@pytest.mark.parametrize(
-    ("dag", "date", "run_after", "window"),
-    [
-        ("daily", "2024-03-02T00:00Z", None, "[2024-03-01T00:00:00+00:00, 2024-03-02T00:00:00+00:00)"),
-        ("daily", "2024-03-02T15:30Z", None, "[2024-03-01T00:00:00+00:00, 2024-03-02T00:00:00+00:00)"),
-        ("daily", None, "2024-03-09T15:30Z", "[2024-03-08T00:00:00+00:00, 2024-03-09T00:00:00+00:00)"),
-        ("berlin", "2024-03-31T22:00Z", None, "[2024-03-31T00:00:00+01:00, 2024-04-01T00:00:00+02:00)"),
-        ("delta", "2024-03-02T00:00Z", None, "[2024-03-01T18:00:00+00:00, 2024-03-02T00:00:00+00:00)"),
-        ("interval", "2024-03-02T00:00Z", None, "[2024-02-01T00:00:00+00:00, 2024-03-01T00:00:00+00:00)"),
-        ("unscheduled", "2024-03-02T00:00Z", None, "None"),
-    ],
-)
-def test_only_a_partitioned_resource_gets_the_period(in_airflow, stored, dag, date, run_after, window):
-    assert in_airflow(run, "cases.py", dag, date, run_after) == {"load": SUCCESS}
-    assert stored("select asked from windowed") == [(window,)]
+def test_an_unset_window_follows_the_cursor_and_an_empty_partition_fails(in_airflow, stored):
+    assert in_airflow(run, "templated()", conf={"region": ""}).tasks == {"window": SUCCESS, "key": FAILED}
     assert stored("select asked from incremental") == [("None",)]
 
 
-def test_a_backfill_gives_its_period_to_a_resource_with_only_a_cursor(in_airflow, stored):
-    assert in_airflow(run, "cases.py", "daily", "2024-02-02T00:00Z", run_type="backfill") == {"load": SUCCESS}
-    window = "[2024-02-01T00:00:00+00:00, 2024-02-02T00:00:00+00:00)"
-    assert stored("select asked from windowed union all select asked from incremental") == [(window,)] * 2
+def test_tasks_map_over_partitions_and_over_resources(in_airflow, stored):
+    outcome = in_airflow(run, "mapped()")
+    assert outcome.tasks == dict.fromkeys(["find", "keys[0]", "keys[1]", "names[0]", "names[1]"], SUCCESS)
+    assert stored("select _al_partition from regions order by 1") == [("eu",), ("us",)]
+    assert sorted((name, extra.get("partition"), extra["rows_loaded"]) for name, _, extra in outcome.events) == [
+        ("raw.incremental", None, 1),
+        ("raw.orders", None, 2),
+        ("raw.orders__lines", None, 3),
+        ("raw.regions", "eu", 1),
+        ("raw.regions", "us", 1),
+    ]
+    assert in_airflow(airflow_process.outlets, "mapped()")["keys"] == ["raw.regions", "cases: other tables"]
 
 
-def test_a_run_with_airflows_own_partition_key_fails_rather_than_load_another_period(in_airflow, warehouse):
-    tasks = in_airflow(run, "cases.py", "daily", "2024-02-03T00:00Z", partition_key="2024-01-05T00:00:00")
-    assert tasks == {"load": ("failed", 1)}
+def test_a_decorated_function_builds_the_pipeline(in_airflow, stored):
+    outcome = in_airflow(run, "decorated(own_partitions=True)")
+    assert outcome.tasks == {"load[0]": SUCCESS, "load[1]": SUCCESS}
+    assert stored("select _al_partition, account, manual from usage order by 1") == [("a", "a", True), ("b", "b", True)]
+    assert [event[0] for event in outcome.events] == ["raw.usage"] * 2
 
 
-def test_the_partition_key_is_the_local_day_or_the_one_given(in_airflow, stored):
-    assert in_airflow(run, "cases.py", "keys", "2024-03-02T00:00+09:00") == {
-        "days": SUCCESS,
-        "regions": SUCCESS,
-    }
-    assert stored("select _al_partition from days") == [("2024-03-01",)]
-    assert stored("select _al_partition, asked from regions") == [("eu", "None")]
+def test_mapped_copies_may_not_share_a_cursor(in_airflow, stored):
+    assert sorted(in_airflow(run, "decorated(own_partitions=False)").tasks.values()) == [FAILED, SUCCESS]
+    assert stored("select count(*) from usage") == [(1,)]
 
 
-def test_the_same_run_appends_once_and_another_run_appends_again(in_airflow, stored):
+def test_a_cleared_task_appends_once_and_another_run_appends_again(in_airflow, stored):
+    # dag.test() clears the tasks of an earlier run with the same date.
     for date, count in [("2024-03-01T00:00Z", 2), ("2024-03-01T00:00Z", 2), ("2024-03-02T00:00Z", 4)]:
-        assert in_airflow(run, "cases.py", "append", date, run_after=date) == {"load": SUCCESS}
+        assert in_airflow(run, "append()", date, date).tasks == {"events": SUCCESS}
         assert stored("select count(*) from events") == [(count,)]
 
 
 def test_each_resource_retries_alone_unless_its_error_is_final(in_airflow, warehouse):
-    assert in_airflow(run, "cases.py", "errors", None) == {
-        "cases.final": ("failed", 1),
+    outcome = in_airflow(run, "errors()")
+    assert outcome.tasks == {
+        "cases.final": FAILED,
         "cases.retryable": ("success", 2),
         "cases.foreign": ("success", 2),
+        "cases.broken": FAILED,
+        "after": ("upstream_failed", 0),
     }
+    assert sorted(event[0] for event in outcome.events) == ["raw.foreign", "raw.retryable"]
 
 
-@pytest.mark.parametrize("start", ["2024-03-30T23:00Z", "2024-10-26T23:00Z"])
-@pytest.mark.parametrize(
-    "crons",
-    [["@daily"], ["@hourly"], ["*/20 * * * *"], ["30 2 * * *"], ["0 9 * * 1-5"], ["0 6 * * *", "0 20 * * 0"]],
-)
-def test_periods_join_the_schedulers_runs_across_a_clock_change(in_airflow, crons, start):
-    runs = in_airflow(airflow_process.scheduled_periods, crons, "Europe/Berlin", start, 15)
-    times, starts, ends = zip(*runs, strict=True)
-    assert ends == times
-    assert starts[1:] == times[:-1]
+def test_a_load_reports_to_assets_xcom_and_openlineage(in_airflow, warehouse):
+    outcome = in_airflow(run, "assets()", lineage=True)
+    assert outcome.tasks == {"load": SUCCESS, "reads": SUCCESS}
+    assert {dag for dag in outcome.triggered if dag.startswith("after_")} == {"after_orders", "after_orders__lines"}
+
+    extras = {name: extra for name, _, extra in outcome.events}
+    assert extras.keys() == {"raw.orders", "raw.orders__lines"}
+    assert (extras["raw.orders"]["rows_loaded"], extras["raw.orders"]["rows_rejected"]) == (2, 1)
+    assert "positive" in extras["raw.orders"]["failed_checks"]
+    assert extras["raw.orders__lines"]["rows_loaded"] == 3
+    assert extras["raw.orders__lines"]["schema_changes"] == ["new table orders__lines"]
+
+    assert outcome.xcom["reads"] == 20
+    assert len(str(outcome.xcom["load"])) < 300
+
+    started, completed = (event for event in outcome.lineage if event["job"]["name"] == "assets.load")
+    assert [table["name"] for table in started["outputs"]] == ["warehouse.raw.orders"]
+    tables = {table["name"]: table for table in completed["outputs"]}
+    assert {name: table["outputFacets"]["outputStatistics"]["rowCount"] for name, table in tables.items()} == {
+        "warehouse.raw.orders": 2,
+        "warehouse.raw.orders__lines": 3,
+    }
+    fields = tables["warehouse.raw.orders__lines"]["facets"]["schema"]["fields"]
+    assert ("n", "bigint") in [(field["name"], field["type"]) for field in fields]
+
+
+def test_a_task_stopped_while_it_reads_writes_nothing_and_is_retried(in_airflow, stored):
+    assert in_airflow(run, "stopped_while_reading()").tasks == {"events": ("success", 2)}
+    assert stored("select n from events order by n") == [(1,), (2,)]
+
+
+@pytest.mark.parametrize("timeout", [None, 5], ids=["SIGTERM", "execution_timeout"])
+def test_a_task_stopped_while_it_waits_for_a_lock_leaves_nothing(in_airflow, postgres, monkeypatch, timeout):
+    db = Warehouse(postgres.url(), "raw").fresh()
+    monkeypatch.setenv("WAREHOUSE_URL", f"{db.url}?application_name=cancelled")
+    sessions = "select wait_event from pg_stat_activity where application_name = 'cancelled'"
+    worker = in_airflow(os.getpid)
+    with ThreadPoolExecutor(1) as thread, db.pipeline().destination.write(db.dataset, ["orders"]):
+        running = thread.submit(in_airflow, run, f"waits_for_lock({db.dataset!r}, {timeout})")
+        assert eventually(lambda: running.done() or postgres.execute(sessions) == [("advisory",)])
+        if not timeout:
+            assert not running.done()
+            os.kill(worker, signal.SIGTERM)
+        assert running.result(120).tasks == {"orders": FAILED}
+        assert eventually(lambda: postgres.execute(sessions) == [])
+    assert db.tables() == set()
 
 
 def test_the_provider_is_registered(in_airflow):
-    assert in_airflow(airflow_process.providers)["asset-lib"] == version("asset-lib")
-
-
-def test_a_dag_can_be_copied(in_airflow, warehouse):
-    assert in_airflow(airflow_process.copied_tasks, "github.py", "github") == ["github.issues"]
+    assert in_airflow(airflow_process.registered) == {
+        "version": version("asset-lib"),
+        "hook": "airflow_provider.hooks.AssetLibHook",
+        "form": {"host": "Destination URL"},
+    }
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
-    [({"select": "isues"}, "Did you mean 'issues'"), ({"partition": "eu"}, "partitioned=True")],
+    ("definition", "message"),
+    [
+        ("LoadOperator(task_id='t', pipeline=pipeline(orders), select='order')", "Did you mean 'orders'"),
+        ("LoadOperator.partial(task_id='t', pipeline=pipeline(orders), select='order')", "Did you mean 'orders'"),
+        ("LoadOperator(task_id='t', pipeline=pipeline(orders), partition='eu')", "partitioned=True"),
+        ("LoadOperator(task_id='t', pipeline=pipeline(orders), window_start='2024-01-01')", "has a window, but"),
+        ("LoadOperator(task_id='t', pipeline=pipeline(windowed), window_end='May')", "not a window bound"),
+        ("LoadOperator(task_id='t', pipeline=orders)", "Expected an al.Pipeline"),
+        ("build_dag(al.Pipeline('p', [orders]))", "Give it a conn_id"),
+        ("build_dag(pipeline(orders), schedule='daily')", "not a cron schedule"),
+        ("build_dag(pipeline(orders), dag_id='d', schedule='@daily', select=['x'])", "has no asset 'x'"),
+    ],
 )
-def test_bad_options_fail_when_the_dag_is_defined(in_airflow, options, message):
+def test_bad_options_fail_when_the_dag_is_defined(in_airflow, warehouse, definition, message):
     with pytest.raises(al.ConfigError, match=message):
-        in_airflow(airflow_process.define_operator, **options)
-
-
-def test_parsing_a_dag_loads_no_data_library_and_opens_no_warehouse(tmp_path, warehouse, monkeypatch):
-    monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path / "airflow"))
-    code = "import sys, deployments.dags.github; print({'pyarrow', 'duckdb', 'pandas'} & set(sys.modules))"
-    root = Path(__file__).parents[2]
-    output = subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True)
-    assert output.splitlines()[-1] == "set()"
-    assert not list(tmp_path.glob("*.duckdb"))
+        in_airflow(airflow_process.define, definition)

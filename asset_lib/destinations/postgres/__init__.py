@@ -46,6 +46,14 @@ class Postgres(Destination):
             from asset_lib.destinations.postgres.query import read_only_query
         return read_only_query(self._address, sql, dataset)
 
+    def lineage_name(self, dataset: str, table: str) -> tuple[str, str]:
+        with needs_extra("postgres"):
+            from psycopg.conninfo import conninfo_to_dict
+        given = conninfo_to_dict(self._address.url)
+        database = given.get("dbname") or given.get("user")
+        server = f"{given.get('host') or 'localhost'}:{given.get('port') or 5432}"
+        return f"postgres://{server}", f"{database}.{dataset}.{table}"
+
     @contextmanager
     def _session(self, dataset: str, isolation: str) -> Iterator[PostgresSession]:
         with needs_extra("postgres"):

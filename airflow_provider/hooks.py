@@ -1,0 +1,109 @@
+"""Reads a destination and secrets from Airflow's Connections."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+from urllib.parse import quote, urlencode
+
+from airflow.sdk import BaseHook, Connection
+from airflow.sdk.exceptions import AirflowNotFoundException
+
+import asset_lib as al
+
+# Extras of a Postgres Connection that are meant for Airflow's own hook, not for libpq.
+_HOOK_EXTRAS = {"cursor", "dialect", "sqlalchemy_query", "sqlalchemy_scheme"}
+
+
+class AssetLibHook(BaseHook):
+    """Gives a pipeline its destination and its secrets.
+
+    :param conn_id: A Connection of type `asset_lib` or `postgres`. Without one, a pipeline keeps its destination.
+    """
+
+    conn_name_attr = "conn_id"
+    default_conn_name = "asset_lib_default"
+    conn_type = "asset_lib"
+    hook_name = "asset-lib"
+
+    def __init__(self, conn_id: str | None = None) -> None:
+        super().__init__()
+        self.conn_id = conn_id
+
+    @cached_property
+    def _connection(self) -> Connection:
+        try:
+            connection = self.get_connection(self.conn_id or self.default_conn_name)
+        except AirflowNotFoundException:
+            # Airflow says the same when a secrets backend is down, so another try may find it.
+            raise al.ConfigError(
+                f"Airflow has no Connection {self.conn_id or self.default_conn_name!r}. "
+                "Add it under Admin, Connections, with the type asset-lib or Postgres.",
+                retryable=True,
+            ) from None
+        if connection.conn_type not in (self.conn_type, "postgres"):
+            raise al.ConfigError(
+                f"Connection {connection.conn_id!r} has the type {connection.conn_type!r}. "
+                "A destination needs the type asset_lib or postgres."
+            )
+        return connection
+
+    def get_conn(self) -> str:
+        """The destination's URL, with its password."""
+        connection = self._connection
+        url = connection.host or ""
+        if connection.conn_type == "postgres":
+            url = f"postgresql://{f'[{url}]' if ':' in url else quote(url, safe='')}"
+        scheme, _, rest = url.partition("://")
+        if not rest and connection.conn_type != "postgres":
+            raise al.ConfigError(
+                f"Connection {connection.conn_id!r} needs a destination URL as its host, such as "
+                "postgresql://db.example.org/warehouse or duckdb:////data/warehouse.duckdb."
+            )
+        if re.search(r"^[^/@]*:(?!\d+[/?]).*@|[?&]password=", rest):
+            raise al.ConfigError(
+                f"The URL of Connection {connection.conn_id!r} holds a password, which Airflow shows to everyone "
+                "who can list Connections. Move it to the password field."
+            )
+        place, _, query = rest.partition("?")
+        server, slash, path = place.partition("/")
+        if connection.login or connection.password:
+            user, _, server = server.rpartition("@")
+            password = f":{quote(connection.password, safe='')}" if connection.password else ""
+            server = f"{quote(connection.login or '', safe='') or user}{password}@{server}"
+        if connection.port:
+            server += f":{connection.port}"
+        if connection.schema:
+            slash, path = "/", "/".join(filter(None, [path, quote(connection.schema)]))
+        extras = connection.extra_dejson
+        options = {name: value for name, value in extras.items() if name not in {"secrets", *_HOOK_EXTRAS}}
+        query = "&".join(filter(None, [query, urlencode(options, quote_via=quote)]))
+        return f"{scheme}://{server}{slash}{path}{'?' * bool(query)}{query}"
+
+    def bind(self, pipeline: al.Pipeline) -> al.Pipeline:
+        """The pipeline, loading into this Connection's destination."""
+        return pipeline.with_destination(self.get_conn()) if self.conn_id else pipeline
+
+    def secret(self, name: str) -> str | None:
+        """The entry of this Connection's `secrets` extra, or else the password of the Connection called `name`."""
+        own = self._connection.extra_dejson.get("secrets", {}) if self.conn_id else {}
+        if not isinstance(own, dict) or not all(isinstance(value, str) for value in own.values()):
+            raise al.ConfigError(
+                f'The extra of Connection {self.conn_id!r} lists secrets as {{"secrets": {{"api_token": "text"}}}}.'
+            )
+        if name in own:
+            return str(own[name])
+        try:
+            return self.get_connection(name).password
+        except AirflowNotFoundException:
+            return None
+
+    def test_connection(self) -> tuple[bool, str]:
+        """Answers the UI's Test button and `airflow connections test`. Creates nothing."""
+        try:
+            pipeline = al.Pipeline("test", [], destination=self.get_conn())
+            with pipeline.destination.read(pipeline.dataset) as session:
+                session.tables()
+        except al.Error as error:
+            return False, str(error)
+        return True, f"Reached {pipeline.destination!r}."

@@ -1,0 +1,87 @@
+"""Tables as Airflow assets, and what a load tells Airflow about itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import date
+from typing import Any
+
+from airflow.sdk import Asset, AssetAlias, Context
+
+import asset_lib as al
+
+_MOST_CHANGES = 20
+
+
+def table_asset(dataset: str, table: str) -> Asset:
+    """Named so that a downstream DAG can write `Asset("raw.issues")`, whatever the destination."""
+    return Asset(f"{dataset}.{table}")
+
+
+def other_tables(owner: str) -> AssetAlias:
+    """Stands for the tables that only a run finds: undeclared children, and routed tables."""
+    return AssetAlias(f"{owner}: other tables")
+
+
+def declared_assets(steps: Iterable[al.Step]) -> list[Asset]:
+    names = dict.fromkeys((table.dataset, table.name) for step in steps for table in step.tables)
+    return [table_asset(*name) for name in names]
+
+
+def summary(report: al.LoadReport) -> dict[str, Any]:
+    """One step's run as plain JSON, of a size that does not grow with the data."""
+    window = report.window
+    return {
+        "rows_loaded": report.rows_loaded,
+        "rows_skipped": report.rows_skipped,
+        "rows_rejected": report.rows_rejected,
+        "rows_deleted": report.rows_deleted,
+        "changed": report.changed,
+        "window_start": _plain(window and window.start),
+        "window_end": _plain(window and window.end),
+        "partition": report.partition,
+        "cursor": _plain(report.cursor),
+        "load_id": report.load_id,
+    }
+
+
+def emit_events(context: Context, alias: AssetAlias, dataset: str, reports: Iterable[al.LoadReport]) -> None:
+    """Gives each table's event its counts. Airflow sends the events if the task succeeds."""
+    extras: dict[str, dict[str, Any]] = {}
+    for report in reports:
+        for table in report.tables.values():
+            extra = _table_extra(report, table)
+            # Several resources may feed one table, which has one event.
+            for name, earlier in extras.get(table.name, {}).items():
+                if name.startswith("rows_") or name in ("schema_changes", "failed_checks"):
+                    extra[name] = earlier + extra[name] if name in extra else earlier
+                elif name == "changed":
+                    extra[name] = extra.get(name) or earlier
+            extras[table.name] = extra
+    events, outlets = context["outlet_events"], context["task"].outlets
+    for name, extra in extras.items():
+        asset = table_asset(dataset, name)
+        if asset in outlets:
+            events[asset].extra.update(extra)
+        else:
+            events[alias].add(asset, extra=extra)
+
+
+def _table_extra(report: al.LoadReport, table: al.TableReport) -> dict[str, Any]:
+    extra = {**summary(report), "rows_loaded": table.rows_loaded}
+    # The other counts are of the whole step's root rows.
+    if table.parent or sum(not each.parent for each in report.tables.values()) > 1:
+        for name in ("rows_skipped", "rows_rejected", "rows_deleted"):
+            del extra[name]
+    changes = [str(change) for change in report.schema_changes if change.table == table.name]
+    if len(changes) > _MOST_CHANGES:
+        changes[_MOST_CHANGES:] = [f"and {len(changes) - _MOST_CHANGES} more"]
+    extra["schema_changes"] = changes or None
+    extra["failed_checks"] = [name for name, check in report.checks.items() if not check.passed] or None
+    return {name: value for name, value in extra.items() if value is not None}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, date):
+        return value.isoformat()
+    return value if value is None or isinstance(value, int | float) else str(value)

@@ -1,0 +1,203 @@
+"""Airflow DAGs for the tests. Each function defines one case, and most resources store what they were asked for."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+import pendulum
+from airflow import sdk
+from airflow.sdk import DAG, Asset, task
+
+import asset_lib as al
+from airflow_provider import LoadOperator, PipelineTaskGroup, build_dag
+
+START = datetime(2024, 1, 1, tzinfo=UTC)
+BERLIN = pendulum.datetime(2024, 1, 1, tz="Europe/Berlin")
+RETRIES = {"retries": 2, "retry_delay": timedelta(0)}
+
+
+def asked(ctx):
+    yield {"at": ctx.start or START, "asked": str(ctx.window)}
+
+
+def keyed(ctx):
+    yield {"asked": str(ctx.window)}
+
+
+windowed = al.resource(asked, name="windowed", partition_by="at")
+incremental = al.resource(asked, name="incremental", cursor="at")
+days, regions = (al.resource(keyed, name=name, partitioned=True) for name in ("days", "regions"))
+orders = al.resource(
+    [{"id": 1, "lines": [{"n": 1}, {"n": 2}]}, {"id": 2, "lines": [{"n": 3}]}, {"id": -1}],
+    name="orders",
+    primary_key="id",
+    write_disposition="merge",
+    expectations=[al.Expectation(name="positive", condition="id > 0", action="reject")],
+)
+
+
+def pipeline(*resources):
+    return al.Pipeline("cases", resources, destination=os.environ["WAREHOUSE_URL"], dataset="raw")
+
+
+def mapped_by(mapper):
+    return sdk.PartitionedAssetTimetable(assets=Asset("upstream"), default_partition_mapper=mapper)
+
+
+SCHEDULES = {
+    "daily": "@daily",
+    "berlin": "@daily",
+    "delta": timedelta(hours=6),
+    "interval": sdk.CronDataIntervalTimetable("0 0 1 * *", "UTC"),
+    "assets": [Asset("upstream")],
+    "partitions": sdk.CronPartitionTimetable("0 0 * * *", timezone="Europe/Berlin"),
+    "forecasts": sdk.CronPartitionTimetable("0 0 * * *", timezone="UTC", run_offset=0),
+    "mornings": sdk.CronPartitionTimetable("0 6 * * *", timezone="UTC", run_offset=-1, key_format="%Y-%m-%d"),
+    "months": mapped_by(sdk.RollupMapper(upstream_mapper=sdk.StartOfMonthMapper(), window=sdk.MonthWindow())),
+    "fanned": mapped_by(sdk.FanOutMapper(upstream_mapper=sdk.StartOfWeekMapper(), window=sdk.WeekWindow())),
+    "identity": mapped_by(sdk.IdentityMapper()),
+}
+
+
+def windows(name, **options):
+    with DAG(name, schedule=SCHEDULES[name], start_date=BERLIN if name == "berlin" else START) as dag:
+        LoadOperator(task_id="load", pipeline=pipeline(windowed, incremental), **options)
+    return dag
+
+
+def keys():
+    with DAG("keys", schedule="@daily", start_date=pendulum.datetime(2024, 1, 1, tz="Asia/Tokyo")) as dag:
+        LoadOperator(task_id="days", pipeline=pipeline(days, regions), select="days")
+        LoadOperator(task_id="regions", pipeline=pipeline(days, regions), select="regions", partition="eu")
+    return dag
+
+
+def named_partitions():
+    return build_dag(pipeline(regions), dag_id="named", schedule=sdk.PartitionedAtRuntime())
+
+
+def follows_partitions():
+    schedule = sdk.CronPartitionTimetable("0 0 * * *", timezone="Europe/Berlin", run_offset=-1)
+    producer = build_dag(pipeline(days), dag_id="producer", schedule=schedule, start_date=START)
+    consumer = build_dag(
+        pipeline(windowed), dag_id="consumer", schedule=sdk.PartitionedAssetTimetable(assets=Asset("raw.days"))
+    )
+    return producer, consumer
+
+
+def built(schedule):
+    return build_dag(pipeline(windowed), dag_id="built", schedule=schedule, start_date=BERLIN)
+
+
+def templated():
+    with DAG("templated", params={"start": None, "end": None, "resource": "regions", "region": "eu"}) as dag:
+        LoadOperator(
+            task_id="window",
+            pipeline=pipeline(incremental),
+            window_start="{{ params.start }}",
+            window_end="{{ params.end }}",
+        )
+        LoadOperator(
+            task_id="key",
+            pipeline=pipeline(days, regions),
+            select="{{ params.resource }}",
+            partition="{{ params.region }}",
+            **RETRIES,
+        )
+    return dag
+
+
+def mapped():
+    with DAG("mapped") as dag:
+        found = task(lambda: ["eu", "us"], task_id="find")()
+        LoadOperator.partial(task_id="keys", pipeline=pipeline(regions)).expand(partition=found)
+        both = pipeline(orders, incremental)
+        LoadOperator.partial(task_id="names", pipeline=both).expand(select=["orders", "incremental"])
+    return dag
+
+
+def decorated(own_partitions):
+    options = {"partition": "{{ task.op_kwargs.account }}"} if own_partitions else {}
+
+    @task.asset_lib(**options, **RETRIES)
+    def load(account, run_id=None):
+        rows = [{"account": account, "n": 1, "manual": run_id.startswith("manual")}]
+        return pipeline(al.resource(rows, name="usage", cursor="n", partitioned=own_partitions))
+
+    with DAG("decorated") as dag:
+        load.expand(account=["a", "b"])
+    return dag
+
+
+def append():
+    return build_dag(pipeline(al.resource([{"n": 1}, {"n": 1}], name="events")), dag_id="append")
+
+
+def errors():
+    def failing_once(name, error):
+        tries = count()
+
+        def source():
+            if next(tries) == 0:
+                raise error
+            yield {"n": 1}
+
+        return al.resource(source, name=name)
+
+    with DAG("errors") as dag:
+        failing = pipeline(
+            failing_once("final", al.SourceError("no such account")),
+            failing_once("retryable", al.SourceError("busy", retryable=True)),
+            failing_once("foreign", ConnectionError("reset")),
+            al.resource([{"n": "x"}], name="broken", columns={"n": "bigint"}, contract={"data_type": "freeze"}),
+        )
+        group = PipelineTaskGroup(failing, default_args=RETRIES)
+        group.tasks["broken"] >> task(lambda: None, task_id="after")()
+    return dag
+
+
+def assets():
+    with DAG("assets") as dag:
+
+        @task
+        def reads(summary):
+            return summary["orders"]["rows_loaded"] * 10
+
+        reads(LoadOperator(task_id="load", pipeline=pipeline(orders)).output)
+    followers = []
+    for table in ("orders", "orders__lines", "other"):
+        with DAG(f"after_{table}", schedule=[Asset(f"raw.{table}")], is_paused_upon_creation=False) as follower:
+            task(lambda: None, task_id="nothing")()
+        followers.append(follower)
+    return dag, *followers
+
+
+def connected():
+    def tokens(ctx):
+        ctx.log.info("signing in with %s", ctx.secret("api_token"))
+        yield {name: ctx.secret(name)[::-1] for name in ("api_token", "crm_key")}
+
+    return build_dag(al.Pipeline("cases", [al.resource(tokens)], dataset="raw"), dag_id="connected", conn_id="target")
+
+
+def stopped_while_reading():
+    tries = count()
+
+    def events():
+        yield {"n": 1}
+        if next(tries) == 0:
+            with suppress(Exception):
+                os.kill(os.getpid(), signal.SIGTERM)
+                time.sleep(5)
+            yield {"n": -1}
+        yield {"n": 2}
+
+    return build_dag(pipeline(al.resource(events)), dag_id="stopped", default_args=RETRIES)
+
+
+def waits_for_lock(dataset, timeout):
+    waiting = pipeline(orders).with_destination(os.environ["WAREHOUSE_URL"], dataset=dataset)
+    return build_dag(waiting, dag_id="waits", default_args={"execution_timeout": timeout and timedelta(0, timeout)})

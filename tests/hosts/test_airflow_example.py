@@ -1,0 +1,72 @@
+"""The example's DAGs, and its move between the two hosts."""
+
+import subprocess
+import sys
+
+import dagster as dg
+import pytest
+
+from dagster_integration import build_assets
+from deployments.github_issues import build_pipeline
+from deployments.sample_api import serve
+from deployments.sample_issues import sample_issues
+from tests.hosts import github_data
+from tests.hosts.airflow_process import run
+
+pytestmark = pytest.mark.xdist_group("airflow")
+
+LOADED = {"issues": ("success", 1)}
+
+
+def test_real_issues_load_from_the_stored_cursor(in_airflow, github):
+    pipeline = build_pipeline()
+    assert in_airflow(run, "github.py", dag_id="github_latest").tasks == LOADED
+    github_data.assert_figures(pipeline)
+
+    old, asked = github_data.edit_an_issue(github.issues), len(github.queries)
+    assert in_airflow(run, "github.py", dag_id="github_latest").tasks == LOADED
+    assert [query["since"] for query in github.queries[asked:]] == ["2023-02-21T10:10:32Z"]
+    github_data.assert_edited(pipeline, old)
+
+
+def test_a_pipeline_moves_between_the_hosts_and_goes_on_from_its_cursor(in_airflow, stored, monkeypatch):
+    def on_dagster():
+        assert dg.materialize(build_assets(build_pipeline())).success
+
+    def on_airflow():
+        assert in_airflow(run, "github.py", dag_id="github_latest").tasks == LOADED
+
+    issues = sample_issues(30)
+    with serve([]) as api:
+        monkeypatch.setenv("GITHUB_REPO_URL", api.repository_url)
+        for count, load in [(10, on_dagster), (20, on_airflow), (30, on_dagster)]:
+            api.issues[:] = issues[:count]
+            load()
+            assert stored("select id from issues order by id") == [(issue["id"],) for issue in issues[:count]]
+    assert [query.get("since") for query in api.queries] == [None, issues[9]["updated_at"], issues[19]["updated_at"]]
+    assert stored("select rows_loaded from _al_loads order by committed_at") == [(10,)] * 3
+
+
+PARSE = """
+import sys
+import airflow.sdk
+
+touched = []
+sys.addaudithook(
+    lambda event, arguments: touched.append(arguments)
+    if event == "socket.connect" or (event in ("open", "os.scandir") and "untouched" in str(arguments[0]))
+    else None
+)
+import deployments.dags.github
+from tests.hosts import airflow_cases as cases
+
+cases.mapped(), cases.decorated(True), cases.connected(), cases.waits_for_files("untouched/*.csv")
+print({"pyarrow", "duckdb", "pandas"} & set(sys.modules), touched)
+"""
+
+
+def test_parsing_dags_does_no_io_and_imports_no_data_library(tmp_path, warehouse, monkeypatch, pytestconfig):
+    monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path / "airflow"))
+    output = subprocess.check_output([sys.executable, "-c", PARSE], cwd=pytestconfig.rootpath, text=True)
+    assert output.splitlines()[-1] == "set() []"
+    assert not list(tmp_path.glob("*.duckdb"))
