@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
 from typing import Any
+
+from asset_lib.errors import DataError
 
 
 @dataclass(frozen=True)
@@ -18,12 +22,18 @@ class Checkpoint:
 class Truncate:
     """Withdraws stored rows, in the same commit as the rows that take their place.
 
-    `where` narrows it to rows whose fields have these values. In a table with a version column,
-    it deletes each key as of `version`, so that later versions stay.
+    `where` narrows it to rows whose fields have these values, and a run's window to the rows inside it.
+    In a table with a version column, it deletes each key as of `version`, so that later versions stay.
     """
 
     where: Mapping[str, Any] = field(default_factory=dict)
     version: Any = None
+
+    def __post_init__(self) -> None:
+        if not all(type(value) in (str, int, date) for value in self.where.values()):
+            raise DataError("Truncate picks rows by text, integer or date values, as in Truncate({'file': 'a.csv'}).")
+        if not isinstance(self.version, str | int | float | Decimal | date | None):
+            raise DataError(f"A Truncate's version is a time, a number or text, not a {type(self.version).__name__}.")
 
 
 @dataclass(frozen=True)
@@ -32,3 +42,5 @@ class Unreadable:
 
     raw: str
     reason: str
+    origin: Mapping[str, Any] = field(default_factory=dict)
+    """Fields by which a later `Truncate` withdraws it, as it does the rows beside it."""

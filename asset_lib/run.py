@@ -54,7 +54,8 @@ class Run:
         return report
 
     def _check_refresh(self, resource: Resource, selected: Sequence[Resource]) -> None:
-        if self.window or self.partition or self.limit is not None or resource.limit is not None:
+        scoped = (self.window or self.partition) and not resource.partitioned  # which cannot run without one
+        if scoped or self.limit is not None or resource.limit is not None:
             raise ConfigError("A full refresh loads everything again, so it takes no window, partition or limit.")
         if left_out := [other.name for other in self.siblings(resource) if other not in selected]:
             raise ConfigError(

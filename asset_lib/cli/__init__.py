@@ -18,7 +18,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in (loading, inspecting, schemas):
         module.add_commands(commands)
-    arguments = parser.parse_args(argv)
+    arguments, rest = parser.parse_known_args(argv)
+    if rest and (not hasattr(arguments, "select") or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:  # asset names that came after an option
+        arguments.select += rest
     logging.basicConfig(format="%(levelname)s: %(message)s")
     try:
         return int(arguments.handler(arguments) or 0)

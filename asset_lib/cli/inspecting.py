@@ -36,12 +36,17 @@ def rejected(arguments: argparse.Namespace) -> None:
 
 def _print_table(table: Any, as_json: bool) -> None:
     shown = table if as_json else table.slice(0, SHOWN_ROWS)
-    rows = (
-        row for batch in shown.to_batches(4096) for row in zip(*(c.to_pylist() for c in batch.columns), strict=True)
-    )
+    rows = (row for batch in shown.to_batches(4096) for row in zip(*map(_values, batch.columns), strict=True))
     print_rows(table.column_names, rows, as_json=as_json)
     if len(shown) < len(table):
         print(f"The first {len(shown)} of {len(table):,} rows. --json prints them all.", file=sys.stderr)
+
+
+def _values(column: Any) -> Any:
+    try:
+        return column.to_pylist()
+    except (OverflowError, ValueError):  # a time beyond Python's years
+        return column.cast("string").to_pylist()
 
 
 def status(arguments: argparse.Namespace) -> None:

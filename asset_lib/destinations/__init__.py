@@ -5,10 +5,10 @@ from __future__ import annotations
 import importlib
 import re
 
-from asset_lib.destinations.base import Capabilities, Destination, Rows, Session
+from asset_lib.destinations.base import Capabilities, CommitAgain, Destination, Rows, Session
 from asset_lib.errors import ConfigError, did_you_mean
 
-__all__ = ["Capabilities", "Destination", "Rows", "Session", "destination_from"]
+__all__ = ["Capabilities", "CommitAgain", "Destination", "Rows", "Session", "destination_from"]
 
 _SCHEMES = {
     "duckdb": "asset_lib.destinations.duckdb:DuckDB",

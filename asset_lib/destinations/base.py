@@ -4,15 +4,26 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from itertools import count
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from asset_lib.errors import DestinationError
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+T = TypeVar("T")
+_MOST_COMMIT_TRIES = 50
+
+
+class CommitAgain(DestinationError):
+    """Raised by `Destination.write` when nothing was written and the same rows may well succeed at once."""
+
+    retryable = True
 
 
 @dataclass(frozen=True)
@@ -70,6 +81,18 @@ class Destination(ABC):
     def query(self, sql: str, dataset: str) -> pa.Table:
         """Runs a user's select, read-only."""
 
+    def transact(self, dataset: str, locks: Sequence[str], work: Callable[[Session], T]) -> T:
+        """Calls `work` inside `write`, and again from the start for as long as that asks for it."""
+        for _ in range(_MOST_COMMIT_TRIES - 1):
+            with suppress(CommitAgain), self.write(dataset, locks) as session:
+                return work(session)
+        with self.write(dataset, locks) as session:
+            return work(session)
+
+    def lineage_name(self, dataset: str, table: str) -> tuple[str, str]:
+        """The table's namespace and name, as OpenLineage spells them. They hold no credentials."""
+        return self.kind, f"{dataset}.{table}"
+
 
 def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
@@ -88,6 +111,8 @@ class Session(ABC):
     """A collision-free text hash of the expressions `{}`, nulls included."""
     checksum: ClassVar[str]
     """A fast integer hash of the expressions `{}`. It never decides what is stored."""
+    pick: ClassVar[str] = "(array_agg({value}) filter (where {where}))[1]"
+    """An aggregate: `value` in the one row that meets `where`."""
     bytewise: ClassVar[str] = "{}"
     """Makes the text `{}` sort by code point."""
     temporary: ClassVar[str] = "create temporary table {name} as {select}"

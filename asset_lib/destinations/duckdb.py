@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 from urllib.parse import parse_qsl
 
-from asset_lib.destinations.base import Capabilities, Destination, Rows, Session, quote
+from asset_lib.destinations.base import Capabilities, CommitAgain, Destination, Rows, Session, quote
 from asset_lib.errors import ConfigError, DestinationError, did_you_mean
 
 if TYPE_CHECKING:
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 # DuckDB's file lock keeps processes apart, but not the threads of one.
 _THREAD_LOCKS: dict[Path, threading.Lock] = {}
-_OPTIONS = {"lock_timeout": "600", "memory_limit": "512MB"}
+_OPTIONS = {"lock_timeout": "600", "memory_limit": "auto"}
+_MEGABYTES_PER_THREAD, _MOST_THREADS = 128, 8
 
 
 class DuckDBSession(Session):
@@ -36,6 +37,7 @@ class DuckDBSession(Session):
         "timestamp_ntz_ns": "timestamp_ns",
     }
     digest = "sha256(cast(row({}) as varchar))"
+    pick = "any_value({value}) filter (where {where})"
     checksum = "hash(row({}))"
 
     def __init__(self, connection: DuckDBPyConnection, dataset: str) -> None:
@@ -87,11 +89,13 @@ class DuckDB(Destination):
             raise ConfigError(f"A DuckDB URL has no option {name!r}. {did_you_mean(name, _OPTIONS)}")
         if not re.fullmatch(r"\d+(\.\d+)?", options["lock_timeout"]):
             raise ConfigError("lock_timeout is a number of seconds.")
-        if not re.fullmatch(r"\d+(\.\d+)? ?[MGT]i?B", options["memory_limit"], re.IGNORECASE):
+        if not re.fullmatch(r"auto|\d+(\.\d+)? ?[MGT]i?B", options["memory_limit"], re.IGNORECASE):
             raise ConfigError("memory_limit is a size, such as 2GB.")
         self.path = Path(location).expanduser().resolve()
         self.lock_timeout = float(options["lock_timeout"])
-        self.memory_limit = options["memory_limit"]
+        self._fixed_memory = None if options["memory_limit"] == "auto" else options["memory_limit"]
+        self._threads = min(os.cpu_count() or 1, _MOST_THREADS)
+        self._megabytes = _MEGABYTES_PER_THREAD * max(self._threads, 2)
 
     @contextmanager
     def read(self, dataset: str) -> Iterator[Session]:
@@ -100,17 +104,34 @@ class DuckDB(Destination):
 
     @contextmanager
     def write(self, dataset: str, locks: Sequence[str]) -> Iterator[Session]:
+        import duckdb
+
         with self._connected(dataset, read_only=False) as connection:
             session = DuckDBSession(connection, dataset)
-            session.execute(f"set memory_limit = '{self.memory_limit}'")
+            machine, threads = connection.sql(
+                "select parse_formatted_bytes(current_setting('memory_limit')), current_setting('threads')"
+            ).fetchall()[0]
+            # DuckDB would otherwise cache all that it writes, and memory would grow with the load.
+            limit = self._fixed_memory or f"{min(self._megabytes, machine // 10**6)}MB"
+            session.execute(f"set memory_limit = '{limit}'; set threads = {min(threads, self._threads)}")
             try:
                 session.execute(f"begin; create schema if not exists {quote(dataset)}")
                 yield session
                 session.execute("commit")
+            except duckdb.Error as error:
+                if "Out of Memory" not in str(error) and "failed to pin block" not in str(error):
+                    raise
+                if self._fixed_memory or self._megabytes * 10**6 >= machine:
+                    raise DestinationError(
+                        f"DuckDB needs more than {limit} of memory for this load. Allow more with ?memory_limit= "
+                        "in the URL, or keep wide objects whole as json columns."
+                    ) from error
+                self._megabytes *= 2
+                raise CommitAgain(f"DuckDB needs more than {limit} of memory.") from error
             finally:
-                # The setting is the database's, which the user's own connection may keep open.
+                # The settings are the database's, which the user's own connection may keep open.
                 with suppress(Exception), connection.cursor() as other:
-                    other.execute("reset memory_limit")
+                    other.execute(f"reset memory_limit; set threads = {threads}")
 
     def query(self, sql: str, dataset: str) -> pa.Table:
         if not self.path.exists():
@@ -124,6 +145,9 @@ class DuckDB(Destination):
                 raise ConfigError("query takes one select.")
             session.execute("begin transaction read only")
             return session.arrow(sql)
+
+    def lineage_name(self, dataset: str, table: str) -> tuple[str, str]:
+        return f"duckdb://{self.path}", f"{self.path.stem}.{dataset}.{table}"
 
     @contextmanager
     def _connected(self, dataset: str, *, read_only: bool) -> Iterator[DuckDBPyConnection]:
@@ -139,11 +163,6 @@ class DuckDB(Destination):
                 connection = stack.enter_context(self._wait_for_file(dataset, read_only, deadline))
                 connection.execute("set python_enable_replacements = false")
                 yield connection
-            except duckdb.OutOfMemoryException as error:
-                raise DestinationError(
-                    f"DuckDB needs more than its memory limit of {self.memory_limit}. Raise that in the URL, "
-                    f"as in ?memory_limit=4GB. {str(error).splitlines()[0]}"
-                ) from error
             except (duckdb.Error, OSError) as error:
                 passing = duckdb.IOException | duckdb.TransactionException | duckdb.FatalException | OSError
                 lasting = re.search("not a valid DuckDB|Permission denied|version number", str(error))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,7 @@ class Cargo:
     rows_rejected: int = 0
     final: bool = True
     """False at a checkpoint."""
+    _lanes: tuple[object, ...] = ("rejected",)
 
     def arrivals_for(self, table: str) -> Arrivals:
         if table not in self.arrivals:
@@ -56,10 +57,14 @@ class Cargo:
 
     def reject(self, rejections: list[Rejection]) -> None:
         self.rows_rejected += len(rejections)
-        self.spool.put("rejected", rejections, sum(len(each.record) + 200 for each in rejections))
+        self.spool.put(self._lanes[-1], rejections, sum(len(each.record) + 200 for each in rejections))
 
     def rejections(self) -> Iterator[list[Rejection]]:
-        return self.spool.read("rejected")
+        return (group for lane in self._lanes for group in self.spool.read(lane))
+
+    def for_commit(self) -> Cargo:
+        """A copy that takes the rejections of one try at committing, which another try must not see."""
+        return replace(self, _lanes=(*self._lanes, object()))
 
 
 class Extraction:
@@ -70,11 +75,22 @@ class Extraction:
         self._scrubber, self._keep_records = scrubber, keep_records
         self.cargo = Cargo()
 
-    def add_unreadable(self, item: Unreadable) -> None:
+    def add_truncation(self, item: Truncate) -> None:
+        if personal := [
+            name for name in item.where if naming.find_path(name, [(each,) for each in self._resource.pii])
+        ]:
+            raise DataError(
+                f"Truncate cannot pick rows by {personal[0]!r}, since pii keeps its values out of the table."
+            )
+        self.cargo.truncations.append(item)
+
+    def add_unreadable(self, item: Unreadable, mask: Callable[[str], str]) -> None:
         # Personal fields cannot be found in input that does not parse.
-        raw = None if self._resource.pii else item.raw
+        raw = None if self._resource.pii else mask(item.raw)
         self.cargo.rows_read += 1
-        self.cargo.reject([Rejection(self._resource.table, "unreadable", item.reason, original({"raw": raw}))])
+        self.cargo.reject(
+            [Rejection(self._resource.table, "unreadable", mask(item.reason), original({**item.origin, "raw": raw}))]
+        )
 
     def add(self, chunk: Chunk) -> int:
         """Returns the bytes that the chunk came to."""

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from asset_lib.errors import DataError
 from asset_lib.normalize.arrow_types import Mask, arrow_type, true_mask, valid_mask
-from asset_lib.normalize.fit import cast_each, fit, matching
+from asset_lib.normalize.fit import cast_each, fit, matching, only
 from asset_lib.normalize.timestamps import DAY, NAIVE, ZONE, parse_timestamps
 from asset_lib.schema.types import ISO, TIMESTAMPS, is_number, natural
 from asset_lib.window import Window
@@ -24,8 +24,10 @@ _DIGITS = r"-?\d{1,29}(\.\d{1,9})?"
 # As text these sort by day or month name first, so a cursor would jump past rows.
 _OTHER_DATES = (
     r"\d{1,2}[./-]\d{1,2}[./-]\d{2,4}\b.*|\d{4}[./-](\d[./-]\d\d?|\d\d[./-]\d)\b.*|"
+    rf"{NAIVE} ?([A-Z]{{2,5}}|[A-Z]\w+/\w+)|{NAIVE} [+-]\d\d:?\d\d.*|"
     r"(?i:.*\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b[ ,.-]+\d.*)"
 )
+_PLACEHOLDERS = r"(?i:n/?a|null|none|nil|nan|nat|unknown|undefined|[-?\s]+)"
 
 
 def order_of_type(type_: str) -> Order | None:
@@ -46,7 +48,7 @@ def detect_order(name: str, values: dict[str, pa.Array]) -> Order | None:
             counts[order] += _count(array)
         elif kind == "text":
             times, numbers = _count(matching(array, f"{NAIVE}{ZONE}?|{DAY}")), _count(matching(array, _DIGITS))
-            others = _count(matching(array, "(?s:.+)")) - times - numbers
+            others = _count(matching(array, "(?s:.+)")) - times - numbers - _count(matching(array, _PLACEHOLDERS))
             if others and _count(dates := matching(array, _OTHER_DATES)):
                 raise DataError(
                     f"{name!r} holds dates such as {dates.drop_null()[0].as_py()!r}, which do not sort as text. "
@@ -73,7 +75,7 @@ class Readings:
     def of(cls, values: dict[str, pa.Array], size: int, order: Order | None) -> Readings:
         readings = cls(size, [], np.zeros(size, np.bool_))
         for kind, array in values.items():
-            readings.arrays += [each for each in _read(array, kind, order) if _count(each)]
+            readings.arrays += [each for each in map(_in_range, _read(array, kind, order)) if _count(each)]
             # Empty text is how many sources spell a missing value.
             readings.unreadable |= true_mask(pc.not_equal(array, "")) if kind == "text" else valid_mask(array)
         readings.unreadable &= ~readings.present
@@ -118,14 +120,26 @@ def _comparable(array: pa.Array, bound: Any) -> tuple[pa.Array, Any]:
         return array.cast(pa.timestamp("us")), bound.replace(tzinfo=None)
     if isinstance(bound, datetime):
         return array, bound.astimezone(UTC)
-    if pa.types.is_decimal(array.type):
+    if pa.types.is_floating(array.type):
+        return array, float(bound)
+    if pa.types.is_decimal(array.type) or not (isinstance(bound, int) and abs(bound) < 2**63):
         return array.cast(pa.decimal256(76, 38)), pa.scalar(Decimal(str(bound)), pa.decimal256(76, 38))
     return array, bound
 
 
+def _in_range(array: pa.Array) -> pa.Array:
+    """Python's times run from year 1 to 9999."""
+    if not pa.types.is_temporal(array.type):
+        return array
+    low, high = (date.min, date.max) if pa.types.is_date(array.type) else (datetime.min, datetime.max)
+    bounds = pa.array([low, high], array.type)
+    return only(array, pc.and_(pc.greater_equal(array, bounds[0]), pc.less_equal(array, bounds[1])))
+
+
 def _read(array: pa.Array, kind: str, order: Order | None) -> Iterator[pa.Array]:
     if order == "text" and (kind == "text" or kind.startswith(ISO)):
-        yield matching(array, "(?s:.+)")
+        words = matching(array, "(?s:.+)")
+        yield only(words, matching(words, _PLACEHOLDERS).is_null())
     elif order == "number" and is_number(kind):
         yield pc.if_else(pc.is_finite(array), array, None) if kind == "double" else array
     elif order == "number" and kind == "text":

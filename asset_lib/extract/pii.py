@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any
 
 from asset_lib.codec import RawJSON
-from asset_lib.errors import ConfigError
+from asset_lib.errors import ConfigError, DataError
 from asset_lib.normalize.flatten import MAX_DEPTH, too_deep
 from asset_lib.normalize.scalars import json_text, plain
 from asset_lib.schema.naming import Path, find_path, snake_case
@@ -23,7 +23,7 @@ class Scrubber:
     """A rule matches at any depth and in any letter case; a dotted one, wherever the path ends so."""
 
     def __init__(self, rules: Mapping[str, str], key: str | None) -> None:
-        self._rules = {_steps(name): (name, how) for name, how in rules.items()}
+        self._rules = {"".join(_steps(name)): (name, how) for name, how in rules.items()}
         self._key = key
         self._unmatched = set(rules)
         self._names: set[str] = set()
@@ -32,17 +32,22 @@ class Scrubber:
         if depth > MAX_DEPTH + 1:
             raise too_deep("A record")
         if isinstance(value, RawJSON):
-            parsed = json.loads(value, parse_float=RawJSON) if value.lstrip()[:1] in "[{" else value
+            try:
+                parsed = json.loads(value, parse_float=RawJSON) if value.lstrip()[:1] in "[{" else value
+            except (ValueError, RecursionError):
+                raise DataError("A JSON column holds text that is not JSON, so pii cannot be applied to it.") from None
             return value if parsed is value else RawJSON(json_text(self.scrub(parsed, path, depth)))
         value = plain(value)
         if isinstance(value, list):
             return [self.scrub(item, path, depth + 1) for item in value]
         if not isinstance(value, dict):
             return value
+        if value.keys() == {"key", "value"} and isinstance(key := value["key"], str):  # an entry of a map
+            return {"key": key, "value": self.scrub({key: value["value"]}, path, depth).get(key)}
         scrubbed = {}
         for key, item in value.items():
             here = (*path, *_steps(str(key)))
-            rule = next((rule for steps, rule in self._rules.items() if here[-len(steps) :] == steps), None)
+            rule = next(filter(None, (self._rules.get("".join(here[start:])) for start in range(len(here)))), None)
             if rule is None:
                 if len(self._names) < _MOST_NAMES:
                     self._names.add(str(key))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,7 @@ class Roles:
         """Whether the cursor has only risen, so that nothing below it is likely to follow."""
         self._ordered = [*dict.fromkeys(n for n in (self.range, resource.cursor, resource.version_field) if n)]
         self._found: dict[Path, None] = {}
+        self._present: set[str] = set()
         self._rows_seen = False
 
     def judge(self, root: Frame) -> Verdict:
@@ -83,9 +85,12 @@ class Roles:
 
     def _locate(self, root: Frame) -> None:
         names = (*self.key, *self._ordered, self._resource.delete_flag)
-        if lacking := [name for name in names if name and name not in self.paths]:
+        if lacking := [name for name in names if name and name not in self._present]:
             paths = root.paths
-            self.paths |= {name: path for name in lacking if (path := find_path(name, paths))}
+            for name in lacking:
+                if (path := self.paths.get(name) or find_path(name, paths)) and path in paths:
+                    self.paths[name] = path
+                    self._present.add(name)
             if len(self._found) < _MOST_NAMES:
                 self._found.update(dict.fromkeys(paths))
 
@@ -114,16 +119,25 @@ class Roles:
             self.ascending &= cursor.ascending
             self.highest = max(extremes, key=sort_key)
 
-    def check(self, known: Collection[Path]) -> None:
-        """Refuses a load in which an option named a field that nothing has."""
-        resource = self._resource
+    def check(self, stored: Collection[Path], declared: Collection[Path], borrowed_version: bool) -> None:
+        """Refuses a load in which an option names a field that is misspelt, or that the source has renamed."""
+        resource, found = self._resource, [".".join(path) for path in self._found]
         options = {name: "primary_key" for name in self.key if self._found}
         if self._rows_seen:
-            options |= {n: o for o in ("partition_by", "version", "cursor") if (n := getattr(resource, o))}
+            ordering = ("partition_by", "cursor") if borrowed_version else ("partition_by", "version", "cursor")
+            options |= {name: option for option in ordering if (name := getattr(resource, option))}
         for name, option in options.items():
-            if name not in self.paths and not find_path(name, known):
-                found = [".".join(path) for path in self._found]
+            # A few rows may well lack a field that the table has, but not while another takes its place.
+            optional = option != "primary_key" and find_path(name, stored) and set(self._found) <= set(stored)
+            if name not in self._present and not optional:
                 raise ConfigError(
                     f"Resource {resource.name!r} has {option}={name!r}, but no record has a single value "
                     f"under that name. {did_you_mean(name, found, 'Fields found')}"
                 )
+        flag = resource.delete_flag
+        unknown = flag and flag not in self.paths and not find_path(flag, [*stored, *declared])
+        if flag and unknown and (near := get_close_matches(flag, found, n=1, cutoff=0.85)):
+            raise ConfigError(
+                f"Resource {resource.name!r} has delete_flag={flag!r}, which no record has. Did you mean "
+                f"{near[0]!r}? If the name is right, declare it in columns."
+            )

@@ -70,7 +70,9 @@ class Admission:
                 cargo.reject(rejections)
 
 
-def admit(catalog: Catalog, work: Work, arrivals: Arrivals, stored: Family | None, *, may_be_new: bool) -> Admission:
+def admit(
+    catalog: Catalog, work: Work, roles: Roles, arrivals: Arrivals, stored: Family | None, *, may_be_new: bool
+) -> Admission:
     resource, pipeline = work.resource, work.run.pipeline
     layout = {name: columns for name, columns in stored.layout().items() if name in catalog.tables} if stored else {}
     contract = contract_for(resource, stored)
@@ -82,6 +84,7 @@ def admit(catalog: Catalog, work: Work, arrivals: Arrivals, stored: Family | Non
     def planned(rows: Arrivals) -> Plan:
         probe = ValueProbe(rows, catalog.session, layout)
         evolution = Evolution(stored or Family(rows.table), contract, probe, pipeline.destination.capabilities, others)
+        evolution.depend_on(roles.paths.values())
         return evolution.plan(rows.shapes, resource.declared, pipeline.known.get(rows.table), resource.source_types)
 
     admission = Admission(stored, layout, arrivals, arrivals, planned(arrivals))

@@ -19,7 +19,8 @@ from asset_lib.load.catalog import REJECTED, Catalog, Position
 from asset_lib.load.commit import commit
 from asset_lib.load.progress import Progress, initial_value
 from asset_lib.load.reflection import reflected, reflected_orders
-from asset_lib.load.rejected import BY_CONTRACT
+from asset_lib.load.rejected import BY_CONTRACT, rejected_from
+from asset_lib.load.rules import with_table_version
 from asset_lib.load.work import Work
 from asset_lib.markers import Checkpoint, Truncate, Unreadable
 from asset_lib.normalize.flatten import Flattener
@@ -41,19 +42,22 @@ def load(resource: Resource, run: Run) -> LoadReport:
 
 class Attempt:
     def __init__(self, work: Work) -> None:
-        self._work, self._resource = work, work.resource
+        self._work = work
         resource, pipeline = work.resource, work.run.pipeline
         with pipeline.destination.read(pipeline.dataset) as session:
             catalog = Catalog(session)
             position = catalog.position(pipeline.name, resource.name, work.partition or "")
             families = catalog.families([resource.table] if resource.table else position.tables)
             waiting = REJECTED in catalog.tables and session.value(
-                f"select 1 from {session.table(REJECTED)} where {catalog.where(resource=resource.name)} "
+                f"select 1 from {session.table(REJECTED)} where {rejected_from(catalog, resource)} "
                 f"and {BY_CONTRACT} limit 1"
             )
         self._fed = list(position.tables)
         if work.run.full_refresh:
             position, families = Position(), {name: f for name, f in families.items() if name in work.run.refreshed}
+        versioned = with_table_version(resource, families.get(resource.table or ""))
+        work.borrowed_version = versioned is not resource
+        self._resource = resource = work.resource = versioned
         position.orders = reflected_orders(resource) | position.orders
         if (
             work.window
@@ -69,6 +73,8 @@ class Attempt:
         )
         self._first_load = not any(family.established for family in families.values())
         paths = {name: path for family in families.values() for name, path in family.option_paths.items()}
+        flat = [each for family in families.values() for each in family.root.fields.values() if len(each.path) == 1]
+        self._stored_types = {each.main.name: each.main.type for each in flat} | {f.path[0]: f.main.type for f in flat}
         self._roles = Roles(resource, work.window, paths, position.orders)
         self._progress = Progress(work, position)
         self._secrets = Secrets(work.run.secrets)
@@ -98,9 +104,8 @@ class Attempt:
             scrubber = Scrubber(resource.pii, key) if resource.pii else None
             flattener = Flattener(resource.declared, resource.max_nesting, work.run.pipeline.destination.capabilities)
             extraction = Extraction(resource, self._roles, flattener, scrubber, self._keep_records)
-            limits = [limit for limit in (work.run.limit, resource.limit) if limit is not None]
-            chunker = Chunker(min(limits, default=None))
-            checkpoints = not (resource.is_whole or limits or work.run.full_refresh)
+            chunker = Chunker(work.limit)
+            checkpoints = not (resource.is_whole or work.limit is not None or work.run.full_refresh)
             try:
                 with closing(chunker.chunks(resource.read(ctx))) as items:
                     for item in items:
@@ -108,9 +113,9 @@ class Attempt:
                             if checkpoints:
                                 self._commit(extraction, ctx, scrubber, item)
                         elif isinstance(item, Truncate):
-                            extraction.cargo.truncations.append(item)
+                            extraction.add_truncation(item)
                         elif isinstance(item, Unreadable):
-                            extraction.add_unreadable(Unreadable(*map(self._secrets.mask, (item.raw, item.reason))))
+                            extraction.add_unreadable(item, self._secrets.mask)
                         else:
                             chunker.saw(len(item), extraction.add(item))
                             self._show_progress(extraction.cargo)
@@ -127,12 +132,13 @@ class Attempt:
         return Context(
             start=self._progress.start,
             window=window,
-            partition=work.partition or run.partition,
+            partition=run.partition or work.partition,
             partition_ignored=bool(run.partition and not work.partition and not work.window),
             state=self._progress.state,
             checkpoint=self._progress.checkpoint,
             secrets=self._secrets,
             log=run.log,
+            stored_types=self._stored_types,
         )
 
     def _show_progress(self, cargo: Cargo) -> None:
@@ -163,7 +169,16 @@ class Attempt:
         ctx.log.info("%s", report)
         if report.rows_rejected:
             ctx.log.warning(
-                "%s: %d rejected; see pipeline.rejected(%r)", report.name, report.rows_rejected, report.name
+                "%s: %d rejected, and kept in _al_rejected with the reason", report.name, report.rows_rejected
+            )
+        resource, window = self._resource, self._work.window
+        if window and not resource.partition_by and not self._roles.orders and not self._report.rows_read:
+            ctx.log.warning(
+                "%s: nothing in %s. If the cursor %r is of another kind than this window, set initial_value, "
+                "and the window will be ignored",
+                report.name,
+                window,
+                resource.cursor,
             )
         warnings = {each.name for each in self._resource.expectations if each.action == "warn"}
         for detail in (detail for name in warnings for detail in report.checks[name].details):

@@ -7,6 +7,9 @@ import time
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 
+import pyarrow as pa
+
+from asset_lib.destinations import Session
 from asset_lib.errors import ConfigError, ContractViolation, Violation
 from asset_lib.extract.extraction import Cargo
 from asset_lib.extract.roles import Roles
@@ -33,25 +36,42 @@ def commit(
     affects_all = resource.is_whole or cargo.truncations or work.run.full_refresh
     for table in [resource.table] if resource.table else fed if affects_all else ():
         cargo.arrivals_for(table)
-    report = LoadReport(resource.name, new_load_id(), work.window, work.partition, extract_seconds=extract_seconds)
+    _check_routes(work, cargo)
     started = time.perf_counter()
-    locks = [*cargo.arrivals, state_lock(pipeline.name, resource.name)]
-    with pipeline.destination.write(pipeline.dataset, locks) as session:
+
+    def transaction(session: Session) -> tuple[LoadReport, dict[str, pa.Table]]:
+        report = LoadReport(resource.name, new_load_id(), work.window, work.partition, extract_seconds=extract_seconds)
         catalog = Catalog(session)
         catalog.create()
         families = _families(catalog, work, cargo)
         stored = catalog.position(pipeline.name, resource.name, work.partition or "")
         position = advance(stored, report.load_id)
-        _write(catalog, work, roles, cargo, families, position, report)
+        loads = _write(catalog, work, roles, cargo.for_commit(), families, position, report)
         if position != stored:
             catalog.save_position(pipeline.name, resource.name, work.partition or "", position)
         report.cursor = position.cursor
         report.commit_seconds = time.perf_counter() - started
         _record(catalog, work, report)
+        matching = [] if cargo.final else loads
+        return report, {load.family.name: session.arrow(load.matched_ids) for load in matching if load.matched_ids}
+
+    locks = [*cargo.arrivals, state_lock(pipeline.name, resource.name)]
+    report, matched = pipeline.destination.transact(pipeline.dataset, locks, transaction)
+    for table, ids in matched.items():
+        work.matched.setdefault(table, []).append(ids)
     report.commit_seconds = time.perf_counter() - started
     if work.run.full_refresh:
         work.run.refreshed.update(cargo.arrivals)
     return report
+
+
+def _check_routes(work: Work, cargo: Cargo) -> None:
+    for other in () if work.resource.table else work.run.pipeline.assets.values():
+        if (table := getattr(other, "table", None)) in cargo.arrivals:
+            raise ConfigError(
+                f"Resource {work.resource.name!r} routes a record to {table}, which is the table of {other.name!r}. "
+                "Give its table_name a prefix of its own, as in 'events_{type}'."
+            )
 
 
 def _families(catalog: Catalog, work: Work, cargo: Cargo) -> dict[str, Family]:
@@ -80,18 +100,14 @@ def _write(
     families: dict[str, Family],
     position: Position,
     report: LoadReport,
-) -> None:
+) -> list[TableLoad]:
     resource, known = work.resource, work.run.pipeline.known
-    roles.check(
-        [
-            path
-            for family in (*families.values(), *known.values())
-            for path in (*family.root.fields, *family.root.untyped)
-        ]
-    )
+    roots = [family.root for family in (*families.values(), *known.values())]
+    declared = [column.path for column in resource.declared if not column.table]
+    roles.check({path for root in roots for path in (*root.fields, *root.untyped)}, declared, work.borrowed_version)
     first_load = bool(resource.table) or work.run.full_refresh or not _has_routed(catalog, work, position)
     admissions = [
-        admit(catalog, work, arrivals, families.get(name), may_be_new=first_load or name in known)
+        admit(catalog, work, roles, arrivals, families.get(name), may_be_new=first_load or name in known)
         for name, arrivals in cargo.arrivals.items()
     ]
     violations = [found for admission in admissions for found in admission.violations(roles)]
@@ -115,6 +131,7 @@ def _write(
         found = [violation for _, violation in violations if violation.check == check.name]
         rows = cargo.rows_rejected if check.name == REJECTED_CHECK else sum(each.rows for each in found)
         report.checks[check.name] = CheckResult(check.name, rows, tuple(map(str, found)))
+    return [load for _, load in loads]
 
 
 def _has_routed(catalog: Catalog, work: Work, position: Position) -> bool:

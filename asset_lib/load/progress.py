@@ -28,10 +28,12 @@ class Progress:
         self.start = None if work.window or not resource.cursor else self._first_value()
         self.checkpoint: Any = None
         self._held_cursor: Any = None
+        self._last_highest: Any = None
+        self._next_highest: Any = None
         unfinished = None if work.replay else self._seen.unfinished.get(work.scope)
         if unfinished:
             same_work = bool(work.scope) or unfinished["run_id"] == work.run.run_id
-            if same_work and unfinished["position"] is not None and work.run.limit is None:
+            if same_work and unfinished["position"] is not None and work.limit is None:
                 self.checkpoint, self._held_cursor = unfinished["position"], unfinished["cursor"]
                 self.start = unfinished["start"]
             resumes = self.checkpoint is not None or (unfinished["state_moved"] and not work.overlaps)
@@ -64,8 +66,10 @@ class Progress:
         if state_moved:
             position.state = deepcopy(state)
         highest = _highest(self._held_cursor, roles.highest)
-        # Until the end, the cursor may move only if the source has been reading in its order.
-        settled = checkpoint is None or (checkpoint.position is None and roles.ascending)
+        # Until the end, the cursor may move only if the source has shown that it reads in that order.
+        risen = self._last_highest is not None and sort_key(highest) > sort_key(self._last_highest)
+        settled = checkpoint is None or (checkpoint.position is None and roles.ascending and risen)
+        self._next_highest = highest
         if settled and not work.window and not work.cut_short:
             position.cursor = _highest(position.cursor, highest)
         earlier = position.unfinished.pop(work.scope, {})
@@ -85,6 +89,7 @@ class Progress:
 
     def committed(self, load_id: str, state: dict[str, Any]) -> None:
         self._work.own_loads.append(load_id)
+        self._last_highest = self._next_highest
         # With its own state, not the stored one: if another run has moved that, a later write conflicts.
         self._seen = replace(self._next, state=deepcopy(state))
 
@@ -116,7 +121,7 @@ def looked_back(resource: Resource, cursor: Any) -> Any:
         )
     if order == "number":
         return cursor - (Decimal(str(resource.lookback)) if isinstance(cursor, Decimal) else resource.lookback)
-    earlier = sort_key(cursor) - resource.lookback
+    earlier = max(sort_key(cursor), datetime.min.replace(tzinfo=UTC) + resource.lookback) - resource.lookback
     return earlier if isinstance(cursor, datetime) else earlier.date()
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from itertools import chain
 
 import pyarrow as pa
 
@@ -13,11 +14,18 @@ from asset_lib.destinations import Rows
 from asset_lib.errors import StateConflict
 from asset_lib.extract.extraction import Cargo, Rejection
 from asset_lib.load.catalog import FORMAT_VERSION, REJECTED, TABLES, Catalog
+from asset_lib.load.overruled import overruled
 from asset_lib.load.work import Work
 from asset_lib.normalize.arrow_types import record_batch
+from asset_lib.resources import Resource
 from asset_lib.schema.naming import RECORD
 
 BY_CONTRACT = "action in ('discard_row', 'discard_value')"
+
+
+def rejected_from(catalog: Catalog, resource: Resource) -> str:
+    """Pipelines may have resources of one name that feed different tables."""
+    return catalog.where(resource=resource.name, **({"table_name": resource.table} if resource.table else {}))
 
 
 class RejectedRows:
@@ -26,7 +34,7 @@ class RejectedRows:
         self._work, self._cargo, self._load_id = work, cargo, load_id
         self._scope = work.rejection_scope(load_id)
         self._table = self._session.table(REJECTED)
-        self._ours = catalog.where(resource=work.resource.name)
+        self._ours = rejected_from(catalog, work.resource)
         self._settled: str | None = None
         self._waiting = bool(self._session.value(f"select 1 from {self._table} where {self._ours} limit 1"))
         if work.replay:
@@ -47,14 +55,17 @@ class RejectedRows:
     def settled(self) -> str | None:
         """A condition on `_al_rejected`: the waiting rows that this load brings again, or overrules."""
         if self._settled is None and self._waiting:
-            ids = self._session.stage(Rows({"id": "text"}, self._arriving_ids))
-            tests = [f"record_id in (select id from {ids})"]
-            if self._work.resource.is_whole and not self._work.cut_short:
-                origin = codec.encode(self._work.origin(self._load_id))
-                tests.append(self._catalog.where(origin=origin) if self._scope else "true")
+            void = record_batch({"id": "text"}, [{"id": each} for each in self._overruled_ids()])
+            ids = self._session.stage(Rows({"id": "text"}, lambda: chain([void], self._arriving_ids())))
             ours = self._session.one_of("load_id", self._work.own_loads)
-            self._settled = f"{self._ours} and not {ours} and ({' or '.join(tests)})"
+            self._settled = f"{self._ours} and not {ours} and record_id in (select id from {ids})"
         return self._settled
+
+    def _overruled_ids(self) -> list[str]:
+        if self._work.cut_short or not (self._work.resource.is_whole or self._cargo.truncations):
+            return []
+        waiting = self._catalog.select(REJECTED, ("record_id", "origin", "record"), self._ours)
+        return overruled(self._work, self._cargo.truncations, waiting)
 
     def _arriving_ids(self) -> Iterator[pa.RecordBatch]:
         for group in self._cargo.rejections():

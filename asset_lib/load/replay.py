@@ -10,6 +10,7 @@ from asset_lib import codec
 from asset_lib.load.attempt import Attempt
 from asset_lib.load.catalog import REJECTED, Catalog
 from asset_lib.load.reflection import reflected
+from asset_lib.load.rejected import rejected_from
 from asset_lib.load.work import Replay, Work
 from asset_lib.report import LoadReport
 from asset_lib.resources import Resource
@@ -22,7 +23,7 @@ def replay(resource: Resource, run: Run) -> LoadReport:
     pipeline = run.pipeline
     with pipeline.destination.read(pipeline.dataset) as session:
         catalog = Catalog(session)
-        where = f"{catalog.where(resource=resource.name)} and action <> 'unreadable' order by origin, row_id"
+        where = f"{rejected_from(catalog, resource)} and action <> 'unreadable' order by origin, row_id"
         waiting = catalog.select(REJECTED, ("origin", "record", "record_id", "row_id"), where)
     report = LoadReport(resource.name)
     resource = reflected(resource, run) if waiting else resource
@@ -31,14 +32,15 @@ def replay(resource: Resource, run: Run) -> LoadReport:
         row_ids: dict[str, list[int]] = {}
         for _, record, _, row_id in rows:
             row_ids.setdefault(record, []).extend([row_id] if row_id else [])
-        # The records were stored after the steps and the scrubbing.
-        again = replace(resource, data=[codec.decode(row[1]) for row in rows], steps=(), pii={}, limit=None)
+        # The records were stored after the steps, and after the scrubbing of that time.
+        pii = {name: how for name, how in resource.pii.items() if name not in origin["scrubbed"]}
+        again = replace(resource, data=[codec.decode(row[1]) for row in rows], steps=(), pii=pii, limit=None)
         window = Window(*origin["window"]) if origin["window"] else None
         work = Work(
             again,
             replace(run, window=window, partition=origin["partition"], run_id=origin["run_id"]),
             window if origin["windowed"] and (resource.partition_by or resource.cursor) else None,
-            Replay({row[2] for row in rows}, len(rows), row_ids, origin["scope"]),
+            Replay({row[2] for row in rows}, len(rows), row_ids, origin["scope"], origin["scrubbed"]),
         )
         report.absorb(Attempt(work).run())
     return report

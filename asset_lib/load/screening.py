@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -96,9 +97,14 @@ def expectation_findings(arrivals: Arrivals, plan: Plan, expectations: Sequence[
         session = DuckDBSession(connection, "main")
         staged = f"select *{''.join(f', null as {quote(name)}' for name in untyped)} from {session.stage(rows)}"
         for each in expectations:
+            # A value that went to a variant column is null to the condition, which must not let it pass.
+            named = set(re.findall(r"\w+", each.condition.lower()))
+            strays = [v for field in root.fields.values() if field.main.name in named for v in field.variants]
+            stray = " or ".join(f"{quote(column.name)} is not null" for column in strays) or "false"
             try:
                 failing = session.arrow(
-                    f"select {ID} from ({staged}) where {DELETED} is not true and not (\n{each.condition}\n) order by 1"
+                    f"select {ID} from ({staged}) where {DELETED} is not true "
+                    f"and coalesce(not (\n{each.condition}\n), {stray}) order by 1"
                 )
             except duckdb.Error as error:
                 cause = str(error).partition("LINE")[0].strip()

@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 from asset_lib.destinations import Rows, Session
 from asset_lib.destinations.base import quote
 from asset_lib.extract.arrivals import Arrivals
+from asset_lib.extract.marks import path_token
 from asset_lib.normalize.arrow_types import Positions, arrow_schema
 from asset_lib.normalize.fit import always_fits, distribute, fit
 from asset_lib.normalize.frame import Frame
 from asset_lib.schema.evolve import Plan, Route, Slot
 from asset_lib.schema.model import Column, Layout, Table
-from asset_lib.schema.naming import ID, INDEX, PARENT_ID, ROOT_ID, TablePath
+from asset_lib.schema.naming import ID, INDEX, PARENT_ID, ROOT_ID, SET_FIELDS, TablePath
 
 
 @dataclass
@@ -32,6 +33,9 @@ class ValueProbe:
             return True
         arrays = (frame.values[slot] for frame in self.arrivals.frames(table) if slot in frame.values)
         return all(name is not None for array in arrays for name, _ in distribute(array, slot[1], route))
+
+    def is_stored(self, table: str, column: Column) -> bool:
+        return column.name in self.stored.get(table, {})
 
     def stored_fit(self, table: str, column: Column, wider: str) -> bool:
         type_ = self.stored.get(table, {}).get(column.name)
@@ -85,7 +89,10 @@ class Stager:
             arrays[name] = pa.repeat(pa.scalar(value, pa.string()), frame.size)
         routes = self.plan.routes.get(table.path, {})
         for slot, array in frame.values.items():
-            for column, values in distribute(array, slot[1], routes[slot]) if slot in routes else ():
+            for column, values in distribute(array, slot[1], routes[slot]) if slot in routes else [(None, array)]:
                 if column is not None:
                     arrays[column] = pc.coalesce(arrays[column], values) if column in arrays else values
+                elif SET_FIELDS in arrays:  # a discarded value is as good as omitted
+                    without = pc.replace_substring(arrays[SET_FIELDS], path_token(slot[0]), "")
+                    arrays[SET_FIELDS] = pc.if_else(values.is_valid(), without, arrays[SET_FIELDS])
         return arrays

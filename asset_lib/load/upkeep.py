@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from asset_lib.load.catalog import LOADS, REJECTED, TABLES, Catalog, Position, state_lock
+from asset_lib.load.rejected import rejected_from
 from asset_lib.normalize.arrow_types import record_batch
 from asset_lib.resources import Resource
 from asset_lib.schema.model import Family
@@ -31,8 +32,13 @@ def _rows(
 ) -> pa.Table:
     with pipeline.destination.read(pipeline.dataset) as session:
         catalog = Catalog(session)
-        where = session.one_of("resource", [each.name for each in resources])
-        where += f" and {catalog.where(pipeline=pipeline.name)}" if table == LOADS else ""
+        tests = [
+            catalog.where(pipeline=pipeline.name, resource=each.name)
+            if table == LOADS
+            else rejected_from(catalog, each)
+            for each in resources
+        ]
+        where = " or ".join(f"({test})" for test in tests) or "false"
         rows = [dict(zip(columns, row, strict=True)) for row in catalog.select(table, columns, f"{where} {order}")]
     return pa.Table.from_batches([record_batch({name: TABLES[table][name] for name in columns}, rows)])
 

@@ -25,6 +25,8 @@ class Replay:
     row_ids: dict[str, list[int]]
     """By record: its first place in the order of arrival."""
     rejection_scope: str
+    scrubbed: list[str]
+    """The personal fields that were dropped or hashed before the records were stored."""
 
 
 @dataclass
@@ -42,13 +44,19 @@ class Work:
     matched: dict[str, list[pa.Table]] = field(default_factory=dict)
     """By table: the stored rows that have already stood in for an appended row of this try."""
     cut_short: bool = False
+    borrowed_version: bool = False
+    """The resource's `version` is the table's, not its own."""
 
     @property
     def partition(self) -> str | None:
         """What goes in `_al_partition`."""
         if not self.resource.partitioned:
             return None
-        return self.run.partition or (self.run.window.key if self.run.window else None)
+        key, period = self.run.partition, self.run.window and self.run.window.key
+        # With no column to hold the period, a key that does not name it would mix all periods.
+        if key and period and not (self.resource.partition_by or self.resource.cursor):
+            return key if period in key or period.startswith(key) else f"{period}|{key}"
+        return key or period
 
     @property
     def scope(self) -> str:
@@ -63,6 +71,10 @@ class Work:
         """Whether a record that comes again in any later run is the same record."""
         resource = self.resource
         return bool(resource.cursor or resource.partition_by or resource.write_disposition != "append")
+
+    @property
+    def limit(self) -> int | None:
+        return min((limit for limit in (self.run.limit, self.resource.limit) if limit is not None), default=None)
 
     def rejection_scope(self, load_id: str) -> str:
         """Equal records rejected within one such scope are one rejection, seen again."""
@@ -80,6 +92,9 @@ class Work:
             "window": window and [window.start, window.end],
             "windowed": self.window is not None,
             "partition": self.run.partition,
+            "partition_key": self.partition,
+            "work": self.scope,
+            "scrubbed": sorted({*self.resource.pii, *(self.replay.scrubbed if self.replay else ())}),
             "run_id": None if self.overlaps else self.run.run_id,
             "scope": self.rejection_scope(load_id),
         }

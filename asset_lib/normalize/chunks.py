@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
 from asset_lib.codec import RawJSON
 from asset_lib.errors import DataError
-from asset_lib.normalize.arrow_types import Positions
+from asset_lib.normalize.arrow_types import Positions, is_list, valid_mask
 
 COLUMN_CHUNK_BYTES = 16 << 20
 COLUMN_CHUNK_ROWS = 1 << 17
@@ -41,11 +43,7 @@ class Columns:
         return self.size
 
     def take(self, positions: Positions) -> Columns:
-        taken = {
-            name: [column[i] for i in positions.tolist()] if isinstance(column, list) else column.take(positions)
-            for name, column in self.columns.items()
-        }
-        return Columns(taken, len(positions))
+        return Columns({name: _taken(column, positions) for name, column in self.columns.items()}, len(positions))
 
     def records(self) -> list[dict[Any, Any]]:
         lists = [column if isinstance(column, list) else python_values(column) for column in self.columns.values()]
@@ -57,11 +55,31 @@ class Columns:
 Chunk = Records | Columns
 
 
+def _taken(column: pa.Array | list[Any], positions: Positions) -> pa.Array | list[Any]:
+    if not isinstance(column, list):
+        with suppress(pa.ArrowNotImplementedError):  # as for string views
+            return column.take(positions)
+        column = python_values(column)
+    return list(map(column.__getitem__, positions.tolist()))
+
+
 def python_values(array: pa.Array) -> list[Any]:
     if isinstance(array.type, pa.JsonType):
         return [None if text is None else RawJSON(text) for text in array.storage.to_pylist()]
-    values: list[Any] = map_entries(array).to_pylist()
-    return values
+    array = map_entries(array.dictionary_decode() if pa.types.is_dictionary(array.type) else array)
+    # `to_pylist` knows nothing of JSON and maps further down, and cuts the nanoseconds of a time.
+    values: list[Any]
+    if pa.types.is_struct(array.type):
+        check_unique(array.type.names)
+        values = Columns(dict(zip(array.type.names, array.flatten(), strict=True)), len(array)).records()
+    elif is_list(array.type):
+        items = iter(python_values(array.flatten()))
+        values = [list(islice(items, length or 0)) for length in array.value_lengths().to_pylist()]
+    elif array.type == pa.time64("ns") and (array.view(pa.int64()).drop_null().to_numpy() % 1000).any():
+        values = array.cast(pa.string()).to_pylist()
+    else:
+        return list(array.to_pylist())
+    return [value if valid else None for value, valid in zip(values, valid_mask(array), strict=True)]
 
 
 def map_entries(array: pa.Array) -> pa.Array:
@@ -84,7 +102,12 @@ def column_chunks(table: Any) -> Iterator[Columns]:
         step = max(1, min(COLUMN_CHUNK_ROWS, COLUMN_CHUNK_BYTES * len(batch) // max(batch.nbytes, 1)))
         for start in range(0, len(batch), step):
             part = batch.slice(start, step)
-            yield Columns(dict(zip(part.schema.names, part.columns, strict=True)), len(part))
+            yield Columns(dict(zip(part.schema.names, map(_owned, part.columns), strict=True)), len(part))
+
+
+def _owned(array: pa.Array) -> pa.Array:
+    """Numbers may be a view of a NumPy array, which the resource is free to fill again."""
+    return pa.concat_arrays([array]) if pa.types.is_primitive(array.type) or array.type.num_fields else array
 
 
 def _from_pandas(frame: Any) -> Iterator[Columns]:
@@ -92,9 +115,10 @@ def _from_pandas(frame: Any) -> Iterator[Columns]:
     levels = [
         level
         for level, name in enumerate(frame.index.names)
-        if name not in frame.columns
-        and (name is not None or frame.index.get_level_values(level).dtype.kind not in "iu")
+        if (name is not None or frame.index.get_level_values(level).dtype.kind not in "iu")
+        and not (name in frame.columns and frame.index.get_level_values(level).tolist() == frame[name].tolist())
     ]
+    frame = frame.rename_axis([f"{name}_index" if name in frame.columns else name for name in frame.index.names])
     frame = frame.reset_index(level=levels) if levels else frame
     names = [
         "__".join(str(p) for p in name if p != "") if isinstance(name, tuple) else str(name) for name in frame.columns

@@ -129,7 +129,7 @@ class Flattener:
         whole = (self._json and _names(table, path) in self._json and not isinstance(arrow, pa.JsonType)) or (
             nested and self._max_nesting is not None and depth > self._max_nesting
         )
-        if array.null_count == len(array):
+        if array.null_count == len(array) or (pa.types.is_struct(arrow) and not (arrow.num_fields or whole)):
             self._batch[table].empty.add(path)
         elif nested and depth > MAX_DEPTH:
             raise too_deep(_place(table, path))
@@ -142,7 +142,14 @@ class Flattener:
                 self._array(table, path, array.field(position).take(chosen), chosen if rows is None else rows[chosen])
         elif pa.types.is_struct(arrow):
             check_unique(arrow.names)
-            for name, field in zip(arrow.names, array.flatten(), strict=True):
+            if any(pa.types.is_union(each.type) for each in arrow):
+                # A union has no nulls of its own, and Arrow aborts the process when `flatten` gives it some.
+                chosen = np.flatnonzero(array.is_valid())
+                array, rows = array.take(chosen), chosen if rows is None else rows[chosen]
+                fields = [array.field(position) for position in range(arrow.num_fields)]
+            else:
+                fields = array.flatten()
+            for name, field in zip(arrow.names, fields, strict=True):
                 self._array(table, (*path, name), field, rows)
         elif is_list(arrow):
             lengths = pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)

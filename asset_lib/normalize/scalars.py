@@ -173,7 +173,8 @@ def json_text(value: Any) -> str:
     if isinstance(value, RawJSON):
         return value
     if isinstance(value, dict):
-        return "{" + ",".join(f"{json_text(str(key))}:{json_text(item)}" for key, item in value.items()) + "}"
+        pairs = sorted(value.items(), key=lambda pair: str(pair[0]))  # so that equal objects are equal text
+        return "{" + ",".join(f"{json_text(str(key))}:{json_text(item)}" for key, item in pairs) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(json_text, value)) + "]"
     if isinstance(value, Decimal):

@@ -66,6 +66,8 @@ class Plan:
 class Probe(Protocol):
     def arriving_fit(self, table: TablePath, slot: Slot, route: Route) -> bool: ...
 
+    def is_stored(self, table: str, column: Column) -> bool: ...
+
     def stored_fit(self, table: str, column: Column, wider: str) -> bool: ...
 
 
@@ -84,7 +86,12 @@ class Evolution:
         self._plan = Plan(self._family)
         self._declared: dict[str, dict[str, Declared]] = {}
         self._open_tables: set[str] = set()
+        self._needed: set[Path] = set()
         self._typed_by_source: set[Path] = set()
+
+    def depend_on(self, paths: Iterable[Path]) -> None:
+        """Names the root fields that place a row, such as its key. They are approved, and never discarded alone."""
+        self._needed.update(paths)
 
     def plan(
         self,
@@ -109,6 +116,10 @@ class Evolution:
         for table in self._family.tables.values():
             self._note_untyped(table, shapes.get(table.path, Shape()).empty)
             self._require(table, shapes.get(table.path))
+        for breach in self._plan.breaches:
+            needed = not breach.table_path and breach.slot and breach.slot[0] in self._needed
+            if needed and breach.mode == "discard_value":
+                breach.mode = "discard_row"
         self._family.established |= bool(shapes)
         return self._plan
 
@@ -150,7 +161,8 @@ class Evolution:
         table, found = self._family.declare(column, self._other_tables, reserved)
         self._declared.setdefault(table.name, {})[plain_name(found.path if found else column.path)] = column
         if found and column.type and found.main.type != column.type:
-            convertible = not found.seen or can_convert(found.main.type, column.type)
+            unused = not found.seen or not self._probe.is_stored(table.name, found.main)
+            convertible = unused or can_convert(found.main.type, column.type)
             if not (convertible and self._widen_stored(table, found.main, column.type)):
                 raise ConfigError(
                     f"{table.name}.{found.main.name} is declared as {column.type}, but it is stored as "
@@ -191,7 +203,7 @@ class Evolution:
         return None
 
     def _approved(self, table: Table, path: Path) -> bool:
-        if table.name in self._open_tables:
+        if table.name in self._open_tables or (not table.path and path in self._needed):
             return True
         declared = self._declared.get(table.name, {})
         return any(
@@ -207,8 +219,7 @@ class Evolution:
         names = set(table.columns)
         new = [path for path in kinds if path not in table.fields]
         if self._contract.columns != "evolve":
-            refused = {path for path in new if not self._approved(table, path)}
-            new = [path for path in new if path not in refused]
+            new = [path for path in new if self._approved(table, path)]
         # A field that is already spelt like its column has first claim on the name.
         given: dict[Path, str] = {}
         for path in sorted(new, key=lambda path: path != (plain_name(path),)):

@@ -88,6 +88,8 @@ class Family:
     """The source field that each key, cursor or version option turned out to mean."""
     disposition: str = "append"
     key: list[str] = field(default_factory=list)
+    keyed_by: list[str] = field(default_factory=list)
+    """The resources that have loaded by this key and version. Only they may change them."""
     version: str | None = None
     version_order: str | None = None
     extra: Layout = field(default_factory=dict)

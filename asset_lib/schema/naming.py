@@ -83,4 +83,7 @@ def dataset_name(name: str | None, default: str) -> str:
     chosen = default if name is None else name
     if not isinstance(chosen, str) or not snake_case(chosen).strip("_"):
         raise ConfigError(f"{chosen!r} cannot name a dataset: it needs at least one letter or digit.")
-    return plain_name((chosen,))
+    dataset = plain_name((chosen,))
+    if dataset in ("temp", "system", "memory", "information_schema") or dataset.startswith("pg_"):
+        raise ConfigError(f"{chosen!r} cannot name a dataset, since databases keep that name. Pass another dataset=.")
+    return dataset

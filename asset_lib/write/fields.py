@@ -64,7 +64,11 @@ def in_window(session: Session, field: Field | None, window: Window) -> str:
 
 def _read(session: Session, column: Column, type_: str) -> str:
     name = quote(column.name)
-    return session.cast(f"nullif({name}, '')" if column.type == "text" else name, type_)
+    if column.type != "text":
+        return session.cast(name, type_)
+    # Extraction cuts digits past the microsecond, where a cast might round into the next window.
+    text = rf"regexp_replace({name}, '(\.\d{{6}})\d+', '\1')" if type_ == "timestamp" else name
+    return session.cast(f"nullif({text}, '')", type_)
 
 
 def _first(values: Any) -> str:

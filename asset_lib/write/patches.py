@@ -26,19 +26,18 @@ def fill_omitted(write: Write, events: str, feed: Feed, *, history: bool) -> str
     events = session.scratch(f"select * from {events} e")
     steps = _steps(write, events, session.table(feed.patches), history)
     donors, donor_of = _donors(write, steps, slot, feed)
-    values = session.scratch(
-        " union all ".join(
-            f"select p.step, {column_list(root.content, 't')} from {steps} p "
-            f"join {relation} t on t.{ID} = p.holder where p.origin {test} 'new'"
-            for relation, test in ((write.staged(), "="), (write.stored, "<>"))
-        )
+    values = " union all ".join(
+        f"select p.step as _al_step, {column_list(root.content, 't')} from {steps} p "
+        f"join {relation} t on t.{ID} = p.holder where p.origin {test} 'new'"
+        for relation, test in ((write.staged(), "="), (write.stored, "<>"))
     )
-    groups = dict.fromkeys(donor_of.get(name, "step") for name in root.content)
+    groups = ", ".join(dict.fromkeys(("step", *donor_of.values())))
+    picks = {name: f"v._al_step = d.{donor_of.get(name, 'step')}" for name in root.content}
     filled = session.scratch(
         f"select d.new_id as {ID}, (select min({LOAD_ID}) from {write.staged()}) as {LOAD_ID}, "
-        + ", ".join(f"from_{donor_of.get(name, 'step')}.{quote(name)}" for name in root.content)
-        + f" from {donors} d"
-        + "".join(f" left join {values} from_{group} on from_{group}.step = d.{group}" for group in groups)
+        + ", ".join(f"{session.pick.format(value=f'v.{quote(n)}', where=w)} as {quote(n)}" for n, w in picks.items())
+        + f" from (select distinct * from (select new_id, unnest(array[{groups}]) as step from {donors}) u) u "
+        f"join {donors} d on d.new_id = u.new_id join ({values}) v on v._al_step = u.step group by d.new_id"
     )
     for child in root.children:
         _copy_children(
@@ -67,7 +66,6 @@ def _steps(write: Write, events: str, patches: str, history: bool) -> str:
 
     same_row, same_version = same_key(write, "p", "e"), "p.version is not distinct from e.version"
     return write.session.scratch(
-        ""
         f"select *, row_number() over (order by {key_list(write)}, version nulls first, trails, id, origin = 'new') "
         "as step from ("
         f"select {event('e')}, e.deleted, e.origin, s.{SET_FIELDS} as fields, e.id as holder "
@@ -107,7 +105,6 @@ def _copy_children(write: Write, part: Part, parents: str) -> None:
     copies = write.session.scratch(
         f"select *, {write.next_id - 1} + row_number() over () as {ID} from ("
         + " union all ".join(
-            ""
             f"select p.parent as {PARENT_ID}, p.root as {ROOT_ID}, c.{ID} as _al_holder, "
             f"p.arriving as _al_arriving{content} "
             f"from {parents} p join {relation} c on c.{PARENT_ID} = p.holder where {test} p.arriving"

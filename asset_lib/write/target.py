@@ -29,6 +29,8 @@ class Part:
     count: int = 0
     children: list[Part] = field(default_factory=list)
     staged: str | None = None
+    uncompared: str | None = None
+    """A column in which rows may differ and still be equal."""
 
     @property
     def content(self) -> list[str]:
@@ -112,7 +114,8 @@ class Write:
         roots = f"{ROOT_ID} in (select {ID} from {source(self.root)} where {where})"
 
         def select(part: Part, where: str) -> str:
-            values = [column_list(part.content, "t")] if part.content else ["0"]
+            compared = [name for name in part.content if name != part.uncompared]
+            values = [column_list(compared, "t")] if compared else ["0"]
             joins = ""
             for number, child in enumerate(part.children):
                 values.append(f"c{number}.items")

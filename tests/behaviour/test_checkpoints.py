@@ -55,7 +55,7 @@ def test_a_retry_resumes_from_the_cursor_of_a_source_in_order(db):
 
 
 def test_the_cursor_waits_for_a_source_that_is_out_of_order(db):
-    pages = Pages(lambda number: [{"u": 10 - 2 * number}, {"u": 9 - 2 * number}])
+    pages = Pages(lambda number: [{"u": 9 - 2 * number}, {"u": 10 - 2 * number}])
 
     def read(ctx):
         for number in range(4):

@@ -246,3 +246,47 @@ def test_a_schema_file_sets_the_names_and_the_contracts_baseline(db, tmp_path):
     elsewhere.pipeline(al.resource([{"userId": 1}], name="t", contract=FROZEN), schema_file=path).run()
     assert elsewhere.records()[0].items() < db.records()[0].items()
     assert elsewhere.tables() == db.tables()
+
+
+@pytest.mark.parametrize("row", [{"id": "a", "u": 2}, {"id": 1, "u": 2.5}])
+def test_a_key_or_version_is_not_discarded_without_its_row(db, row):
+    options = {"write_disposition": "merge", "primary_key": "id", "cursor": "u"}
+    db.load([{"id": 1, "u": 1}], **options)
+    report = db.load([row], contract=al.Contract(data_type="discard_value"), **options)
+    assert (report.rows_rejected, db.records()) == (1, [{"id": 1, "u": 1}])
+
+
+def test_the_first_delete_does_not_break_a_frozen_contract(db):
+    for row in ({"id": 1}, {"id": 1, "gone": True}):
+        db.load([row], write_disposition="merge", primary_key="id", delete_flag="gone", contract=FROZEN)
+    assert db.records() == []
+
+
+def test_a_value_of_another_type_does_not_slip_past_an_expectation(db):
+    report = db.load([{"n": 1}, {"n": "-5"}], expectations=[al.Expectation("positive", "n > 0", action="reject")])
+    assert (report.rows_rejected, db.records()) == (1, [{"n": 1}])
+
+
+@pytest.mark.parametrize(
+    ("options", "later", "window"),
+    [
+        ({"write_disposition": "merge", "primary_key": "id", "delete_flag": "gone"}, [{"id": 2, "gone": True}], None),
+        ({"write_disposition": "replace", "partition_by": "u"}, [], days(2)),
+        ({}, [al.Truncate({"id": 2})], None),
+    ],
+    ids=["delete", "replace", "truncate"],
+)
+def test_replay_does_not_restore_what_the_source_has_withdrawn(db, options, later, window):
+    db.load([{"id": 1, "u": day(1)}], **options)
+    rows = [{"id": 1, "u": day(1)}, {"id": 2, "u": day(2), "new": 1}, {"id": 3, "u": day(3), "new": 1}]
+    db.load(rows, contract=al.Contract(columns="discard_row"), **options)
+    db.load(later, window=window, **options)
+    replay(db, **options)
+    assert db.column("select distinct id from t order by id") == [1, 3]
+
+
+def test_replay_leaves_another_tables_rows_and_applies_new_pii_rules(db):
+    db.load([{"email": "a@example.org", "n": 1}], expectations=[al.Expectation("never", "false", action="reject")])
+    assert replay(db, table_name="other").rows_read == 0
+    replay(db, pii={"email": "drop"})
+    assert db.records() == [{"n": 1}]

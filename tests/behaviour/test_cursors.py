@@ -172,3 +172,15 @@ def test_a_full_refresh_starts_over_or_changes_nothing(db):
     assert db.records() == [{"u": 1, "began": True}]
     assert "t__xs" not in db.tables()
     assert next_start(db, cursor="u") == 1
+
+
+def test_a_placeholder_does_not_make_the_cursor_text(db):
+    for value in ("n/a", "9", "10"):
+        report = db.load([{"u": value}], cursor="u")
+    assert report.cursor == 10
+
+
+def test_the_ends_of_time(db):
+    report = db.load([{"u": "0001-01-01T00:00:00Z"}, {"u": "0001-01-01T00:00:00+02:00"}], cursor="u")
+    assert (report.rows_loaded, report.rows_rejected) == (1, 1)
+    assert next_start(db, cursor="u", lookback="1 day").year == 1

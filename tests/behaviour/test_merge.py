@@ -139,3 +139,41 @@ def test_a_new_disposition_applies_or_is_refused(db):
         db.load([{"id": 1, "u": 4}], **{**MERGE, "write_disposition": "scd2"})
     db.load([{"id": 1, "u": 5}], **{**MERGE, "write_disposition": "replace"})
     assert db.column("select u from t") == [5]
+
+
+def test_omitted_fields_of_a_wide_sparse_feed(db):
+    names = ["step", "fields", "holder", *(f"c{n}" for n in range(150))]
+    db.load([{"id": 1, "u": n, name: n + 77} for n, name in enumerate(names)], **PATCHES)
+    assert db.records() == [{"id": 1, "u": 152, **{name: n + 77 for n, name in enumerate(names)}}]
+
+
+def test_a_discarded_value_counts_as_omitted(db):
+    for row in ({"u": 1, "n": 1}, {"u": 2, "n": "bad"}):
+        db.load([{"id": 1, **row}], contract=al.Contract(data_type="discard_value"), **PATCHES)
+    assert db.records() == [{"id": 1, "u": 2, "n": 1}]
+
+
+def test_a_backfill_with_no_cursor_goes_by_the_tables_version(db):
+    db.load([{"id": 1, "u": 5}, {"id": 2, "u": 5, "gone": True}], **FEED)
+    old = [{"id": 1, "u": 1}, {"id": 2, "u": 1}, {"id": 3, "u": 1}]
+    for _ in range(2):
+        db.load(old, "backfill", table_name="t", write_disposition="merge", primary_key="id")
+    db.load([{"id": 4, "u": 1}], "extra", table_name="t")
+    db.load([{"id": 2, "u": 4}], **FEED)
+    assert db.rows("select id, u from t order by id") == [(1, 5), (3, 1), (4, 1)]
+    with pytest.raises(al.ConfigError, match="same primary_key and version"):
+        db.load([{"id": 1, "rev": 1}], "other", table_name="t", **{**MERGE, "cursor": "rev"})
+
+
+def test_a_resource_that_drops_its_cursor_goes_by_arrival(db):
+    db.load([{"id": 1, "u": 5}], **MERGE)
+    db.load([{"id": 1, "u": 1}], write_disposition="merge", primary_key="id")
+    assert db.column("select u from t") == [1]
+
+
+@pytest.mark.parametrize("renamed", [{"ident": 1, "u": 2}, {"id": 1, "updated": 2}])
+def test_a_key_or_cursor_that_the_source_renames_is_an_error(db, renamed):
+    db.load([{"id": 1, "u": 1}], **MERGE)
+    assert db.load([{"id": 2}], **MERGE).rows_loaded == 1
+    with pytest.raises(al.ConfigError, match="no record has"):
+        db.load([renamed], **MERGE)

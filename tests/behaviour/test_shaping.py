@@ -131,3 +131,25 @@ def test_the_contract_covers_routed_tables(db):
     assert (report.rows_loaded, report.rows_rejected, "e_b" in db.tables()) == (1, 1, False)
     db.pipeline(al.resource([], name="t", table_name="e_{type}")).replay()
     assert db.records("e_b") == [{"type": "b"}]
+
+
+def test_a_record_cannot_be_routed_to_another_resources_table(db):
+    routed = al.resource([{"type": "users"}], name="events", table_name="{type}", write_disposition="replace")
+    with pytest.raises(al.ConfigError, match="table of 'users'"):
+        db.pipeline(al.resource([{"id": 1}], name="users"), routed).run()
+    assert db.records("users") == [{"id": 1}]
+
+
+def test_personal_fields_are_found_in_maps_and_json_and_other_columns_stay_exact(db):
+    document = pa.array(['{"email": "a@example.org", "n": 1.10}'], pa.json_())
+    table = pa.table(
+        {
+            "pairs": pa.array([[("email", "b@example.org")]], pa.map_(pa.string(), pa.string())),
+            "outer": pa.StructArray.from_arrays([document], ["doc"]),
+            "card_number": ["4111"],
+            "at": pa.array([1], pa.time64("ns")),
+        }
+    )
+    db.load(table, pii={"email": "drop", "card.number": "drop"})
+    assert db.records() == [{"outer__doc": '{"n":1.10}', "at": "00:00:00.000000001"}]
+    assert db.records("t__pairs") == [{"key": "email"}]

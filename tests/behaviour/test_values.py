@@ -243,3 +243,24 @@ def test_a_record_that_is_filled_and_yielded_again_is_not_lost(db):
 
     db.load(rows)
     assert db.column("select n from t order by n") == [0, 1, 2]
+
+
+def test_a_numpy_array_that_is_filled_and_yielded_again_is_not_lost(db):
+    def tables():
+        buffer = np.zeros(1, np.int64)
+        for buffer[0] in range(3):
+            yield pa.table({"n": buffer})
+
+    db.load(tables)
+    assert db.column("select n from t order by n") == [0, 1, 2]
+
+
+def test_json_that_differs_only_in_key_order_is_equal(db):
+    for document in ({"a": 1, "b": 2}, {"b": 2, "a": 1}):
+        db.load([{"u": 1, "doc": document}], cursor="u", columns={"doc": "json"})
+    assert len(db.records()) == 1
+
+
+def test_string_views_can_be_filtered(db):
+    db.load(pa.table({"u": [1, 7], "s": pa.array(["a", "b"], pa.string_view())}), cursor="u", window=al.Window(0.5, 5))
+    assert db.records() == [{"u": 1, "s": "a"}]

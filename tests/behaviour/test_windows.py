@@ -116,3 +116,18 @@ def test_each_partition_has_its_own_cursor(db):
 def test_reading_the_partition_without_saying_so_is_refused(db):
     with pytest.raises(al.ConfigError, match="partitioned=True"):
         db.load(lambda ctx: [{"of": ctx.partition}], write_disposition="replace", partition="eu")
+
+
+def test_the_last_instant_of_a_day_stays_in_that_day(db):
+    last = [{"u": "2024-03-01T23:59:59.9999999Z"}]
+    for n in (1, 1, 2):
+        db.load(last, window=days(n), **REPLACE)
+    assert len(db.records()) == 1
+
+
+def test_a_key_and_a_window_together_make_the_partition(db):
+    for region, n in (("eu", 1), ("eu", 2), ("us", 1), ("eu", 1)):
+        db.load([{"total": 7}], write_disposition="replace", partitioned=True, partition=region, window=days(n))
+    assert db.column("select _al_partition from t order by 1") == ["2024-03-01|eu", "2024-03-01|us", "2024-03-02|eu"]
+    db.load([{"total": 1}], write_disposition="replace", partitioned=True, partition="eu", full_refresh=True)
+    assert db.column("select _al_partition from t") == ["eu"]

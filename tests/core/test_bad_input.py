@@ -6,6 +6,8 @@ import pytest
 
 import asset_lib as al
 
+MERGE = {"write_disposition": "merge", "primary_key": "id"}
+
 
 @dataclass
 class Point:
@@ -49,6 +51,10 @@ def holding_itself():
         ([{"at": 1709251200}], {"partition_by": "at", "window": al.Window("2024-03-01", None)}, "holds number"),
         ([{"u": "Fri, 01 Mar 2024"}], {"cursor": "u"}, "do not sort as text"),
         ([{"u": "1/3/2024"}], {"cursor": "u"}, "do not sort as text"),
+        ([{"u": "2024-03-01 12:00:00 UTC"}], {"cursor": "u"}, "do not sort as text"),
+        ([{"id": 1, "deleted": 1}], {**MERGE, "delete_flag": "delted"}, "Did you mean 'deleted'"),
+        (lambda: [al.Truncate({"a": [1]})], {}, "text, integer or date"),
+        ([al.Truncate({"email": "a"})], {"pii": {"email": "hash"}}, "cannot pick rows"),
         ([{"u": True}], {"cursor": "u"}, "no order"),
         ([{"kind": "a"}], {"table_name": "e_{type}"}, "needs 'type'"),
         (lambda ctx: ctx.state.update(a=object()) or [], {}, "ctx.state takes JSON values"),

@@ -79,3 +79,10 @@ def test_state_in_a_newer_format_is_refused(duck):
     duck.execute("update raw._al_schemas set format_version = 99")
     with pytest.raises(al.DestinationError, match="Upgrade asset-lib"):
         duck.load([{"n": 2}])
+
+
+def test_a_very_wide_table_gets_the_memory_that_it_needs(duck):
+    wide = pa.table({f"c{n}": [1] for n in range(1500)})
+    with pytest.raises(al.DestinationError, match="memory_limit="):
+        Warehouse(f"{duck.url}?memory_limit=32MB", "raw").load(pa.concat_tables([wide] * 3))
+    assert duck.load(pa.concat_tables([wide] * 3)).rows_loaded == 3

@@ -41,7 +41,9 @@ class Address:
             try:
                 yield
             except driver_error as error:
+                # The driver may put the whole statement before or after the cause.
                 message = str(error).partition("Query was:")[0].strip()
+                message = message[max(message.rfind("ERROR:"), 0) :][:2000]
                 if state := getattr(error, "sqlstate", None):
                     retryable = state.startswith(_PASSING_STATES)
                 else:

@@ -1,0 +1,30 @@
+"""Asks sources what they have that is not loaded yet, for a host's sensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from asset_lib.context import Context
+from asset_lib.errors import ConfigError
+from asset_lib.load.catalog import Catalog
+from asset_lib.resources import Resource
+from asset_lib.secrets import Resolver, Secrets
+
+if TYPE_CHECKING:
+    from asset_lib.pipeline import Pipeline
+
+
+def pending(pipeline: Pipeline, assets: Sequence[object], resolver: Resolver | None) -> dict[str, list[str]]:
+    polls = {each.name: each.poll for each in assets if isinstance(each, Resource) and each.pollable and each.poll}
+    if not polls:
+        raise ConfigError(
+            f"No selected asset of pipeline {pipeline.name!r} can tell what is new. "
+            "That takes a source such as files(), without partition_by or partitioned."
+        )
+    with pipeline.destination.read(pipeline.dataset) as session:
+        catalog = Catalog(session)
+        states = {name: catalog.position(pipeline.name, name, "").state for name in polls}
+    secrets = Secrets(resolver)
+    with secrets.masking_errors():
+        return {name: poll(Context(state=states[name], secrets=secrets)) for name, poll in polls.items()}

@@ -1,0 +1,57 @@
+"""Finds the columns that a resource's options mean, in one root table."""
+
+from __future__ import annotations
+
+from asset_lib.destinations import Session
+from asset_lib.errors import StateConflict
+from asset_lib.extract.ordering import order_of_type
+from asset_lib.extract.roles import Roles
+from asset_lib.resources import Resource
+from asset_lib.schema.model import Family, Field
+from asset_lib.schema.naming import PARTITION, find_path
+from asset_lib.write import fields
+from asset_lib.write.target import Expression
+
+
+class TableFields:
+    def __init__(self, session: Session, resource: Resource, roles: Roles, family: Family) -> None:
+        self._session, self._roles, self._family = session, roles, family
+        for name, path in roles.paths.items():
+            if path in family.root.fields and family.option_paths.setdefault(name, path) != path:
+                raise StateConflict(f"Another run has just loaded {name!r} under another spelling. Run this again.")
+        keyed = resource.primary_key and resource.write_disposition != "append"
+        # Replacing one partition must leave the others alone, even where they have the same keys.
+        own = [PARTITION] * (resource.partitioned and resource.write_disposition == "replace")
+        self.key_options = [*dict.fromkeys((*resource.primary_key, *own))] if keyed else []
+
+    def find(self, option: str | None) -> Field | None:
+        known = self._family.root.fields
+        path = option and (self._family.option_paths.get(option) or find_path(option, known))
+        return known.get(path) if path else None
+
+    def column(self, option: str) -> str:
+        found = self.find(option)
+        return found.main.name if found else option
+
+    def key(self) -> list[Expression]:
+        """Empty until rows have brought every part of it."""
+        key = []
+        for option in self.key_options:
+            if option == PARTITION:
+                key.append(Expression(PARTITION, "text"))
+            elif found := self.find(option):
+                key.append(fields.identity(self._session, found))
+            else:
+                return []
+        return key
+
+    def order(self, option: str | None) -> str | None:
+        found, family = self.find(option), self._family
+        if not option or not found:
+            return None
+        stored = family.version_order if family.version == found.main.name else None
+        return stored or self._roles.orders.get(option) or order_of_type(found.main.type)
+
+    def ordered(self, option: str | None) -> Expression | None:
+        found, order = self.find(option), self.order(option)
+        return fields.ordered(self._session, found, order) if found and order else None
