@@ -4,13 +4,21 @@ INSTALLED := .venv/.installed
 
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint
+.PHONY: bench demo test lint
 
 demo: $(INSTALLED)
 	$(BIN)/python -m deployments.demo
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadgroup
+
+bench: $(INSTALLED) .venv-peers/.installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+.venv-peers/.installed: benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --requirement $<
+	touch $@
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

@@ -1,0 +1,1 @@
+"""Times asset-lib beside its peers. See docs/performance.md."""

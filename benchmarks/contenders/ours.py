@@ -1,0 +1,63 @@
+"""asset-lib, on default settings."""
+
+from typing import Any
+
+import asset_lib as al
+from benchmarks import records
+
+MERGE: Any = {"write_disposition": "merge", "primary_key": "id"}
+
+
+def _run(resources: Any, to: str) -> None:
+    al.Pipeline("bench", resources, destination=to, dataset="bench").run()
+
+
+def warm_up() -> None:
+    import pandas  # noqa: F401  (as dlt's warm-up does, through pyarrow)
+
+    dicts([[{"id": 1}]], "duckdb:///warm.duckdb")
+
+
+def dicts(pages: Any, to: str) -> None:
+    _run(al.resource(lambda: iter(pages), name="items", **MERGE), to)
+
+
+def streamed(shape: str, count: int, to: str) -> None:
+    """Makes its records as it goes, from one page, so that neither they nor their making count for much."""
+    page = list(records.generate(shape, 1000))
+    dicts(([{**row, "id": row["id"] + n} for row in page] for n in range(0, count, 1000)), to)
+
+
+def file(path: str, to: str, merge: bool = False) -> None:
+    from asset_lib.sources import files
+
+    _run(files(path, name="items", **(MERGE if merge else {})), to)
+
+
+def table(source: str, to: str) -> None:
+    from asset_lib.sources import sql_table
+
+    _run(sql_table(source, "items", write_disposition="replace"), to)
+
+
+def api(url: str, to: str) -> None:
+    from asset_lib.sources import rest_api
+
+    paginator = {"type": "offset", "limit": 100, "total_path": "total"}
+    endpoint = {"name": "items", "path": "items", "data_selector": "items", "paginator": paginator, **MERGE}
+    _run(rest_api({"base_url": url, "resources": [endpoint]}), to)
+
+
+def increment(first: int, to: str) -> None:
+    _run(al.resource(list(records.generate("flat", 10, first)), name="items", cursor="updated_at", **MERGE), to)
+
+
+def update(stored: int, to: str) -> None:
+    """Changes 1,000 rows, spread evenly over the table."""
+    rows = [{**row, "id": row["id"] * (stored // 1000), "status": "changed"} for row in records.generate("flat", 1000)]
+    dicts([rows], to)
+
+
+def define() -> None:
+    resources = [al.resource(list, name=f"table_{n}", cursor="updated_at", **MERGE) for n in range(200)]
+    al.Pipeline("bench", resources, destination="duckdb:///never.duckdb")

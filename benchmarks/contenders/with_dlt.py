@@ -1,0 +1,78 @@
+"""dlt. `tuned` gives it Parquet files, rotated so that two normalize workers both have work, and larger buffers."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import dlt
+
+from benchmarks import records
+
+MERGE: Any = {"write_disposition": "merge", "primary_key": "id"}
+
+
+def _run(source: Any, to: str, tuned: bool, file_rows: int = 100_000, **options: Any) -> None:
+    if tuned:
+        os.environ |= {
+            "NORMALIZE__WORKERS": "2",
+            "EXTRACT__DATA_WRITER__FILE_MAX_ITEMS": str(file_rows),
+            "DATA_WRITER__BUFFER_MAX_ITEMS": str(min(file_rows, 50_000)),
+        }
+        options.setdefault("loader_file_format", "parquet")
+    if to.startswith("duckdb"):
+        destination = dlt.destinations.duckdb(to.removeprefix("duckdb:///"))
+    elif to.startswith("delta"):
+        destination, options["table_format"] = dlt.destinations.filesystem(to.removeprefix("delta+")), "delta"
+    else:
+        destination = dlt.destinations.postgres(to)
+    name = "warm" if "warm" in to else "pipeline"
+    dlt.pipeline(name, destination=destination, dataset_name="bench", pipelines_dir="dlt").run(source, **options)
+
+
+def warm_up() -> None:
+    _run(dlt.resource([{"id": 1}], name="items", **MERGE), "duckdb:///warm.duckdb", False, loader_file_format="parquet")
+
+
+def dicts(pages: Any, to: str, tuned: bool = False) -> None:
+    _run(dlt.resource(iter(pages), name="items", **MERGE), to, tuned, sum(map(len, pages)) // 2)
+
+
+def file(path: str, to: str, merge: bool = False, **options: Any) -> None:
+    from dlt.sources.filesystem import filesystem, read_csv_duckdb, read_jsonl
+
+    reader = (
+        read_csv_duckdb(chunk_size=100_000, use_pyarrow=True) if path.endswith("csv") else read_jsonl(chunksize=10_000)
+    )
+    source = (filesystem(str(Path(path).parent), file_glob=Path(path).name) | reader).with_name("items")
+    _run(source, to, True, 500_000, **options, **(MERGE if merge else {}))
+
+
+def table(source: str, to: str, backend: str, **options: Any) -> None:
+    from dlt.sources.sql_database import sql_table
+
+    credentials = source.replace("postgresql:", "postgresql+psycopg2:")
+    settings = {"conn": source} if backend == "connectorx" else None
+    rows = sql_table(credentials, "items", backend=backend, backend_kwargs=settings, chunk_size=100_000)
+    _run(rows, to, True, 500_000, write_disposition="replace", **options)
+
+
+def api(url: str, to: str) -> None:
+    from dlt.sources.rest_api import rest_api_source
+
+    paginator = {"type": "offset", "limit": 100, "total_path": "total"}
+    endpoint = {"path": "items", "data_selector": "items", "paginator": paginator}
+    _run(
+        rest_api_source({"client": {"base_url": url}, "resources": [{"name": "items", "endpoint": endpoint, **MERGE}]}),
+        to,
+        True,
+    )
+
+
+def increment(first: int, to: str) -> None:
+    rows = dlt.resource(list(records.generate("flat", 10, first)), name="items", **MERGE)
+    rows.apply_hints(incremental=dlt.sources.incremental("updated_at"))
+    _run(rows, to, False)
+
+
+def define() -> None:
+    """Importing dlt is all that is compared."""

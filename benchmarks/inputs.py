@@ -1,0 +1,90 @@
+"""The inputs of the workloads, made on first use and kept for the run."""
+
+import json
+import pickle
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
+
+import duckdb
+import pyarrow as pa
+
+from benchmarks import records
+from deployments.services import PostgresServer, running_postgres
+
+_BLOCK = 100_000
+
+
+class Inputs:
+    def __init__(self, folder: Path, stack: ExitStack) -> None:
+        self.folder, self._stack = folder, stack
+
+    def pickled(self, shape: str, count: int) -> str:
+        path = self.folder / f"{shape}-{count}.pickle"
+        if not path.exists():
+            path.write_bytes(pickle.dumps(list(records.pages(records.generate(shape, count)))))
+        return str(path)
+
+    def file(self, suffix: str, rows: int) -> str:
+        """Flat records: one block of them again and again, with new ids."""
+        path = self.folder / f"{rows}-{suffix}" / f"items.{suffix}"
+        path.parent.mkdir(exist_ok=True)
+        with duckdb.connect() as connection:
+            connection.register("block", pa.Table.from_pylist(list(records.generate("flat", _BLOCK))))
+            connection.execute(
+                f"copy (select block.* replace (id + first as id) from range(0, {rows}, {_BLOCK}) r(first), block "
+                f"where id + first < {rows} order by id) to '{path}' (format {'csv' if suffix == 'csv' else 'json'})"
+            )
+        return str(path)
+
+    @cached_property
+    def postgres(self) -> PostgresServer:
+        return self._stack.enter_context(running_postgres())
+
+    def table(self, rows: int) -> str:
+        self.postgres.execute(
+            "create table if not exists items as select n as id, cast(n * 7919 % 100000 as int) as account, "
+            "'customer ' || n % 999983 as name, md5(cast(n as text)) as token, "
+            "cast(n % 99991 / 100.0 as numeric(12, 2)) as amount, cast(n % 1009 as float8) / 8 as weight, "
+            "n % 5 > 0 as active, timestamptz '2024-01-01 00:00Z' + n * interval '1 second' as updated_at "
+            f"from generate_series(cast(1 as bigint), {rows}) n"
+        )
+        self.postgres.execute("vacuum (freeze, analyze) items")
+        return self.postgres.url()
+
+    def api(self, pages: int, delay: float) -> str:
+        items = list(records.generate("flat", pages * 100))
+
+        class Handler(BaseHTTPRequestHandler):
+            protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+            def do_GET(self) -> None:
+                query = dict(parse_qsl(urlsplit(self.path).query))
+                offset = int(query.get("offset", 0))
+                body = json.dumps({"total": len(items), "items": items[offset : offset + 100]}).encode()
+                time.sleep(delay)
+                self.send_response(200)
+                self.send_header("Content-Type", "application/json")
+                self.send_header("Content-Length", str(len(body)))
+                self.end_headers()
+                self.wfile.write(body)
+
+            def log_message(self, *_: object) -> None:
+                pass
+
+        server = self._stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        self._stack.callback(server.shutdown)
+        return f"http://127.0.0.1:{server.server_port}/"
+
+
+def flat_tables(rows: int) -> Iterator[pa.Table]:
+    """For filling a table quickly."""
+    block = pa.Table.from_pylist(list(records.generate("flat", _BLOCK)))
+    for first in range(0, rows, _BLOCK):
+        yield block.set_column(0, "id", pa.array(range(first, first + _BLOCK)))[: rows - first]
