@@ -47,13 +47,19 @@ def serve(issues: list[dict[str, Any]], page_limit: int = 100, fail_every: int |
 
     With `fail_every=5`, one request in five fails: in turn with a 503, a dropped connection and a 429.
     """
-    with SampleApi(issues, page_limit, fail_every) as api:
-        thread = Thread(target=api.serve_forever, kwargs={"poll_interval": 0.05})
+    with running(api := SampleApi(issues, page_limit, fail_every)):
+        yield api
+
+
+@contextmanager
+def running(server: ThreadingHTTPServer) -> Iterator[ThreadingHTTPServer]:
+    with server:
+        thread = Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01})
         thread.start()
         try:
-            yield api
+            yield server
         finally:
-            api.shutdown()
+            server.shutdown()
             thread.join()
 
 

@@ -4,7 +4,7 @@ import json
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Lock, Thread
+from threading import Lock
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -14,6 +14,7 @@ import asset_lib as al
 from asset_lib.extract.items import Chunker
 from asset_lib.secrets import Secrets
 from asset_lib.sources import rest_api
+from deployments.sample_api import running
 
 DROP = object()
 """Closes the connection without an answer."""
@@ -90,16 +91,8 @@ def things(stop, start=0):
     return [{"id": number} for number in range(start, stop)]
 
 
-@contextmanager
 def serving():
-    with Api() as server:
-        thread = Thread(target=server.serve_forever, kwargs={"poll_interval": 0.005})
-        thread.start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
-            thread.join()
+    return running(Api())
 
 
 @pytest.fixture(name="api")
