@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: bench demo test lint
+.PHONY: stress bench demo test lint
 
 demo: $(INSTALLED)
 	$(BIN)/python -m deployments.demo
@@ -19,6 +19,9 @@ bench: $(INSTALLED) .venv-peers/.installed
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet --requirement $<
 	touch $@
+
+stress: $(INSTALLED)
+	STRESS=full $(BIN)/pytest -n 2 -rfP tests/stress
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

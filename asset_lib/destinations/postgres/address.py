@@ -26,14 +26,17 @@ class Address:
         # Up to the last @, so that no part of a password with unescaped characters is taken for the host.
         match = re.fullmatch(r"([^:/?]*):(.*)@([^@]*)", rest, re.DOTALL)
         if match and not re.match(r"\d+(/[^@]*)?\?\w+=", match[2]):  # not host:port/db?user=a@b
-            self._secrets.hide(unquote(match[2]))
-            rest = f"{quote(unquote(match[1]), safe='')}:{quote(unquote(match[2]), safe='')}@{match[3]}"
-        for password in re.findall(r"[?&](?:ssl)?password=([^&]+)", rest):
-            self._secrets.hide(unquote(password))
-            self._secrets.hide(password)
+            rest = f"{quote(unquote(match[1]), safe='')}:{self._hidden(match[2])}@{match[3]}"
+        # Likewise up to the next option, since libpq would quote a stray part in its error.
+        rest = re.sub(r"(?s)([?&](?:ssl)?password=)(.*?)(?=&\w+=|\Z)", lambda m: m[1] + self._hidden(m[2]), rest)
         self._shown = re.sub(r"^([^:/@]*):[^/@]*@", r"\1@", rest.partition("?")[0])
         added = "&".join(f"{name}={value}" for name, value in _DEFAULTS.items() if f"{name}=" not in rest)
         self.url = f"postgresql://{rest}{'&' if '?' in rest else '?'}{added}".rstrip("&?")
+
+    def _hidden(self, password: str) -> str:
+        """Masks a password, and returns it escaped for a URL, whether or not it was already."""
+        self._secrets.hide(unquote(password))
+        return quote(unquote(password), safe="")
 
     @contextmanager
     def translating(self, driver_error: type[Exception], ours: type[Error] = DestinationError) -> Iterator[None]:

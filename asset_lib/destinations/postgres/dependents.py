@@ -1,62 +1,128 @@
-"""Postgres will not drop or retype a table that views use. This takes them away, and puts them back."""
+"""Postgres will not drop or retype a table that views or policies use. This takes them away, and puts them back."""
 
 from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
 
 from asset_lib.destinations.base import Session
 
 _VIEWS = """
 with recursive used(oid, depth) as (
-    select cast(to_regclass({table}) as oid), 0
+    select cast({relation} as oid), 0
     union all
     select distinct r.ev_class, depth + 1 from used
     join pg_depend d on d.refobjid = used.oid and d.classid = cast('pg_rewrite' as regclass)
     join pg_rewrite r on r.oid = d.objid and r.ev_class <> used.oid
 )
-select format('%I.%I', n.nspname, c.relname), pg_get_viewdef(c.oid), array_to_string(c.reloptions, ', '),
-    quote_ident(pg_get_userbyid(c.relowner)), obj_description(c.oid, 'pg_class')
+select format('%I.%I', n.nspname, c.relname), c.relkind = 'm', c.relispopulated, pg_get_viewdef(c.oid),
+    array_to_string(c.reloptions, ', '), obj_description(c.oid, 'pg_class')
 from (select oid, max(depth) as depth from used where depth > 0 group by oid) v
-join pg_class c on c.oid = v.oid and c.relkind = 'v' join pg_namespace n on n.oid = c.relnamespace
+join pg_class c on c.oid = v.oid and c.relkind in ('v', 'm') join pg_namespace n on n.oid = c.relnamespace
 order by v.depth desc
 """
-_GRANTS = """
-select format('grant %s on %s to %s%s', privilege_type, {name},
-    case when grantee = 0 then 'public' else quote_ident(pg_get_userbyid(grantee)) end,
-    case when is_grantable then ' with grant option' end)
-from pg_class, aclexplode(relacl) where oid = to_regclass({name}) and grantee <> relowner
+_GRANTEE = "case when grantee = 0 then 'public' else quote_ident(pg_get_userbyid(grantee)) end"
+# Statements, each with the column that it needs, if any. The owner comes last, since it may end our rights.
+_ATTACHMENTS = f"""
+select statement, cast(attname as text) from (
+    select 1 as place, attname, format('grant %s %s on %s to %s%s', privilege_type, '(' || quote_ident(attname) || ')',
+        {{name}}, {_GRANTEE}, case when is_grantable then ' with grant option' end) as statement
+    from (
+        select null as attname, relacl as acl from pg_class where oid = {{relation}}
+        union all select attname, attacl from pg_attribute where attrelid = {{relation}} and not attisdropped
+    ) lists, aclexplode(acl)
+    union all select 2, attname, format('comment on column %s.%I is %L', {{name}}, attname, description)
+    from pg_attribute join pg_description on objoid = attrelid and objsubid = attnum
+    join pg_class c on c.oid = attrelid where attrelid = {{relation}} and relkind <> 'r'
+    union all select 2, null, pg_get_indexdef(indexrelid) from pg_index join pg_class c on c.oid = indexrelid
+    where indrelid = {{relation}} and not starts_with(relname, '_al_index_')
+    union all select 2, null, pg_get_triggerdef(oid) from pg_trigger
+    where tgrelid = {{relation}} and not tgisinternal and tgenabled <> 'D'
+    union all select 2, null, format('alter table %s %s row level security', {{name}}, verb)
+    from pg_class, lateral (values ('enable', relrowsecurity), ('force', relforcerowsecurity)) v(verb, is_on)
+    where oid = {{relation}} and is_on
+    union all select 3, null, format('alter table %s owner to %I', {{name}}, pg_get_userbyid(relowner))
+    from pg_class where oid = {{relation}}
+) s order by place
 """
+_POLICIES = """
+select format('drop policy %I on %s', policyname, {name}),
+    format('create policy %I on %s as %s for %s to %s %s %s', policyname, {name}, permissive, cmd,
+        (select string_agg(quote_ident(role), ', ') from unnest(roles) role),
+        'using (' || qual || ')', 'with check (' || with_check || ')')
+from pg_policies join pg_namespace n on nspname = schemaname
+join pg_class c on relnamespace = n.oid and relname = tablename where c.oid = {relation}
+"""
+_DEFAULT_GRANTEES = (
+    f"select distinct {_GRANTEE} from pg_class, aclexplode(relacl) where oid = {{relation}} and grantee <> relowner"
+)
+_COLUMNS = "select cast(attname as text) from pg_attribute where attrelid = {relation}"
+
+Attachments = list[tuple[str, str | None]]
+
+
+@dataclass
+class _View:
+    name: str
+    statements: list[str]
+    attachments: Attachments
+    holds_rows: bool
 
 
 class Dependents:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._views: list[tuple[str, list[str]]] = []
-        self._table_grants: dict[str, list[str]] = {}
+        self._views: list[_View] = []
+        self._tables: dict[str, Attachments] = {}
+        self._policies: list[tuple[str, str]] = []
 
     def set_aside(self, table: str, *, dropping: bool) -> None:
         session, qualified = self._session, self._session.table(table)
         if dropping:
-            self._table_grants[qualified] = self._grants(qualified)
-        for view, select, options, owner, comment in session.fetch(_VIEWS.format(table=session.literal(qualified))):
+            self._tables.setdefault(qualified, self._ask(_ATTACHMENTS, qualified))
+        for drop, create in self._ask(_POLICIES, qualified):
+            session.execute(drop)
+            self._policies.append((qualified, create))
+        for name, materialized, populated, select, options, comment in self._ask(_VIEWS, qualified):
+            view = f"{'materialized view' if materialized else 'view'} {name}"
+            # It is filled by a refresh, which runs with its owner's rights and not with ours.
+            body = select.rstrip().rstrip(";") + " with no data" * materialized
             statements = [
-                f"create view {view}{f' with ({options})' if options else ''} as {select.rstrip().rstrip(';')}",
-                f"comment on view {view} is {session.literal(comment)}",
-                *self._grants(view),
-                f"alter view {view} owner to {owner}",
+                f"create {view}{f' with ({options})' if options else ''} as {body}",
+                f"comment on {view} is {session.literal(comment)}",
             ]
-            session.execute(f"drop view {view}")
-            self._views.append((view, statements))
+            self._views.append(_View(name, statements, self._ask(_ATTACHMENTS, name), materialized and populated))
+            session.execute(f"drop {view}")
 
     def restore(self) -> None:
-        """Restores the grants on tables that were made again, then the views, the last dropped first."""
-        for table, grants in self._table_grants.items():
-            for statement in grants if self._exists(table) else ():
+        """The tables that were made again come first, then the views, the last dropped first."""
+        for table, attachments in self._tables.items():
+            if attachments and self._exists(table):
+                self._attach(table, attachments)
+        views = [view for view in reversed(self._views) if not self._exists(view.name)]
+        for view in views:
+            for statement in view.statements:
                 self._session.execute(statement)
-        for view, statements in reversed(self._views):
-            for statement in () if self._exists(view) else statements:
+            self._attach(view.name, view.attachments)
+        for table, policy in self._policies:
+            if self._exists(table):
+                self._session.execute(policy)
+        for view in views:
+            if view.holds_rows:
+                self._session.execute(f"refresh materialized view {view.name}")
+
+    def _attach(self, relation: str, attachments: Attachments) -> None:
+        # Default privileges have just applied again, also where someone had revoked them.
+        for (grantee,) in self._ask(_DEFAULT_GRANTEES, relation):
+            self._session.execute(f"revoke all on {relation} from {grantee}")
+        columns = {None, *(name for (name,) in self._ask(_COLUMNS, relation))}
+        for statement, column in attachments:
+            if column in columns:
                 self._session.execute(statement)
 
     def _exists(self, relation: str) -> bool:
-        return bool(self._session.value(f"select to_regclass({self._session.literal(relation)}) is not null"))
+        return bool(self._ask("select 1 where {relation} is not null", relation))
 
-    def _grants(self, relation: str) -> list[str]:
-        return [grant for (grant,) in self._session.fetch(_GRANTS.format(name=self._session.literal(relation)))]
+    def _ask(self, sql: str, relation: str) -> list[Any]:
+        name = self._session.literal(relation)
+        return self._session.fetch(sql.format(name=name, relation=f"to_regclass({name})"))
