@@ -4,6 +4,9 @@ from asset_lib import ConfigError
 
 try:
     from dagster_integration.assets import build_assets
+    from dagster_integration.component import PipelineComponent
+    from dagster_integration.definitions import build_definitions
+    from dagster_integration.resource import AssetLibResource
 except ModuleNotFoundError as error:
     if error.name != "dagster":
         raise
@@ -12,4 +15,4 @@ except ModuleNotFoundError as error:
         'in a checkout of asset-lib, run pip install ".[dagster]"'
     ) from error
 
-__all__ = ["build_assets"]
+__all__ = ["AssetLibResource", "PipelineComponent", "build_assets", "build_definitions"]

@@ -1,91 +1,80 @@
 """One Dagster op for each step of a pipeline, with an asset for each of the step's tables."""
 
-import re
-from collections import Counter
-from collections.abc import Collection, Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, Unpack
 
 import dagster as dg
 
 import asset_lib as al
-from dagster_integration.metadata import load_metadata, table_metadata
-from dagster_integration.partitions import partitions_for, scope_of
+from dagster_integration.checks import check_specs
+from dagster_integration.execution import execute
+from dagster_integration.partitions import Partitions
+from dagster_integration.specs import SpecOptions, StepSpecs, build_specs, identifier, key_identifier
+
+
+class AssetOptions(SpecOptions, total=False):
+    resource_key: str
+    retry_policy: dg.RetryPolicy
+    backfill_policy: dg.BackfillPolicy
+    pool: str
+    op_tags: Mapping[str, Any]
+    row_counts: bool
 
 
 def build_assets(
-    pipeline: al.Pipeline, partitions_def: dg.PartitionsDefinition[Any] | None = None
+    pipeline: al.Pipeline, partitions_def: Partitions | None = None, **options: Unpack[AssetOptions]
 ) -> list[dg.AssetsDefinition]:
     """The pipeline's assets, keyed `[dataset, table]`. `partitions_def` applies to partitioned resources."""
-    steps = pipeline.describe()
-    writers = Counter(table.name for step in steps for table in step.tables)
-    shared = {name for name, count in writers.items() if count > 1}
-    return [
-        _step_assets(pipeline, step, _specs(pipeline, step, shared), partitions_for(step, partitions_def))
-        for step in steps
-    ]
+    return list(assets_by_step(pipeline, partitions_def, options).values())
 
 
-def _specs(pipeline: al.Pipeline, step: al.Step, shared: Collection[str]) -> dict[str, dg.AssetSpec]:
-    """By table name, parents first."""
-    common: dict[str, Any] = {"description": step.description, "group_name": _identifier(pipeline.name)}
-    if not step.tables:
-        # Its tables are known only once rows arrive.
-        return {step.name: dg.AssetSpec([pipeline.dataset, step.name], **common)}
-    specs: dict[str, dg.AssetSpec] = {}
-    for table in step.tables:
-        # Dagster allows one writer for each key.
-        key = [table.dataset, table.name, *([step.name] if table.name in shared else [])]
-        parents = [specs[table.parent].key] if table.parent else []
-        specs[table.name] = dg.AssetSpec(key, deps=parents, metadata=table_metadata(table), **common)
-    return specs
+def assets_by_step(
+    pipeline: al.Pipeline, partitions_def: Partitions | None, options: AssetOptions
+) -> dict[str, dg.AssetsDefinition]:
+    for name in options.keys() - AssetOptions.__optional_keys__:
+        raise al.ConfigError(f"There is no option {name!r}. {al.did_you_mean(name, AssetOptions.__optional_keys__)}")
+    kinds = set() if options.get("resource_key") else {_own_destination_kind(pipeline)}
+    return {
+        specs.step.name: _step_assets(pipeline, specs, options)
+        for specs in build_specs(pipeline, partitions_def, options, kinds)
+    }
 
 
-def _step_assets(
-    pipeline: al.Pipeline,
-    step: al.Step,
-    specs: dict[str, dg.AssetSpec],
-    partitions_def: dg.PartitionsDefinition[Any] | None,
-) -> dg.AssetsDefinition:
-    # Outputs named by Dagster would repeat the key, which fails for a name that is not ASCII.
-    outputs = {_identifier("__".join(spec.key.path)): spec for spec in specs.values()}
-
-    @dg.multi_asset(
-        name=_identifier(f"{pipeline.dataset}__{step.name}"),
-        outs={
-            name: dg.AssetOut.from_spec(spec.replace_attributes(deps=[]), dg.Nothing, is_required=False)
-            for name, spec in outputs.items()
-        },
-        internal_asset_deps={name: {dep.asset_key for dep in spec.deps} for name, spec in outputs.items()},
-        partitions_def=partitions_def,
-        can_subset=True,
-    )
-    def load(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
-        report = _run(pipeline, step, context, partitions_def)
-        for table, spec in specs.items():
-            if spec.key in context.selected_asset_keys:
-                yield dg.MaterializeResult(asset_key=spec.key, metadata=load_metadata(report, step, table))
-
-    return load
-
-
-def _run(
-    pipeline: al.Pipeline,
-    step: al.Step,
-    context: dg.AssetExecutionContext,
-    partitions_def: dg.PartitionsDefinition[Any] | None,
-) -> al.LoadReport:
-    # A re-execution is the same work as its root run, so it must not append the same rows again.
-    run_id = f"dagster/{context.run.root_run_id or context.run.run_id}/{step.name}"
-    window, partition = scope_of(context, partitions_def)
+def _own_destination_kind(pipeline: al.Pipeline) -> str:
     try:
-        report = pipeline.run(step.name, window=window, partition=partition, run_id=run_id, log=context.log)
-    except al.Error as error:
-        if error.retryable:
-            raise
-        raise dg.Failure(str(error), allow_retries=False) from error
-    return report[step.name]
+        return pipeline.destination.kind
+    except al.ConfigError:
+        raise al.ConfigError(
+            f"Pipeline {pipeline.name!r} has no destination. Give it one, or name an AssetLibResource: "
+            "build_assets(pipeline, resource_key='warehouse')."
+        ) from None
 
 
-def _identifier(name: str) -> str:
-    """Dagster's op and group names are ASCII. Other letters are spelt by number, to stay distinct."""
-    return re.sub(r"[^A-Za-z0-9_]", lambda found: "_" if found[0].isascii() else f"u{ord(found[0]):x}", name)
+def _step_assets(pipeline: al.Pipeline, specs: StepSpecs, options: AssetOptions) -> dg.AssetsDefinition:
+    # Not `multi_asset`: it names inputs, outputs and checks after their keys, which fails for a key that is not ASCII.
+    outputs = {key_identifier(spec.key): spec.key for spec in specs.tables.values()}
+    upstream = {dep.asset_key for spec in specs.tables.values() for dep in spec.deps} - set(outputs.values())
+    inputs = {f"after__{key_identifier(key)}": key for key in sorted(upstream)}
+    checks, resource_key = check_specs(specs), options.get("resource_key")
+
+    @dg.op(
+        name=identifier(f"{pipeline.dataset}__{specs.step.name}"),
+        ins={name: dg.In(dg.Nothing) for name in inputs},
+        out={name: dg.Out(dg.Nothing, is_required=False) for name in (*outputs, *checks)},
+        required_resource_keys={resource_key} if resource_key else None,
+        retry_policy=options.get("retry_policy"),
+        pool=options.get("pool"),
+        tags=options.get("op_tags"),
+    )
+    def load(context: dg.OpExecutionContext) -> Iterator[Any]:
+        yield from execute(context, pipeline, specs, resource_key, options.get("row_counts", True))
+
+    return dg.AssetsDefinition(
+        node_def=load,
+        specs=list(specs.tables.values()),
+        keys_by_input_name=inputs,
+        keys_by_output_name=outputs,
+        check_specs_by_output_name=checks,
+        can_subset=True,
+        backfill_policy=options.get("backfill_policy") if specs.partitions_def else None,
+    )

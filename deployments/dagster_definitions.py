@@ -1,11 +1,36 @@
-"""The example on Dagster: one partition for each month."""
+"""The example on Dagster: one partition for each month since FIRST_MONTH, and a report downstream."""
+
+import os
 
 import dagster as dg
 
-from dagster_integration import build_assets
+import asset_lib as al
+from dagster_integration import build_definitions
 from deployments.github_issues import build_pipeline
 
+github = build_pipeline(partition_by="updated_at")
+issues = github.assets["issues"].with_options(
+    # Declared lists are assets of their own.
+    columns={
+        "id": {"type": "bigint", "nullable": False, "description": "Unique in all of GitHub"},
+        "labels": [{"name": "text"}],
+        "assignees": [{"login": "text"}],
+    },
+    expectations=[al.Expectation("updated_after_created", "updated_at >= created_at", action="warn")],
+)
+pipeline = al.Pipeline(github.name, issues, destination=github.destination, dataset=github.dataset)
+
 # The offset includes the month that is under way, which is where edited issues move to.
-months = dg.MonthlyPartitionsDefinition(start_date="2018-01-01", end_offset=1)
-assets = build_assets(build_pipeline(partition_by="updated_at"), partitions_def=months)
-defs = dg.Definitions(assets=assets)
+months = dg.MonthlyPartitionsDefinition(start_date=os.environ.get("FIRST_MONTH", "2018-01-01"), end_offset=1)
+loading = build_definitions(pipeline, months, schedule="@hourly", retry_policy=dg.RetryPolicy(max_retries=3, delay=10))
+assets = list(loading.assets or ())
+
+
+@dg.asset(deps=[["raw", "issues__labels"]], group_name="github")
+def label_report() -> dg.MaterializeResult[None]:
+    """How often each label is used."""
+    counts = pipeline.query("select name, count(*) as issues from issues__labels group by 1").to_pylist()
+    return dg.MaterializeResult(metadata={"issues_by_label": {row["name"]: row["issues"] for row in counts}})
+
+
+defs = dg.Definitions.merge(loading, dg.Definitions(assets=[label_report]))

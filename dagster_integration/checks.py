@@ -1,0 +1,100 @@
+"""A step's contract, expectations and rejected rows, as asset checks on its root table."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import dagster as dg
+from dagster._core.definitions.asset_checks.asset_check_evaluation import (
+    AssetCheckEvaluationTargetMaterializationData as Target,
+)
+
+import asset_lib as al
+from dagster_integration.specs import StepSpecs, key_identifier
+
+LISTED_VIOLATIONS = 100
+
+
+def check_specs(specs: StepSpecs) -> dict[str, dg.AssetCheckSpec]:
+    """By the name of the op's output."""
+    with warnings.catch_warnings():
+        # Partitioned checks are in preview. Without them, a later partition that passes would hide one that failed.
+        warnings.simplefilter("ignore", dg.PreviewWarning)
+        found = [
+            dg.AssetCheckSpec(
+                check.name,
+                asset=specs.tables[root].key,
+                description=check.description,
+                blocking=check.blocking,
+                partitions_def=specs.partitions_def,
+            )
+            for root in specs.roots
+            for check in specs.step.checks
+        ]
+    return {_output_name(spec.key): spec for spec in found}
+
+
+def _output_name(key: dg.AssetCheckKey) -> str:
+    return f"check__{key_identifier(key.asset_key)}__{key.name}"
+
+
+def _selected(context: dg.OpExecutionContext) -> list[dg.AssetCheckSpec]:
+    return [spec for spec in context.assets_def.check_specs if spec.key in context.selected_asset_check_keys]
+
+
+def check_outputs(context: dg.OpExecutionContext) -> Iterator[dg.Output[None]]:
+    """What the steps downstream of a blocking check wait for."""
+    return (dg.Output(None, _output_name(spec.key)) for spec in _selected(context))
+
+
+def evaluations(
+    context: dg.OpExecutionContext, results: Mapping[str, al.CheckResult], keys: Sequence[str], *, stopped: bool = False
+) -> Iterator[dg.AssetCheckEvaluation]:
+    """One for each check and partition of the load. An `AssetCheckResult` would name no partition of a range."""
+    for key in keys or [None]:  # type: ignore[list-item]
+        targets: dict[dg.AssetKey, Target | None] = {}
+        for spec in _selected(context):
+            if not (result := results.get(spec.name)):
+                continue
+            if spec.asset_key not in targets:
+                targets[spec.asset_key] = _latest_materialization(context, spec.asset_key, key)
+            # Rows that a contract only discarded are a warning, even where its other modes block.
+            is_error = stopped or (spec.blocking and result.passed)
+            yield dg.AssetCheckEvaluation(
+                asset_key=spec.asset_key,
+                check_name=spec.name,
+                passed=result.passed and not stopped,
+                metadata={"failed_rows": result.failed_rows}
+                | ({"violations": list(result.details[:LISTED_VIOLATIONS])} if result.details else {}),
+                target_materialization_data=targets[spec.asset_key],
+                severity=dg.AssetCheckSeverity.ERROR if is_error else dg.AssetCheckSeverity.WARN,
+                description=_description(result, keys, stopped),
+                blocking=spec.blocking,
+                partition=key,
+            )
+
+
+def broken_checks(error: al.ContractViolation) -> dict[str, al.CheckResult]:
+    by_check = defaultdict(list)
+    for violation in error.violations:
+        by_check[violation.check].append(violation)
+    return {
+        name: al.CheckResult(name, sum(each.rows for each in found), tuple(map(str, found)))
+        for name, found in by_check.items()
+    }
+
+
+def _description(result: al.CheckResult, keys: Sequence[str], stopped: bool) -> str | None:
+    if result.passed and not stopped:
+        return None
+    found = result.details[0] if result.details else f"Rows that failed: {result.failed_rows}"
+    more = f", and {len(result.details) - 1} more" if len(result.details) > 1 else ""
+    together = f" Partitions {keys[0]} to {keys[-1]} were checked together." if len(keys) > 1 else ""
+    return f"{'The load was stopped. ' * stopped}{found}{more}.{together}"
+
+
+def _latest_materialization(context: dg.OpExecutionContext, asset: dg.AssetKey, key: str | None) -> Target | None:
+    wanted = dg.AssetRecordsFilter(asset, asset_partitions=[key] if key else None)
+    for record in context.instance.fetch_materializations(wanted, limit=1).records:
+        return Target(storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp)
+    return None

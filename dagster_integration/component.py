@@ -1,0 +1,105 @@
+"""A pipeline written in YAML."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import dagster as dg
+from dagster.components.resolved.core_models import ResolvedAssetAttributes
+
+import asset_lib as al
+from asset_lib import sources
+from dagster_integration.definitions import build_definitions
+from dagster_integration.scaffolding import PipelineScaffolder
+
+
+def _about(description: str) -> dg.Resolver:
+    return dg.Resolver(_rendered, description=description)
+
+
+def _rendered(context: dg.ResolutionContext, value: Any) -> Any:
+    """Renders only templates. Dagster reads any text as a Python literal, which turns "1.10" into 1.1."""
+    if isinstance(value, dict):
+        return {key: _rendered(context.at_path(key), each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_rendered(context.at_path(index), each) for index, each in enumerate(value)]
+    return context.resolve_value(value) if isinstance(value, str) and "{{" in value else value
+
+
+@dg.scaffold_with(PipelineScaffolder)
+@dataclass(repr=False)  # a URL may hold a password
+class PipelineComponent(dg.Component, dg.Resolvable):
+    """Loads a REST API, a SQL database or files into a warehouse, with an asset for each table.
+
+    Scaffold one with `--source rest`, `--source sql` or `--source files`.
+    """
+
+    name: Annotated[str, _about("The pipeline's name. Its cursors are stored under it.")]
+    destination: Annotated[str | None, _about("The destination's URL.")] = None
+    resource_key: Annotated[str | None, _about("An AssetLibResource that supplies destination and secrets.")] = None
+    dataset: Annotated[str | None, _about("The schema to load into; by default the pipeline's name.")] = None
+    schema_file: Annotated[str | None, _about("A schema file, relative to this YAML file.")] = None
+    rest_api: Annotated[dict[str, Any] | None, _about("The config of rest_api.")] = None
+    sql_database: Annotated[dict[str, Any] | None, _about("The url, tables and options of sql_database.")] = None
+    files: Annotated[list[dict[str, Any]] | None, _about("For each table, the glob, name and options of files.")] = None
+    asset_attributes: ResolvedAssetAttributes = field(default_factory=dict)
+    schedule: Annotated[str | None, _about("Cron text. Time partitions are scheduled without it.")] = None
+    timezone: Annotated[str | None, _about("The schedule's time zone.")] = None
+    poll_seconds: Annotated[int, _about("How often the sensor looks for new files.")] = 60
+    running: Annotated[bool, _about("Start the schedule and the sensors once they are deployed.")] = False
+    retries: Annotated[int, _about("Further tries of a step, after 10 seconds and then longer waits.")] = 3
+    single_run_backfills: Annotated[bool, _about("Load all the partitions of a backfill in one run.")] = False
+    pool: Annotated[str | None, _about("The concurrency pool of every step.")] = None
+    row_counts: Annotated[bool, _about("Count the stored rows after each load.")] = True
+
+    def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        if self.destination is None and not self.resource_key:
+            raise al.ConfigError(f"Pipeline {self.name!r} needs a destination or a resource_key.")
+        pipeline = al.Pipeline(
+            self.name,
+            list(self._resources()),
+            destination=self.destination,
+            dataset=self.dataset,
+            schema_file=context.path / self.schema_file if self.schema_file else None,
+        )
+        backoff = dg.RetryPolicy(self.retries, 10, dg.Backoff.EXPONENTIAL) if self.retries else None
+        options: dict[str, Any] = {
+            "deps": self.asset_attributes.get("deps") or (),
+            "resource_key": self.resource_key,
+            "retry_policy": backoff,
+            "backfill_policy": dg.BackfillPolicy.single_run() if self.single_run_backfills else None,
+            "pool": self.pool,
+        }
+        return build_definitions(
+            pipeline,
+            self.asset_attributes.get("partitions_def"),
+            schedule=self.schedule,
+            timezone=self.timezone,
+            poll_seconds=self.poll_seconds,
+            running=self.running,
+            row_counts=self.row_counts,
+            map_spec=self.get_asset_spec,
+            **options,
+        )
+
+    def get_asset_spec(self, spec: dg.AssetSpec, step: al.Step) -> dg.AssetSpec:
+        """Applies `asset_attributes`. A subclass can change more."""
+        given = {name: value for name, value in self.asset_attributes.items() if name not in ("deps", "partitions_def")}
+        added = {name: given.pop(name) for name in ("metadata", "tags") if name in given}
+        return spec.merge_attributes(**added).replace_attributes(**given)
+
+    def _resources(self) -> Iterator[al.Resource]:
+        if not (self.rest_api or self.sql_database or self.files):
+            raise al.ConfigError(f"Pipeline {self.name!r} has no source. Give it rest_api, sql_database or files.")
+        if self.rest_api:
+            yield from sources.rest_api(self.rest_api)
+        if self.sql_database:
+            yield from sources.sql_database(**_with("url", self.sql_database, "sql_database"))
+        for each in self.files or ():
+            yield sources.files(**_with("glob", each, "Each entry of files"))
+
+
+def _with(required: str, given: Mapping[str, Any], what: str) -> Mapping[str, Any]:
+    if required not in given:
+        raise al.ConfigError(f"{what} needs a {required}. It has: {', '.join(given)}.")
+    return given

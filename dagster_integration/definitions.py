@@ -1,0 +1,48 @@
+"""Everything that a code location needs for one pipeline: assets, a job, a schedule and sensors."""
+
+from collections.abc import Mapping
+from typing import Any, Unpack
+
+import dagster as dg
+
+import asset_lib as al
+from dagster_integration.assets import AssetOptions, assets_by_step
+from dagster_integration.partitions import Partitions
+from dagster_integration.resource import AssetLibResource
+from dagster_integration.schedule import build_schedule
+from dagster_integration.sensor import build_sensor
+from dagster_integration.specs import identifier
+
+
+def build_definitions(
+    pipeline: al.Pipeline,
+    partitions_def: Partitions | None = None,
+    *,
+    schedule: str | None = None,
+    timezone: str | None = None,
+    poll_seconds: int = 60,
+    running: bool = False,
+    resources: Mapping[str, Any] | None = None,
+    **options: Unpack[AssetOptions],
+) -> dg.Definitions:
+    """Takes the options of `build_assets` too. `running` starts the schedule and the sensors once deployed."""
+    ours = [key for key, resource in (resources or {}).items() if isinstance(resource, AssetLibResource)]
+    if ours and "resource_key" not in options:
+        if len(ours) > 1:
+            raise al.ConfigError(f"Choose one of {', '.join(ours)} with resource_key=.")
+        options["resource_key"] = ours[0]
+    by_step = assets_by_step(pipeline, partitions_def, options)
+    assets = list(by_step.values())
+    job = dg.define_asset_job(
+        f"load_{identifier(pipeline.name)}", assets, description=f"Loads every table of the pipeline {pipeline.name}."
+    )
+    timed = build_schedule(job, assets, schedule, timezone, running)
+    key = options.get("resource_key")
+    sensors = [
+        build_sensor(
+            pipeline, step.name, by_step[step.name], resource_key=key, poll_seconds=poll_seconds, running=running
+        )
+        for step in pipeline.describe()
+        if step.pollable
+    ]
+    return dg.Definitions(assets, [timed] if timed else [], sensors, [job], resources)

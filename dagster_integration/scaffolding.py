@@ -1,0 +1,48 @@
+"""What `dg scaffold defs` writes for a new pipeline."""
+
+from typing import Any, Literal
+
+import dagster as dg
+from pydantic import BaseModel
+
+_SOURCES: dict[str, dict[str, Any]] = {
+    "rest": {
+        "rest_api": {
+            "base_url": "https://api.example.org/",
+            "auth": {"type": "bearer", "secret": "api_token"},
+            "resources": [
+                {
+                    "name": "issues",
+                    "params": {"since": "{start}"},
+                    "primary_key": "id",
+                    "write_disposition": "merge",
+                    "cursor": "updated_at",
+                }
+            ],
+        },
+        "schedule": "@hourly",
+    },
+    "sql": {
+        "sql_database": {
+            "url": {"secret": "source_url"},
+            "tables": {"orders": {"write_disposition": "merge", "cursor": "updated_at"}},
+        },
+        "schedule": "@hourly",
+    },
+    "files": {"files": [{"name": "orders", "glob": "data/orders/*.csv"}]},
+}
+
+
+class ScaffoldParams(BaseModel):
+    source: Literal["rest", "sql", "files"] = "rest"
+
+
+class PipelineScaffolder(dg.Scaffolder[ScaffoldParams]):
+    @classmethod
+    def get_scaffold_params(cls) -> type[ScaffoldParams]:
+        return ScaffoldParams
+
+    def scaffold(self, request: dg.ScaffoldRequest[ScaffoldParams]) -> None:
+        name = (request.target_path.parent if request.append else request.target_path).name
+        place = {"name": name, "destination": "duckdb:///warehouse.duckdb", "dataset": "raw"}
+        dg.scaffold_component(request, place | _SOURCES[request.params.source])

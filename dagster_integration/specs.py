@@ -1,0 +1,98 @@
+"""The asset of each table: its key, its place in the graph, and what Dagster shows before any run."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+import dagster as dg
+
+import asset_lib as al
+from dagster_integration.metadata import table_metadata
+from dagster_integration.partitions import Partitions, check_partitions
+
+
+class SpecOptions(TypedDict, total=False):
+    group_name: str
+    owners: Sequence[str]
+    tags: Mapping[str, str]
+    freshness_policy: dg.FreshnessPolicy
+    automation_condition: dg.AutomationCondition[Any]
+    deps: Iterable[Any] | Mapping[str, Iterable[Any]]
+    map_spec: Callable[[dg.AssetSpec, al.Step], dg.AssetSpec]
+
+
+@dataclass(frozen=True)
+class StepSpecs:
+    step: al.Step
+    tables: dict[str, dg.AssetSpec]
+    """By table name, parents first. A step whose tables are known only once rows arrive has one, under its own name."""
+
+    @property
+    def roots(self) -> list[str]:
+        return [table.name for table in self.step.tables if not table.parent] or [self.step.name]
+
+    @property
+    def partitions_def(self) -> Partitions | None:
+        return self.tables[self.roots[0]].partitions_def
+
+
+def build_specs(
+    pipeline: al.Pipeline, partitions_def: Partitions | None, options: SpecOptions, kinds: set[str]
+) -> Iterator[StepSpecs]:
+    steps = pipeline.describe()
+    writers = Counter((table.dataset, table.name) for step in steps for table in step.tables)
+    upstream = _upstream(pipeline, steps, options.get("deps", ()))
+    for step in steps:
+        specs: dict[str, dg.AssetSpec] = {}
+        for table in step.tables or [al.TableInfo(pipeline.dataset, step.name)]:
+            # Dagster allows one writer for each key.
+            writer = [step.name] if writers[table.dataset, table.name] > 1 else []
+            spec = dg.AssetSpec(
+                [table.dataset, table.name, *writer],
+                deps=[specs[table.parent].key] if table.parent else upstream.get(step.name, []),
+                description=f"A list nested in the rows of {table.parent}." if table.parent else step.description,
+                metadata=table_metadata(table) if step.tables else {},
+                partitions_def=partitions_def if step.partitioned else None,
+                group_name=options.get("group_name", identifier(pipeline.name)),
+                kinds=kinds,
+                owners=options.get("owners"),
+                tags=options.get("tags"),
+                freshness_policy=options.get("freshness_policy"),
+                automation_condition=options.get("automation_condition"),
+            )
+            specs[table.name] = options["map_spec"](spec, step) if "map_spec" in options else spec
+            if not isinstance(specs[table.name], dg.AssetSpec):
+                raise al.ConfigError("map_spec must return an AssetSpec, such as spec.replace_attributes(...).")
+        yield _checked(StepSpecs(step, specs))
+
+
+def _upstream(pipeline: al.Pipeline, steps: Sequence[al.Step], deps: Any) -> dict[str, list[Any]]:
+    if not isinstance(deps, Mapping):
+        return dict.fromkeys((step.name for step in steps), _listed(deps))
+    pipeline.describe(deps.keys())  # refuses an unknown name
+    return {name: _listed(assets) for name, assets in deps.items()}
+
+
+def _listed(assets: Any) -> list[Any]:
+    return [assets] if isinstance(assets, str | dg.AssetKey | dg.AssetSpec | dg.AssetsDefinition) else list(assets)
+
+
+def _checked(specs: StepSpecs) -> StepSpecs:
+    name = specs.step.name
+    if len({spec.key for spec in specs.tables.values()}) < len(specs.tables):
+        raise al.ConfigError(f"map_spec gave two tables of {name!r} the same key.")
+    if any(spec.partitions_def != specs.partitions_def for spec in specs.tables.values()):
+        raise al.ConfigError(f"The tables of {name!r} load together, so they need the same partitions_def.")
+    check_partitions(specs.step, specs.partitions_def)
+    return specs
+
+
+def identifier(name: str) -> str:
+    """Dagster's op and group names are ASCII. Other letters are spelt by number, to stay distinct."""
+    return re.sub(r"[^A-Za-z0-9_]", lambda found: "_" if found[0].isascii() else f"u{ord(found[0]):x}", name)
+
+
+def key_identifier(key: dg.AssetKey) -> str:
+    return identifier("__".join(key.path))
