@@ -4,10 +4,19 @@ INSTALLED := .venv/.installed
 
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: stress bench demo test lint
+.PHONY: stress bench demo test lint dagster dagster-celery check-dagster-ui check-dagster-celery
 
 demo: $(INSTALLED)
 	$(BIN)/python -m deployments.demo
+
+dagster: $(INSTALLED)
+	$(BIN)/python -m deployments.dagster_cluster $(PORT:%=--port %)
+
+dagster-celery: $(INSTALLED)
+	$(BIN)/python -m deployments.dagster_cluster --celery $(PORT:%=--port %)
+
+check-dagster-ui check-dagster-celery: check-dagster-%: $(INSTALLED)
+	$(BIN)/python -m deployments.dagster_cluster.checks $*
 
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadgroup

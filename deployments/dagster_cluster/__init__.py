@@ -1,0 +1,1 @@
+"""Runs the example on Dagster: on one machine, or on Celery workers."""
