@@ -146,7 +146,7 @@ UPSETS = {
     "slot shared": lambda pg, db: copy_of(pg, db.fresh(), slot="s").run(),
     "publication dropped": lambda pg, db: pg.execute("drop publication s; update t set v = 'unpublished'"),
     "table made anew": lambda pg, db: pg.execute(f"drop table t; {TABLE}; delete from t where id = 3"),
-    "column rewritten": lambda pg, db: pg.execute("alter table t alter v type varchar(20) using v || '!'"),
+    "column rewritten": lambda pg, db: pg.execute("alter table t alter v type text using v || '!'"),
     "column replaced": lambda pg, db: pg.execute("alter table t drop v, add v text default 'filled'"),
     "full refresh": lambda pg, db: copy_of(pg, db, slot="s").run(full_refresh=True),
     "state reset": lambda pg, db: copy_of(pg, db, slot="s").reset_state(),

@@ -74,12 +74,11 @@ class _Capture:
         if state and not gap:
             slot.advance(self._position)  # in case the last run ended between its commit and this
             yield from self._stream(until)
-            gap = "its columns or its key have changed" if state["shape"] != self._table.shape else None
-            if not gap:
-                return
+            gap = "its columns were altered" if self._table.altered_since(state["shape"]) else None
         if gap:
             self._ctx.log.warning("%s is copied again, since %s.", self._selection, gap)
-        yield from self._snapshot()
+        if gap or not state:
+            yield from self._snapshot()
         state.update(slot=slot.name, published=published, key=list(self._table.key), shape=self._table.shape)
 
     def _gap(self, confirmed: int | None, published: int) -> str | None:
@@ -98,7 +97,7 @@ class _Capture:
     def _snapshot(self) -> Iterator[Any]:
         relation = self._table.relation
         with self._slot.snapshot() as (lsn, snapshot), self._server.reading() as leader:
-            if captured_table(leader, self._selection, self._table.key).shape != self._table.shape:
+            if captured_table(leader, self._selection, self._table.key).altered_since(self._table.shape):
                 raise SourceError(f"{self._selection} was altered as this run started. Run it again.", retryable=True)
             ((now,),) = leader.execute("select now()")
             parts = page_ranges(leader, relation, _SNAPSHOT_CONNECTIONS)

@@ -17,14 +17,20 @@ class CapturedTable:
     relation: Relation
     oid: int
     key: Sequence[str]
-    shape: str
-    """Changes with the key and the columns. Altering those rewrites rows without a word to replication."""
+    shape: dict[str, str]
+    """Digests of the `columns` and key, of the last `edits` to any column, and of the table's `file`."""
+
+    def altered_since(self, shape: dict[str, str]) -> bool:
+        """Altering a column rewrites rows without a word to replication."""
+        changed = {part for part, digest in self.shape.items() if shape[part] != digest}
+        # `alter column ... using` may keep the type. A new file alone is a truncate; an edit alone, a new default.
+        return "columns" in changed or changed == {"edits", "file"}
 
 
 def captured_table(connection: Connection, selection: Selection, chosen_key: Sequence[str]) -> CapturedTable:
     relation = describe(connection, selection)
-    ((oid, logged, plain, identity, wal_level),) = connection.execute(
-        "select oid, relpersistence = 'p', "
+    ((oid, file, logged, plain, identity, wal_level),) = connection.execute(
+        "select oid, relfilenode, relpersistence = 'p', "
         "relkind = 'r' and not exists (select from pg_inherits where inhparent = oid), "
         "cast(relreplident as text), current_setting('wal_level') from pg_class where oid = %s",
         [relation.oid],
@@ -40,7 +46,8 @@ def captured_table(connection: Connection, selection: Selection, chosen_key: Seq
     stored = {
         name: rest
         for name, *rest in connection.execute(
-            "select attname, attnum, atttypid, atttypmod from pg_attribute where attrelid = %s and attgenerated = ''",
+            "select attname, xmin, attnum, atttypid, atttypmod from pg_attribute "
+            "where attrelid = %s and attgenerated = ''",
             [oid],
         )
     }
@@ -49,7 +56,8 @@ def captured_table(connection: Connection, selection: Selection, chosen_key: Seq
     for name in {VERSION, CHANGED_AT, DELETED}.intersection(names):
         raise ConfigError(f"{selection} has a column {name}, which change capture adds. Put it in excluded_columns.")
     key = _key(connection, selection, relation, identity, chosen_key)
-    return CapturedTable(relation, oid, key, tag([key, [(name, stored[name]) for name in names]]))
+    columns, edits = [(name, stored[name][1:]) for name in names], [stored[name][0] for name in names]
+    return CapturedTable(relation, oid, key, {"columns": tag([key, columns]), "edits": tag(edits), "file": tag(file)})
 
 
 def _key(
