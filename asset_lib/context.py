@@ -26,6 +26,7 @@ class Context:
         secrets: Secrets | None = None,
         log: logging.Logger | None = None,
         partition_ignored: bool = False,
+        stored_types: dict[str, str] | None = None,
     ) -> None:
         self.start: Any = window.start if window else start
         self.end: Any = window.end if window else end
@@ -35,6 +36,8 @@ class Context:
         """Committed with the rows."""
         self.checkpoint: Any = checkpoint
         """The position of the last `Checkpoint` that an unfinished try at this work committed."""
+        self.stored_types = stored_types or {}
+        """The type that each top-level field is stored as, by its name and its column's, for a source of text."""
         self.secrets = secrets or Secrets()
         self.log = self.secrets.logger(log or logging.getLogger("asset_lib"))
         self._partition = partition

@@ -45,6 +45,8 @@ class Step:
     """Its rows carry the partition key in `_al_partition`, so each run needs a partition or a window."""
     incremental: bool = False
     """It has a cursor."""
+    pollable: bool = False
+    """`pipeline.pending` can tell whether it has anything new to load."""
 
     @property
     def partitioned(self) -> bool:

@@ -94,6 +94,12 @@ class Pipeline:
         run.check(assets)
         return Report([run.execute(asset) for asset in assets])
 
+    def pending(self, select: Selection = None, *, secrets: Resolver | None = None) -> dict[str, list[str]]:
+        """For each pollable asset, a fingerprint of each input that a run would find new or changed. Writes nothing."""
+        from asset_lib.load.pending import pending
+
+        return pending(self, self._selected(select), secrets)
+
     def query(self, sql: str) -> pa.Table:
         """Runs a select in the destination. Plain table names are those of the dataset."""
         return self.destination.query(sql, self.dataset)

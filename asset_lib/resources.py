@@ -86,6 +86,10 @@ class Resource:
     """For a source that learns its key and types as a run starts: returns this resource, completed."""
     source_types: Mapping[str, str] = field(default_factory=dict)
     """The source's own type of each field. Unlike `columns`, it approves nothing and gives way to a stored type."""
+    poll: Callable[[Context], list[str]] | None = None
+    """Given `ctx.state`, a fingerprint of each input that waits to be loaded. It must be cheap, and write nothing."""
+    origin_field: str | None = None
+    """A field in which the source says where a row came from. Contracts allow it, and scd2 sees no change in it."""
     declared: tuple[Declared, ...] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -106,6 +110,8 @@ class Resource:
         if isinstance(self.lookback, str) and (match := _DURATION.fullmatch(self.lookback)):
             self.lookback = timedelta(seconds=int(match[1]) * _SECONDS[match[2][0]])
         self.declared = declared_columns(self.columns)
+        if self.origin_field and all(each.path != (self.origin_field,) for each in self.declared):
+            self.declared += (Declared(path=(self.origin_field,)),)
         if self.contract is not None:
             self.contract = _instance(Contract, self.contract)
         listed = self.expectations if isinstance(self.expectations, list | tuple) else [self.expectations]
@@ -206,6 +212,11 @@ class Resource:
         return self.write_disposition == "replace" or self.is_snapshot
 
     @property
+    def pollable(self) -> bool:
+        """Partitions keep no common record of what was loaded, so nothing would ever stop waiting."""
+        return self.poll is not None and not (self.partition_by or self.partitioned)
+
+    @property
     def maps_records(self) -> bool:
         return any(kind == "map" for kind, _ in self.steps)
 
@@ -260,6 +271,7 @@ class Resource:
             windowed=bool(self.partition_by),
             keyed=self.partitioned,
             incremental=bool(self.cursor),
+            pollable=self.pollable,
         )
 
     def checks(self) -> Iterator[CheckInfo]:
