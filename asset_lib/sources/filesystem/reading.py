@@ -1,0 +1,173 @@
+"""Takes each file through the reader of its format."""
+
+from __future__ import annotations
+
+import codecs
+import lzma
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from asset_lib.context import Context
+from asset_lib.errors import ConfigError, DataError
+from asset_lib.markers import Unreadable
+from asset_lib.normalize.chunks import Columns
+from asset_lib.sources.filesystem.csv_file import read_csv
+from asset_lib.sources.filesystem.json_document import read_document
+from asset_lib.sources.filesystem.json_lines import LineColumns, read_lines
+from asset_lib.sources.filesystem.options import FORMATS
+from asset_lib.sources.filesystem.parquet_file import read_parquet
+from asset_lib.sources.filesystem.store import File, Store, digest, reaching
+from asset_lib.sources.filesystem.survey import Survey
+from asset_lib.sources.filesystem.xlsx_file import read_xlsx
+
+if TYPE_CHECKING:
+    from asset_lib.sources.filesystem.resource import FileResource
+
+_COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4", "xz": "xz", "zip": "zip"}
+_UNTYPED = ("csv", "xlsx")
+
+
+class Reading:
+    def __init__(self, resource: FileResource, store: Store, ctx: Context) -> None:
+        self._resource, self._settings, self._store, self._ctx = resource, resource.settings, store, ctx
+        self.digests: dict[str, str] = {}
+        # What a map step stored says nothing about the file's own columns.
+        self._types = {} if resource.maps_records else dict(ctx.stored_types)
+
+    def items(self, files: list[File]) -> Iterator[Any]:
+        for untyped, some in groupby(files, lambda file: self._format(file) in _UNTYPED):
+            if untyped:
+                yield from self._tables(list(some))
+            else:
+                for file in some:
+                    for item in self._read(file, None):
+                        yield item if isinstance(item, Unreadable) else self._with_name(item, file.name)
+
+    def _tables(self, files: list[File]) -> Iterator[Any]:
+        """Reads them all before it gives a row, since the last cell can decide a column's type."""
+        with closing(Survey(self._resource, self._types, self._ctx.log)) as survey:
+            for file in files:
+                for item in self._read(file, survey):
+                    if isinstance(item, Unreadable):
+                        yield item
+                    else:
+                        survey.add(item)
+            for name, columns in survey.typed():
+                yield self._with_name(columns, name)
+
+    def _read(self, file: File, survey: Survey | None) -> Iterator[Any]:
+        rows, first_problem = 0, None
+        with reaching(file.name), self._store.open(file) as stored, self._explaining(file), ExitStack() as stack:
+            self.digests[file.name] = digest(stored)
+            for item in stack.enter_context(closing(self._parsed(file, stored, survey, stack))):
+                if not isinstance(item, Unreadable):
+                    rows += len(item)
+                elif self._settings.on_malformed == "fail":
+                    raise DataError(f"{item.reason}. Mend the file, or pass on_malformed='reject' to load the rest.")
+                else:
+                    first_problem = first_problem or item.reason
+                yield item
+        if first_problem and not rows and self._resource.is_whole:
+            raise DataError(f"{first_problem}. With no readable row in that file, the stored rows were not replaced.")
+        if not rows:
+            self._ctx.log.warning("%s: %s has no rows.", self._resource.name, file.name)
+
+    def _parsed(self, file: File, stored: Any, survey: Survey | None, stack: ExitStack) -> Any:
+        settings, format_ = self._settings, self._format(file)
+        if not stored.read(1) and format_ != "jsonl":
+            yield Unreadable("", f"{file.name}: the file is empty")
+            return
+        stored.seek(0)
+        stream = _decompressed(file, stored, stack)
+        if format_ in ("parquet", "xlsx"):
+            if stream is not stored:
+                unpacked = stack.enter_context(tempfile.TemporaryFile(prefix="asset-lib-"))  # noqa: SIM115
+                shutil.copyfileobj(stream, unpacked)
+                stream = unpacked
+        elif not codecs.lookup(settings.encoding).name.startswith("utf-8"):
+            stream = pa.transcoding_input_stream(pa.input_stream(stream), settings.encoding, "utf-8")
+        if survey:
+            read = read_csv if format_ == "csv" else read_xlsx
+            yield from read(stream, file.name, settings, survey)
+        elif format_ == "parquet":
+            yield from read_parquet(stream)
+        elif format_ == "json" or settings.data_selector:
+            yield from read_document(stream, file.name, settings.data_selector)
+        else:
+            yield from read_lines(stream, file.name, columnar=self._takes_columns())
+
+    def _takes_columns(self) -> bool:
+        """Columns lose which keys a record had, and their order. Other options would need the records anyway."""
+        resource = self._resource
+        keeps_objects = resource.max_nesting is not None or any(each.type == "json" for each in resource.declared)
+        return not (keeps_objects or resource.keep_omitted or resource.steps or resource.pii or not resource.table)
+
+    def _format(self, file: File) -> str:
+        extensions = _extensions(file)
+        extension = extensions[-2] if extensions[-1] in _COMPRESSIONS else extensions[-1]
+        found = self._settings.format or next((name for name, known in FORMATS.items() if extension in known), None)
+        if found is None:
+            raise ConfigError(
+                f"The name of {file.name} does not tell its format. Narrow the glob, or pass format= with one of "
+                f"{', '.join(FORMATS)}."
+            )
+        return found
+
+    @contextmanager
+    def _explaining(self, file: File) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError as error:
+            raise DataError(
+                f"{file.name} is not {self._settings.encoding} text ({getattr(error, 'reason', error)}). Pass its "
+                "encoding: Windows programs often save encoding='cp1252', or 'utf-16' for Unicode text."
+            ) from None
+        except (pa.ArrowException, OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
+            if getattr(error, "errno", None):
+                raise
+            raise DataError(
+                f"{file.name} is damaged, still being written, or not {self._format(file)}: {error}", retryable=True
+            ) from error
+
+    def _with_name(self, rows: Any, name: str) -> Any:
+        column = self._settings.file_column
+        if column is None:
+            return rows
+        if any(column in each for each in (rows if isinstance(rows, list) else [rows.columns])):
+            raise ConfigError(f"{name} has a field {column!r} of its own. Pass another name as file_column.")
+        if isinstance(rows, list):
+            for record in rows:
+                record[column] = name
+            return rows
+        assert isinstance(rows, Columns)
+        rows.columns[column] = pa.repeat(pa.scalar(name, pa.string()), len(rows))
+        if isinstance(rows, LineColumns):
+            rows.added = {column: name}
+        return rows
+
+
+def _extensions(file: File) -> list[str]:
+    return ["", "", *file.name.partition("::")[0].rpartition("/")[2].lower().split(".")[1:]]
+
+
+def _decompressed(file: File, stored: Any, stack: ExitStack) -> Any:
+    compression = _COMPRESSIONS.get(_extensions(file)[-1])
+    if compression is None:
+        return stored
+    if compression == "xz":
+        return stack.enter_context(lzma.open(stored))
+    if compression != "zip":
+        return stack.enter_context(pa.input_stream(stored, compression))
+    archive = stack.enter_context(zipfile.ZipFile(stored))
+    members = [each for each in archive.infolist() if not each.is_dir() and not each.filename.startswith("__MACOSX/")]
+    if len(members) != 1:
+        raise DataError(f"{file.name} holds {len(members)} files. Choose among them with 'zip://*.csv::{file.name}'.")
+    return stack.enter_context(archive.open(members[0]))

@@ -1,0 +1,100 @@
+"""`files`: which files a run reads, and what becomes of their earlier rows."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any, Unpack
+
+from asset_lib.context import Context
+from asset_lib.errors import ConfigError, SourceError, did_you_mean
+from asset_lib.markers import Checkpoint, Truncate
+from asset_lib.resources import Resource
+from asset_lib.sources.filesystem.ledger import Ledger
+from asset_lib.sources.filesystem.options import FileOptions, Settings
+from asset_lib.sources.filesystem.store import PLACEHOLDER, Store
+
+
+def files(glob: str | os.PathLike[str], **options: Unpack[FileOptions]) -> Resource:
+    """The rows of the CSV, JSON, JSON Lines, Parquet and xlsx files that `glob` matches, each file once."""
+    for name in options.keys() - FileOptions.__optional_keys__:
+        raise ConfigError(f"files has no option {name!r}. {did_you_mean(name, FileOptions.__optional_keys__)}")
+    if not isinstance(glob, str | os.PathLike) or not os.fspath(glob):
+        raise ConfigError("The first argument of files is a path or a glob, such as 'data/*.csv'.")
+    if "name" not in options:
+        raise ConfigError("These files need a name: files('data/*.csv', name='orders').")
+    given: dict[str, Any] = dict(options)
+    settings = Settings(**{each.name: given.pop(each.name) for each in fields(Settings) if each.name in given})
+    return FileResource((), glob=os.fspath(glob), settings=settings, origin_field=settings.file_column, **given)
+
+
+@dataclass(eq=False, repr=False)
+class FileResource(Resource):
+    glob: str = ""
+    settings: Settings = field(default_factory=Settings)
+
+    def __post_init__(self) -> None:
+        # Bound here, so that a copy with other options reads by its own.
+        self.data, self.poll = self._items, self._pending
+        super().__post_init__()
+
+    def _rules(self) -> Iterator[tuple[object, str]]:
+        yield from super()._rules()
+        yield (
+            self.write_disposition == "append" and not self.origin_field,
+            "append needs the file_column, to withdraw the earlier rows of a file that changes.",
+        )
+        yield self.origin_field in self.pii, "pii cannot name the file_column."
+        yield "{partition}" in self.glob and not self.partitioned, "{partition} in the glob needs partitioned=True."
+        yield (
+            self.partitioned and not self.partition_by and not PLACEHOLDER.search(self.glob),
+            "every partition would load the same files. Put {partition} or {start:%Y-%m-%d} in the glob.",
+        )
+        yield (
+            "{start}" in self.glob or "{end" in self.glob,
+            "the glob takes a period as {start:%Y-%m-%d}, which is filled in for each period of the window.",
+        )
+
+    def _pending(self, ctx: Context) -> list[str]:
+        store = Store(self.glob, self.settings.storage_options, ctx)
+        listed = store.files()
+        ledger = Ledger(ctx.state, store, listed)
+        gone = ledger.forget_missing() if self.is_whole and (listed or self.settings.allow_empty) else []
+        return [*map(ledger.fingerprint, ledger.unread()), *(f"{name}@deleted" for name in gone)]
+
+    def _items(self, ctx: Context) -> Iterator[Any]:
+        from asset_lib.sources.filesystem.reading import Reading
+
+        store = Store(self.glob, self.settings.storage_options, ctx)
+        listed = store.files()
+        if not listed:
+            self._say_no_match(store, ctx)
+        # Windows run side by side, so they keep no record: each reads all its files.
+        ledger = Ledger({} if ctx.window else ctx.state, store, listed)
+        if self.is_whole:
+            ledger.forget_missing()
+        wanted = listed if self.is_whole else ledger.unread()
+        # A window that failed half way would be read again from its first file, so it has no use for commits.
+        in_parts = self.settings.files_per_commit if not (self.is_whole or ctx.window) else None
+        reading, count = Reading(self, store, ctx), in_parts or len(wanted) or 1
+        for start in range(0, len(wanted), count):
+            group = wanted[start : start + count]
+            if start:
+                yield Checkpoint()
+            if self.write_disposition == "append" and self.origin_field:
+                # For files that seem new too: a window, or a run before `reset_state`, may have loaded them.
+                yield from (Truncate({self.origin_field: n}) for file in group for n in ledger.names_in_rows(file))
+            yield from reading.items(group)
+            for file in group:
+                ledger.note(file, reading.digests.pop(file.name))
+
+    def _say_no_match(self, store: Store, ctx: Context) -> None:
+        scope = ctx.window or (self.partitioned and ctx.partition)
+        here = "" if "://" in self.glob or os.path.isabs(self.glob) else f" in {os.getcwd()}"
+        message = f"No file matches {store.shown}{here}{f' for {scope}' if scope else ''}."
+        # A folder that has been loaded from may since have been cleared.
+        cleared = not self.is_whole and ctx.state.get("files") and ctx.state.get("folder") == store.folder
+        if not (self.settings.allow_empty or cleared):
+            raise SourceError(f"{message} Check the glob, or pass allow_empty=True if that is usual.", retryable=True)
+        ctx.log.warning("%s: %s", self.name, message)

@@ -1,0 +1,188 @@
+"""Finds the files that a glob names, on any fsspec store, and opens them."""
+
+from __future__ import annotations
+
+import glob
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, timedelta
+from http import HTTPStatus
+from typing import IO, Any
+
+from asset_lib.context import Context
+from asset_lib.errors import ConfigError, Error, SourceError
+from asset_lib.schema.naming import tag
+from asset_lib.window import Window
+
+PLACEHOLDER = re.compile(r"\{partition\}|\{start:([^{}]+)\}")
+_MOST_PERIODS = 100_000
+_CREDENTIALS = re.compile(r"(?<=://)([^/@]*)@")
+_WEB_QUERY = re.compile(r"(https?://[^?]*)\?((?:(?!::).)*)")
+_SECRET_OPTION = re.compile("key|secret|token|passw|credential|auth|connection_string", re.IGNORECASE)
+_NOT_DATA = re.compile(r"\.|~\$|_SUCCESS$")
+# What the stores call the facts that change when a file is written. A local `created` is the inode's change time.
+_CHANGE_MARKS = {"etag", "md5hash", "generation", "crc", "mtime", "created", "lastmodified", "last_modified", "updated"}
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    """Its path as the glob spells it, without credentials."""
+    path: str
+    size: int | None
+    stamp: str | None
+    """Differs whenever the content may. `None` where the store gives no way to tell."""
+
+
+class Store:
+    def __init__(self, url: str, options: Mapping[str, Any], ctx: Context) -> None:
+        import fsspec
+        from fsspec.implementations.local import LocalFileSystem
+
+        self._ctx = ctx
+        for secret in (*(user.partition(":")[2] for user in _CREDENTIALS.findall(url)), *_queries(url)):
+            ctx.secrets.hide(secret)
+        self.shown = _public(url)
+        with reaching(self.shown):
+            try:
+                # A cached store would also remember its listings.
+                self._fs, self._pattern = fsspec.url_to_fs(url, skip_instance_cache=True, **_resolved(options, ctx))
+            except (ImportError, ValueError, TypeError) as error:
+                raise ConfigError(f"Cannot open {self.shown}: {error}") from None
+        self._local = isinstance(self._fs, LocalFileSystem)
+        self._relative = self._local and "://" not in url and not os.path.isabs(os.path.expanduser(url))
+        self._container = "".join(self.shown.partition("::")[1:])
+        fixed = re.split(r"[*?\[{]", self._name(self._pattern).removesuffix(self._container))[0]
+        self.folder = fixed[: fixed.rfind("/") + 1]
+        """The start that all names have."""
+
+    def _name(self, path: str) -> str:
+        if self._local:
+            return os.path.relpath(path).replace(os.sep, "/") if self._relative else path
+        return _public(self._fs.unstrip_protocol(path)) + self._container
+
+    def files(self) -> list[File]:
+        """In order of name."""
+        found: dict[str, File] = {}
+        with reaching(self.shown):
+            for pattern in _patterns(self._pattern, self._ctx):
+                hidden_too = _NOT_DATA.match(pattern.rpartition("/")[2])
+                for path, info in self._matches(pattern).items():
+                    if info["type"] != "directory" and (hidden_too or not _NOT_DATA.match(path.rpartition("/")[2])):
+                        found[path] = File(self._name(path), path, info.get("size"), _stamp(info))
+        return [found[path] for path in sorted(found)]
+
+    def _matches(self, pattern: str) -> dict[str, dict[str, Any]]:
+        if pattern.startswith(("http://", "https://")) and "*" not in pattern:
+            return self._web_file(pattern)
+        if not self._local:
+            return dict(self._fs.glob(pattern, detail=True))
+        # Brackets in the name of a folder that exists are not a pattern.
+        head = re.split(r"[*?]", pattern)[0]
+        head = head if head == pattern else head[: head.rfind("/") + 1]
+        if os.path.exists(head):
+            pattern = glob.escape(head) + pattern[len(head) :]
+        paths = list(self._fs.glob(pattern, on_error=_unless_missing))
+        return {path: self._fs.info(os.path.realpath(path)) for path in paths}
+
+    def _web_file(self, url: str) -> dict[str, dict[str, Any]]:
+        """fsspec takes a refusal or a dropped connection for a missing file too."""
+        try:
+            return {url: self._fs.info(url)}
+        except FileNotFoundError as error:
+            if error.__cause__ is None or getattr(error.__cause__, "status", None) == HTTPStatus.NOT_FOUND:
+                return {}
+            raise error.__cause__ from None
+
+    @contextmanager
+    def open(self, file: File) -> Iterator[IO[bytes]]:
+        """Gives a local file, so that hashing and seeking cost no second download."""
+        with open(file.path, "rb") if self._local else tempfile.TemporaryFile(prefix="asset-lib-") as local:
+            if not self._local:
+                with reaching(file.name), self._fs.open(file.path, "rb") as remote:
+                    shutil.copyfileobj(remote, local, 8 << 20)
+                local.seek(0)
+            yield local
+
+
+def digest(stream: Any) -> str:
+    found = hashlib.file_digest(stream, "sha256").hexdigest()[:32]
+    stream.seek(0)
+    return found
+
+
+@contextmanager
+def reaching(name: str) -> Iterator[None]:
+    """Each store has errors of its own; all but a refusal may pass."""
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        raise SourceError(
+            f"Cannot read {name}: {type(error).__name__}: {error}", retryable=not isinstance(error, PermissionError)
+        ) from error
+
+
+def _unless_missing(error: OSError) -> None:
+    """A folder that cannot be listed must not pass for an empty one."""
+    if not isinstance(error, FileNotFoundError | NotADirectoryError):
+        raise error
+
+
+def _stamp(info: Mapping[str, Any]) -> str | None:
+    marks = sorted((key, str(value)) for key, value in info.items() if key.lower() in _CHANGE_MARKS and value)
+    return f"{info.get('size')}-{tag(marks)}" if marks else None
+
+
+def _queries(url: str) -> list[str]:
+    """The parts of a signed link's query that are long enough to be its signature."""
+    return [value for _, query in _WEB_QUERY.findall(url) for value in re.findall(r"=([^&]{8,})", query)]
+
+
+def _public(url: str) -> str:
+    return _WEB_QUERY.sub(r"\1", re.sub(r"(?<=://)[^/@:]*:[^/@]*@", "", url))
+
+
+def _resolved(options: Mapping[str, Any], ctx: Context) -> dict[str, Any]:
+    resolved = dict(options)
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            resolved[name] = ctx.secret(value["secret"]) if set(value) == {"secret"} else _resolved(value, ctx)
+        elif isinstance(value, str) and _SECRET_OPTION.search(name):
+            ctx.secrets.hide(value)
+    return resolved
+
+
+def _patterns(pattern: str, ctx: Context) -> list[str]:
+    """One for each period that the window touches. With no window, any period matches."""
+    formats = "".join(match[1] or "" for match in PLACEHOLDER.finditer(pattern))
+
+    def filled(moment: Any) -> str:
+        def value(match: re.Match[str]) -> str:
+            if match[1] is None:
+                return glob.escape(ctx.partition or "")
+            return str(moment.strftime(match[1])) if moment else re.sub("(%.)+", "*", match[1])
+
+        return re.sub(r"(?<=[^/])\*\*+|\*\*+(?=[^/])", "*", PLACEHOLDER.sub(value, pattern))
+
+    if not PLACEHOLDER.search(pattern):
+        return [pattern]
+    return list(dict.fromkeys(map(filled, _moments(ctx.window, formats))))
+
+
+def _moments(window: Window | None, formats: str) -> list[Any]:
+    if not (formats and window and window.is_time and window.start and window.end):
+        return [None]
+    step = timedelta(minutes=1) if "%M" in formats else timedelta(hours=1 if "%H" in formats else 12)
+    first, last = window.start.astimezone(UTC), window.end.astimezone(UTC) - timedelta(microseconds=1)
+    count = (last - first) // step + 1
+    if count > _MOST_PERIODS:
+        raise ConfigError(f"The window {window} spans more than {_MOST_PERIODS} periods of the glob. Load it in parts.")
+    return [moment.astimezone(window.start.tzinfo) for moment in (*(first + n * step for n in range(count)), last)]

@@ -1,0 +1,223 @@
+"""Gives each column of a run's CSV files and sheets one type, by all of its values, and converts them."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asset_lib.errors import DataError
+from asset_lib.extract.spool import Spool
+from asset_lib.normalize.arrow_types import arrow_type
+from asset_lib.normalize.chunks import Columns
+from asset_lib.normalize.fit import fit
+from asset_lib.schema.naming import plain_name
+from asset_lib.schema.types import MAX_DIGITS, TIMESTAMPS, base, decimal, is_number
+from asset_lib.sources.filesystem.blocks import in_threads
+from asset_lib.sources.filesystem.cells import Cells
+from asset_lib.sources.filesystem.json_records import DECODER
+from asset_lib.sources.filesystem.profile import Profile, profile
+from asset_lib.sources.filesystem.spellings import MARKS, ORDERS, flags, respelled, trimmed
+
+if TYPE_CHECKING:
+    from asset_lib.sources.filesystem.resource import FileResource
+
+_MOMENT = "moment"
+"""Stands for a type: times as ISO text, which are typed as those of any other source are."""
+_HOLDING_ORDER = ("bigint", "double", "date", "bool")
+
+
+@dataclass
+class _Table:
+    delimiter: str | None
+    profiles: dict[str, Profile] = field(default_factory=dict)
+    spellings: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class _Block:
+    columns: dict[str, pa.Array]
+    size: int
+    plain: set[str]
+    numbers: dict[str, pa.Array]
+
+
+class Survey:
+    def __init__(self, resource: FileResource, stored: dict[str, str], log: logging.Logger) -> None:
+        """`stored` has the types that columns have already, by name. It gains those that this survey gives."""
+        self._resource, self._settings, self._stored, self._log = resource, resource.settings, stored, log
+        self._declared = {plain_name(each.path): each.type for each in resource.declared if not each.table}
+        # As text, a personal value has the same hash in every file, and stays out of messages.
+        self._declared |= {plain_name((name,)): "text" for name in resource.pii}
+        marks, orders = self._settings.decimal or MARKS, self._settings.date_order
+        self._spellings = (*marks, *([orders] if orders else ORDERS), "bool")
+        self._tables: dict[str, _Table] = {}
+        self._spool = Spool()
+
+    def _known_type(self, name: str) -> str | None:
+        column = plain_name((name,))
+        return self._declared.get(column) or self._stored.get(name) or self._stored.get(column)
+
+    def _spellings_for(self, name: str) -> list[str]:
+        known = self._known_type(name)
+        if known is None:
+            return list(self._spellings)
+        family = MARKS if is_number(known) else ORDERS if known in ("date", *TIMESTAMPS) else ()
+        return [spelling for spelling in self._spellings if spelling in family]
+
+    def profiled(self, cells: Cells) -> Cells:
+        """Does the costly part of `add`, and may run in any thread."""
+        for name in cells.columns.keys() - cells.profiles.keys():
+            if spellings := self._spellings_for(name):
+                cells.profiles[name] = profile(cells, name, spellings, typed=bool(self._known_type(name)))
+        return cells
+
+    def add(self, cells: Cells) -> None:
+        table = self._tables.setdefault(cells.file, _Table(cells.delimiter))
+        columns = {
+            n: text for n, text in cells.columns.items() if n not in cells.unnamed or text.null_count < len(text)
+        }
+        profiles = self.profiled(cells).profiles
+        for name in columns:
+            table.profiles.setdefault(name, Profile()).add(profiles.get(name) or Profile({}))
+        block = _Block(columns, cells.size, {name for name, found in profiles.items() if found.plain}, cells.numbers)
+        self._spool.put(cells.file, block, sum(text.nbytes for text in columns.values()))
+
+    def typed(self) -> Iterator[tuple[str, Columns]]:
+        """Each block that was added, with its file's name."""
+        names = dict.fromkeys(name for table in self._tables.values() for name in table.profiles)
+        types = {name: self._type(name) for name in names}
+
+        def jobs() -> Iterator[Callable[[], tuple[str, Columns]]]:
+            for file in self._tables:
+                for block in self._spool.read(file):
+                    yield partial(self._converted, file, block, types)
+
+        yield from in_threads(jobs())
+        settled = {name: "timestamp" if type_ == _MOMENT else type_ for name, type_ in types.items() if type_}
+        self._stored.update(settled | self._stored)
+
+    def close(self) -> None:
+        self._spool.close()
+
+    def _type(self, name: str) -> str | None:
+        """Settles too how each file spells the column. `None` where it has no value."""
+        known = self._known_type(name)
+        if not self._spellings_for(name):
+            return known
+        tables = {f: t for f, t in self._tables.items() if name in t.profiles and t.profiles[name].readings is not None}
+        profiles = [table.profiles[name] for table in tables.values()]
+        if not profiles:
+            return known
+        families = [set(family) for family in (MARKS, ORDERS, ["bool"])]
+        if not known and not any(all(family & set(each.readings or ()) for each in profiles) for family in families):
+            if misfit := next((each.misfit for each in profiles if each.misfit), None):
+                self._log.warning(
+                    "%s: the column %r is loaded as text, since %r is not a plain number or a full date. "
+                    "Declare its type in columns, list that value in null_values, or convert it with add_map.",
+                    *(misfit[0], name, misfit[1]),
+                )
+            return "text"
+        # A double could not widen a decimal column.
+        holding = {"bigint"} if known and base(known) == "decimal" else set(_HOLDING_ORDER)
+        for file, table in tables.items():
+            spelling = table.spellings[name] = self._spelling(file, table, name)
+            holding &= (table.profiles[name].readings or {})[spelling]
+        if found := next((type_ for type_ in _HOLDING_ORDER if type_ in holding), None):
+            return found
+        return self._decimal_type(name) if spelling in MARKS else _MOMENT
+
+    def _spelling(self, file: str, table: _Table, name: str) -> str:
+        found = table.profiles[name]
+        possible = list(found.readings or ())
+        if not possible:
+            raise DataError(
+                f"{file}: the column {name!r} mixes two spellings. {self._advice(self._spellings_for(name))}"
+            )
+        given = self._settings.decimal if possible[0] in MARKS else self._settings.date_order
+        if given or not found.question:
+            return possible[0]
+        shown = found.shown or {
+            spelling for each in table.profiles.values() if each.readings for spelling in each.shown
+        }
+        agreed = [spelling for spelling in possible if spelling in shown]
+        place, value = found.question
+        commas = table.delimiter == ","
+        # Between commas, "1,5" is as often a list as a number.
+        if len(agreed) == 1 and not (commas and agreed == [","]):
+            return agreed[0]
+        if commas and "." in possible and "," not in value and "," not in shown:
+            self._log.warning(
+                "%s: %r in the column %r is read with a decimal point, as is usual where commas separate fields. %s",
+                *(place, value, name, self._advice(possible)),
+            )
+            return "."
+        raise DataError(
+            f"{place}: {value!r} in the column {name!r} can be read in two ways. {self._advice(possible)} "
+            f"To keep it as it is written, pass columns={{{name!r}: 'text'}}."
+        )
+
+    def _advice(self, spellings: list[str]) -> str:
+        if spellings[0] in MARKS:
+            return "Pass decimal='.' if numbers are written as 1,234.5, or decimal=',' if as 1.234,5."
+        return "Pass date_order='dmy' if the day comes first, or date_order='mdy' if the month does."
+
+    def _decimal_type(self, name: str) -> str:
+        """For numbers that are too long for an integer or a double."""
+        whole = scale = 0
+        for file, table in self._tables.items():
+            for block in self._spool.read(file) if name in table.spellings else ():
+                text: Any = self._respelled(table, block, name).drop_null() if name in block.columns else []
+                if not len(text):
+                    continue
+                if pc.match_substring(text, "e", ignore_case=True).true_count:
+                    text = pa.array([f"{Decimal(each):f}" for each in text.to_pylist()])
+                text = pc.ascii_ltrim(text, "-0")
+                length, point = pc.binary_length(text), pc.find_substring(text, ".")
+                before = pc.if_else(pc.less(point, 0), length, point)
+                whole = max(whole, pc.max(before).as_py())
+                scale = max(scale, pc.max(pc.subtract(length, before)).as_py() - 1)
+        return decimal(scale) if whole + scale <= MAX_DIGITS else "text"
+
+    def _respelled(self, table: _Table, block: _Block, name: str) -> pa.Array:
+        text = block.columns[name]
+        if name in block.plain:
+            return text
+        spelling = table.spellings.get(name) or self._spellings_for(name)[0]
+        return respelled(trimmed(text), spelling, block.numbers.get(name))
+
+    def _converted(self, file: str, block: _Block, types: dict[str, str | None]) -> tuple[str, Columns]:
+        columns = {name: self._column(self._tables[file], block, name, types[name]) for name in block.columns}
+        return file, Columns(columns, block.size)
+
+    def _column(self, table: _Table, block: _Block, name: str, type_: str | None) -> Any:
+        text = block.columns[name]
+        if self._spellings_for(name) and type_ not in (None, "text"):
+            values = self._respelled(table, block, name)
+            if type_ != _MOMENT and name in table.spellings:
+                exact = type_ in _HOLDING_ORDER
+                values = values.cast(arrow_type(type_)) if exact else fit(values, "text", type_, declared=True)
+        elif type_ == "bool":
+            values = flags(trimmed(text))
+        elif type_ == "json":
+            return list(map(_parsed_json, text.to_pylist()))
+        else:
+            return text
+        if values.null_count == text.null_count:
+            return values
+        # A value that does not fit the column's type goes on as text, for the contract to judge.
+        misfit = pc.and_(values.is_null(), trimmed(text).is_valid())
+        return pa.UnionArray.from_sparse(misfit.cast(pa.int8()), [values, text]) if misfit.true_count else values
+
+
+def _parsed_json(text: str | None) -> Any:
+    try:
+        return text and DECODER.decode(text)
+    except (ValueError, RecursionError):
+        return text

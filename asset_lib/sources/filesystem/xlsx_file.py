@@ -1,0 +1,125 @@
+"""Reads one sheet of a workbook as text, so that its columns are typed as those of a CSV file are."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+from datetime import datetime, time
+from itertools import chain, islice
+from typing import IO, TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from asset_lib.errors import DataError, did_you_mean, needs_extra
+from asset_lib.markers import Unreadable
+from asset_lib.sources.filesystem.cells import SAMPLE_ROWS, Cells, Header, Row, check_header, is_blank, minding_totals
+from asset_lib.sources.filesystem.options import Settings
+
+if TYPE_CHECKING:
+    from asset_lib.sources.filesystem.survey import Survey
+
+_BLOCK_CELLS = 200_000
+
+
+class _Number(str):
+    """The text of a cell that holds a number."""
+
+
+def read_xlsx(stream: IO[bytes], name: str, settings: Settings, survey: Survey) -> Iterator[Cells | Unreadable]:
+    with needs_extra("xlsx"):
+        import openpyxl
+
+    with ExitStack() as stack:
+
+        def workbook(*, data_only: bool) -> Any:
+            try:
+                book = openpyxl.load_workbook(stream, read_only=True, data_only=data_only, keep_links=False)
+            except (KeyError, ValueError, SyntaxError) as error:
+                raise DataError(f"{name} is not an xlsx workbook: {error}") from error
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()  # some programs write them wrong, which would cut the table
+            return stack.enter_context(closing(book))
+
+        def formulas() -> Iterator[Any]:
+            yield from workbook(data_only=False)[sheet.title].iter_rows()
+
+        sheet = _sheet(workbook(data_only=True), name, settings.sheet)
+        rows = _rows(sheet, name, settings.skip_rows or 0, enumerate(formulas(), 1))
+        sample = list(islice(rows, SAMPLE_ROWS))
+        if not (sample or settings.header):
+            yield Unreadable("", f"{name}: the sheet {sheet.title!r} is empty")
+            return
+        if not settings.header and settings.skip_rows is None:
+            check_header(_padded(sample), name, "row")
+        names = list(settings.header or sample.pop(0)[1])
+        yield from minding_totals(map(survey.profiled, _blocks(chain(sample, rows), names, name, settings)), settings)
+
+
+def _sheet(book: Any, name: str, wanted: str | None) -> Any:
+    """The one asked for, else the only one that holds a table. Notes fill a single column."""
+    sheets = {sheet.title: sheet for sheet in book.worksheets}
+    if wanted is not None:
+        if wanted not in sheets:
+            raise DataError(f"{name} has no sheet {wanted!r}. {did_you_mean(wanted, sheets)}")
+        return sheets[wanted]
+    widths = {title: _width(sheet) for title, sheet in sheets.items()}
+    tables = [title for title, width in widths.items() if width > 1] or [title for title in widths if widths[title]]
+    if len(tables) > 1:
+        raise DataError(f"{name} has several sheets with data: {', '.join(tables)}. Choose one with sheet=.")
+    return sheets[tables[0]] if tables else book.worksheets[0]
+
+
+def _width(sheet: Any) -> int:
+    counts = (sum(value is not None for value in row) for row in sheet.iter_rows(values_only=True))
+    return max(islice(filter(None, counts), SAMPLE_ROWS), default=0)
+
+
+def _rows(sheet: Any, name: str, skipped: int, formulas: Iterator[tuple[int, Any]]) -> Iterator[Row]:
+    for number, row in islice(enumerate(sheet.iter_rows(), 1), skipped, None):
+        # A cell that is there but has no value is either only formatted, or a formula that was never worked out.
+        if any(cell.value is None and cell.data_type == "n" and hasattr(cell, "row") for cell in row):
+            written = next(cells for at, cells in formulas if at == number)
+            for cell, source in zip(row, written, strict=True):
+                if source.data_type == "f" and cell.value is None and cell.data_type == "n":
+                    raise DataError(
+                        f"{name}: the formula in {cell.coordinate} was saved without its result. "
+                        "Open the file in a spreadsheet program and save it again."
+                    )
+        cells = list(map(_text, row))
+        while cells and not cells[-1]:
+            cells.pop()
+        if not is_blank(cells):
+            yield number, cells
+
+
+def _text(cell: Any) -> str:
+    value = cell.value
+    if value is None or isinstance(value, str):
+        return value or ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float):
+        if isinstance(value, float) and not (value.is_integer() and abs(value) < 2**53):
+            return _Number(repr(value))
+        digits = len(cell.number_format) if re.fullmatch("0+", cell.number_format) else 0  # as zip codes are shown
+        return _Number(f"{int(value):0{digits}}")
+    if isinstance(value, datetime) and value.time() == time.min and "h" not in cell.number_format.lower():
+        return value.date().isoformat()
+    return str(value.isoformat() if hasattr(value, "isoformat") else value)
+
+
+def _padded(rows: list[Row]) -> list[Row]:
+    width = max(len(cells) for _, cells in rows)
+    return [(number, cells + [""] * (width - len(cells))) for number, cells in rows]
+
+
+def _blocks(rows: Iterable[Row], names: list[str], name: str, settings: Settings) -> Iterator[Cells]:
+    rows = iter(rows)
+    while block := list(islice(rows, max(1, _BLOCK_CELLS // len(names)))):
+        numbers, cells = zip(*_padded([(0, names), *block]), strict=True)
+        header = Header(cells[0], settings)
+        marks = {
+            column: pa.array([type(row[at]) is _Number for row in cells[1:]]) for at, column in enumerate(header.names)
+        }
+        yield Cells(name, header.columns(cells[1:]), len(block), numbers[1:].__getitem__, None, marks, header.unnamed)

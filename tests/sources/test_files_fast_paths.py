@@ -1,0 +1,126 @@
+"""Reading a block with Arrow, and where blocks end, never changes a result."""
+
+import io
+import logging
+import random
+from collections import Counter
+from decimal import Decimal
+
+import asset_lib as al
+from asset_lib.destinations import Capabilities
+from asset_lib.normalize.chunks import Columns, Records
+from asset_lib.normalize.flatten import Flattener
+from asset_lib.schema.types import ISO
+from asset_lib.sources import files
+from asset_lib.sources.filesystem import blocks, csv_file, profile
+from asset_lib.sources.filesystem.json_lines import read_lines
+from asset_lib.sources.filesystem.survey import Survey
+
+SEED = 0
+JSON_VALUES = [
+    ["1", "-7", "0", "-0", "9007199254740993", "9223372036854775807"],
+    ["1.5", "10.0", "-0.0", "2.00", "0.30000000000000004", "1.2345678901234567e-05"],
+    ["1.5", "10", "-3", "0.8444218515250481", "1e-7"],
+    ['"a"', '""', '"é\\u00e9\\n"', '"1.0,"', '"x: 0.12345678901234567890"', '"\\u0000"'],
+    ['"2024-01-15"', '"2024-01-15T10:00:00+02:00"', '"2024-01-15 10:00:00"'],
+    ["true", "false"],
+    ["[]", "[1,2]", "[null,3]", "[1.5,2]", "[null]"],
+    ["{}", '{"p":1}', '{"p":2.5,"q":[{"r":"2024-01-15"},null,{}]}', '{"q":[{"s":[[1],[]]}]}'],
+]
+JSON_ODDITIES = [
+    *("18446744073709551617", "9223372036854775808", "0.1234567890123456789", "0.10000000000000001", "1e999"),
+    *("1e-999", "3e-324", "1E2", "1.0 ", "1.00000000000000000001", "1.2345678901234567891e5", "9007199254740993.0"),
+    *("NaN", "Inf", "-Infinity", "01", "1.", "tru", '"\\ud800"', '"\\udc00"', '"a\tb"', '"\\x"', '1,"a":2', "[1,]"),
+    *('1}{"a":2', "1\n", "1\r", '{"a":1}\n', '{"1.0,":1}', '[1,"a"]', "[" * 40 + "]" * 40),
+]
+CSV_VALUES = [
+    ["1", "-20", "0", "9007199254740993"],
+    ["1.5", "-0.25", "7", "1e-05", "0.8444218515250481", "1.250"],
+    ["1.234", "12"],
+    ['"1,5"', '"1.234,5"', "3"],
+    ["2024-01-15", "2024-02-01"],
+    ["01/02/2024", "03/03/2024", "01/02/2024", "13/02/2024"],
+    ["2024-01-15T10:00:00Z", "2024-01-15 10:00:00+02:00"],
+    ["true", "False"],
+    ["a", '"b;c"', '"two\nlines"', '"say ""hi"""', '"\r\n"', "é", "NA"],
+]
+CSV_ODDITIES = [
+    *("007", "-01.5", "0x1F", "+5", "1.", ".5", "-", "1-2", "1e5", "1e999", " 4 ", " ", '""', "2024-02-30", "1/2"),
+    *("18446744073709551617", "0.1234567890123456789", '5" disk', '"open', '"a"b', "x;y", "\n", "\r", "\ufeffa", "\0"),
+]
+
+
+def random_rows(chance, kinds, oddities, empty):
+    columns, odd = chance.choices(kinds, k=chance.randint(1, 3)), chance.choice([0, 0.03, 0.15])
+    return [
+        [chance.choice(oddities if chance.random() < odd else [*values, empty]) for values in columns]
+        for _ in range(chance.randint(1, 12))
+    ]
+
+
+def flattened(items):
+    """Each value with its row, path and kind; the paths that were seen; and what was rejected."""
+    found, paths, rejected, rows = [], set(), [], 0
+    for item in items:
+        if isinstance(item, al.Unreadable):
+            rejected.append(item)
+            continue
+        chunk = Records(item) if isinstance(item, list) else item
+        for table, frame in Flattener((), None, Capabilities()).flatten(chunk).items():
+            roots = (frame.roots + rows).tolist()
+            found += [(root, table, (), "row", "") for root in roots]
+            seen = [(table, path) for path in frame.paths] + [(table[:-1], path) for path in table[-1:]]
+            paths |= {(where, path[:length]) for where, path in seen for length in range(1, len(path) + 1)}
+            for (path, kind), array in frame.values.items():
+                kind = "text" if kind.startswith(ISO) else kind.partition("(")[0]
+                values = [v.normalize() if isinstance(v, Decimal) else v for v in array.to_pylist()]
+                found += [(r, table, path, kind, repr(v)) for r, v in zip(roots, values, strict=True) if v is not None]
+        rows += len(chunk)
+    return sorted(found, key=lambda each: each[:4]), paths, rejected
+
+
+def test_json_lines(monkeypatch):
+    chance, routes = random.Random(SEED), Counter()
+    for _ in range(400):
+        lines = [
+            "{" + ",".join(f'"{key}":{v}' for key, v in zip("abc", row, strict=False) if chance.random() < 0.9) + "}"
+            for row in random_rows(chance, JSON_VALUES, JSON_ODDITIES, "null")
+        ]
+        data = chance.choice(["\n", "\r\n", "\n\n"]).join(lines).encode()
+        monkeypatch.setattr(blocks, "BLOCK_BYTES", 1 << 20)
+        plain = list(read_lines(io.BytesIO(data), "f", columnar=False))
+        monkeypatch.setattr(blocks, "BLOCK_BYTES", chance.choice([90, 1 << 20]))
+        fast = list(read_lines(io.BytesIO(data), "f", columnar=True))
+        routes.update(isinstance(item, Columns) for item in fast if not isinstance(item, al.Unreadable))
+        assert flattened(fast) == flattened(plain), data
+    assert routes[True] > routes[False] > 50
+
+
+def read_csv(data, options):
+    resource = files("f", name="t", delimiter=";", skip_rows=0, **options)
+    survey = Survey(resource, {}, logging.getLogger("test"))
+    rejected = []
+    for item in csv_file.read_csv(io.BytesIO(data), "f", resource.settings, survey):
+        (rejected.append if isinstance(item, al.Unreadable) else survey.add)(item)
+    try:
+        return flattened([*rejected, *(columns for _, columns in survey.typed())])
+    except al.DataError as error:
+        return str(error)
+
+
+def test_csv(monkeypatch):
+    chance, with_arrow, arrow_reader = random.Random(SEED), [], csv_file.pa_csv.read_csv
+    monkeypatch.setattr(csv_file.pa_csv, "read_csv", lambda *given: with_arrow.append(1) or arrow_reader(*given))
+    for _ in range(150):
+        rows = random_rows(chance, CSV_VALUES, CSV_ODDITIES, "")
+        data = chance.choice(["\n", "\r\n"]).join(map(";".join, ["abc"[: len(rows[0])], *rows])).encode()
+        declared = {"columns": {"a": chance.choice(["double", "date", "bigint"])}}
+        options = chance.choice([{}, {}, {"decimal": ",", "date_order": "dmy"}, declared])
+        with monkeypatch.context() as patch:
+            patch.setattr(csv_file._Reader, "_regular_end", lambda self, data: 0)
+            patch.setattr(profile, "_plain_profile", lambda *given: None)
+            plain = read_csv(data, options)
+        with monkeypatch.context() as patch:
+            patch.setattr(blocks, "BLOCK_BYTES", chance.choice([25, 1 << 20]))
+            assert read_csv(data, options) == plain, (data, options)
+    assert len(with_arrow) > 150
