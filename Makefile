@@ -4,6 +4,7 @@ INSTALLED := .venv/.installed
 
 export DAGSTER_DISABLE_TELEMETRY := 1
 
+.PHONY: airflow airflow-celery airflow-ui-check airflow-celery-check
 .PHONY: stress bench demo test lint dagster dagster-celery check-dagster-ui check-dagster-celery
 
 demo: $(INSTALLED)
@@ -31,6 +32,18 @@ bench: $(INSTALLED) .venv-peers/.installed
 
 stress: $(INSTALLED)
 	STRESS=full $(BIN)/pytest -n 2 -rfP tests/stress
+
+airflow: $(INSTALLED)
+	$(BIN)/python -m deployments.airflow_cluster $(if $(PORT),--port $(PORT))
+
+airflow-celery: $(INSTALLED)
+	$(BIN)/python -m deployments.airflow_cluster --celery $(if $(PORT),--port $(PORT))
+
+airflow-ui-check: $(INSTALLED)
+	$(BIN)/python -m deployments.airflow_cluster.checks ui
+
+airflow-celery-check: $(INSTALLED)
+	$(BIN)/python -m deployments.airflow_cluster.checks celery
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

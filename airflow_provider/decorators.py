@@ -11,7 +11,7 @@ from airflow.sdk.bases.decorator import DecoratedOperator, TaskDecorator, task_d
 
 import asset_lib as al
 from airflow_provider import outlets
-from airflow_provider.failures import failing_for_good
+from airflow_provider.failures import reporting_errors
 from airflow_provider.operators import BaseLoadOperator, check_pipeline
 
 
@@ -24,7 +24,7 @@ class _DecoratedLoadOperator(DecoratedOperator, BaseLoadOperator):
         self.outlets = [*self.outlets, outlets.other_tables(self.task_id)]
 
     def execute(self, context: Context) -> dict[str, dict[str, Any]]:
-        with failing_for_good():
+        with reporting_errors():
             arguments = self.determine_kwargs({**context, **self.op_kwargs})
             pipeline = check_pipeline(self.python_callable(*self.op_args, **arguments))
             if context["ti"].map_index not in (None, -1):

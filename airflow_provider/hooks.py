@@ -18,12 +18,12 @@ _HOOK_EXTRAS = {"cursor", "dialect", "sqlalchemy_query", "sqlalchemy_scheme"}
 class AssetLibHook(BaseHook):
     """Gives a pipeline its destination and its secrets.
 
-    :param conn_id: A Connection of type `asset_lib` or `postgres`. Without one, a pipeline keeps its destination.
+    :param conn_id: A Connection of type `assetlib` or `postgres`. Without one, a pipeline keeps its destination.
     """
 
     conn_name_attr = "conn_id"
-    default_conn_name = "asset_lib_default"
-    conn_type = "asset_lib"
+    default_conn_name = "assetlib_default"
+    conn_type = "assetlib"
     hook_name = "asset-lib"
 
     def __init__(self, conn_id: str | None = None) -> None:
@@ -44,7 +44,7 @@ class AssetLibHook(BaseHook):
         if connection.conn_type not in (self.conn_type, "postgres"):
             raise al.ConfigError(
                 f"Connection {connection.conn_id!r} has the type {connection.conn_type!r}. "
-                "A destination needs the type asset_lib or postgres."
+                "A destination needs the type assetlib or postgres."
             )
         return connection
 

@@ -11,7 +11,7 @@ from airflow.sdk import AssetAlias, BaseOperator, Context
 
 import asset_lib as al
 from airflow_provider import outlets
-from airflow_provider.failures import LoadCancelled, failing_for_good
+from airflow_provider.failures import LoadCancelled, reporting_errors
 from airflow_provider.hooks import AssetLibHook
 from airflow_provider.periods import run_period
 
@@ -50,16 +50,16 @@ class BaseLoadOperator(BaseOperator):
     def load(self, pipeline: al.Pipeline, context: Context) -> dict[str, dict[str, Any]]:
         """Runs the selected steps in turn, and returns the summary of each."""
         hook = AssetLibHook(self.conn_id)
-        with failing_for_good():
+        with reporting_errors():
             steps = pipeline.describe(self.select)
             self._check_scope(steps)
             scopes = [self.scope(step, context) for step in steps]
             self._bound, self._reports = hook.bind(pipeline), []
+            log.info("Destination: %r, dataset: %s", self._bound.destination, pipeline.dataset)
             for step, (window, partition) in zip(steps, scopes, strict=True):
                 log.info(
-                    "Loading %s into %r, window: %s%s",
+                    "Loading %s, window: %s%s",
                     step.name,
-                    self._bound.destination,
                     window or ("none, from the stored cursor" if step.incremental else "none"),
                     f", partition: {partition}" if partition else "",
                 )
@@ -160,13 +160,7 @@ class LoadOperator(BaseLoadOperator):
         steps = pipeline.describe(self.select) if _is_literal(self.select) else None
         self._check_scope(pipeline.describe() if steps is None else steps)
         self.outlets = [*self.outlets, *_outlets(pipeline, steps or [])]
-        if self.conn_id is None:
-            try:
-                pipeline.destination  # noqa: B018
-            except al.ConfigError:
-                raise al.ConfigError(
-                    f"Task {self.task_id!r} has nowhere to load. Give it a conn_id, or its pipeline a destination."
-                ) from None
+        check_destination(self.task_id, pipeline, self.conn_id)
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
@@ -192,6 +186,15 @@ def check_pipeline(given: object) -> al.Pipeline:
     if not isinstance(given, al.Pipeline):
         raise al.ConfigError(f"Expected an al.Pipeline, not a {type(given).__name__}: al.Pipeline('name', [resource]).")
     return given
+
+
+def check_destination(task_id: str, pipeline: al.Pipeline, conn_id: str | None) -> None:
+    try:
+        _ = conn_id or pipeline.destination
+    except al.ConfigError:
+        raise al.ConfigError(
+            f"Task {task_id!r} has no destination. Give it a conn_id, or give its pipeline a destination."
+        ) from None
 
 
 def _outlets(pipeline: al.Pipeline, steps: Sequence[al.Step]) -> list[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 def get_provider_info() -> dict[str, Any]:
     modules = {
         kind: [{"integration-name": "asset-lib", "python-modules": [f"airflow_provider.{kind}"]}]
-        for kind in ("operators", "hooks")
+        for kind in ("operators", "sensors", "triggers", "hooks")
     }
     return {
         "package-name": "asset-lib",
@@ -16,7 +16,7 @@ def get_provider_info() -> dict[str, Any]:
         "task-decorators": [{"name": "asset_lib", "class-name": "airflow_provider.decorators.load_task"}],
         "connection-types": [
             {
-                "connection-type": "asset_lib",
+                "connection-type": "assetlib",
                 "hook-name": "asset-lib",
                 "hook-class-name": "airflow_provider.hooks.AssetLibHook",
                 "ui-field-behaviour": {

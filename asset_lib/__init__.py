@@ -19,6 +19,7 @@ from asset_lib.pipeline import Pipeline
 from asset_lib.report import CheckResult, LoadReport, Report, SchemaChange, TableReport
 from asset_lib.resources import Resource, resource
 from asset_lib.schema.contract import Contract, Expectation
+from asset_lib.watch import FileWatch
 from asset_lib.window import Window
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "DestinationError",
     "Error",
     "Expectation",
+    "FileWatch",
     "LoadReport",
     "Pipeline",
     "Report",

@@ -12,7 +12,8 @@ from airflow import sdk
 from airflow.sdk import DAG, Asset, task
 
 import asset_lib as al
-from airflow_provider import LoadOperator, PipelineTaskGroup, build_dag
+from airflow_provider import LoadOperator, NewFilesSensor, PipelineTaskGroup, build_dag
+from asset_lib.sources import files
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
 BERLIN = pendulum.datetime(2024, 1, 1, tz="Europe/Berlin")
@@ -201,3 +202,11 @@ def stopped_while_reading():
 def waits_for_lock(dataset, timeout):
     waiting = pipeline(orders).with_destination(os.environ["WAREHOUSE_URL"], dataset=dataset)
     return build_dag(waiting, dag_id="waits", default_args={"execution_timeout": timeout and timedelta(0, timeout)})
+
+
+def waits_for_files(glob, **options):
+    arrivals = pipeline(files(glob, name="arrivals"), orders)
+    with DAG("files") as dag:
+        wait = NewFilesSensor(task_id="wait", pipeline=arrivals, poke_interval=0.1, **options)
+        wait >> LoadOperator(task_id="load", pipeline=arrivals, select="arrivals")
+    return dag

@@ -133,8 +133,8 @@ def registered():
     manager = ProvidersManager()
     return {
         "version": manager.providers["asset-lib"].version,
-        "hook": manager.hooks["asset_lib"].hook_class_name,
-        "form": manager.field_behaviours["asset_lib"]["relabeling"],
+        "hook": manager.hooks["assetlib"].hook_class_name,
+        "form": manager.field_behaviours["assetlib"]["relabeling"],
     }
 
 
@@ -154,7 +154,7 @@ def call_hook(method, *arguments):
 
     from airflow_provider import AssetLibHook
 
-    own_type = Connection.get("target").conn_type == "asset_lib"
+    own_type = Connection.get("target").conn_type == "assetlib"
     return getattr(AssetLibHook.get_hook("target") if own_type else AssetLibHook("target"), method)(*arguments)
 
 
@@ -193,3 +193,22 @@ def scheduled_periods(expressions, zone, start, count):
 
 def _time(text):
     return text and datetime.fromisoformat(text)
+
+
+def run_with_steps(case, steps):
+    """Runs a DAG, and writes the next of `steps`, a path and its text, each time that a task is deferred."""
+    from unittest.mock import patch
+
+    from airflow.sdk.definitions import dag
+
+    run_trigger, deferrals = dag._run_inline_trigger, []
+
+    def write_then_wait(trigger, task):
+        if len(deferrals) < len(steps):
+            Path(steps[len(deferrals)][0]).write_text(steps[len(deferrals)][1])
+        fired = run_trigger(trigger, task)
+        deferrals.append(fired.payload["changed"])
+        return fired
+
+    with patch.object(dag, "_run_inline_trigger", write_then_wait):
+        return run(case), deferrals

@@ -144,7 +144,8 @@ def test_the_provider_is_registered(in_airflow):
         ("LoadOperator(task_id='t', pipeline=orders)", "Expected an al.Pipeline"),
         ("build_dag(al.Pipeline('p', [orders]))", "Give it a conn_id"),
         ("build_dag(pipeline(orders), schedule='daily')", "not a cron schedule"),
-        ("build_dag(pipeline(orders), dag_id='d', schedule='@daily', select=['x'])", "has no asset 'x'"),
+        ("build_dag(pipeline(orders), select=['x'])", "has no asset 'x'"),
+        ("NewFilesSensor(task_id='t', pipeline=pipeline(orders))", "cannot wait for orders"),
     ],
 )
 def test_bad_options_fail_when_the_dag_is_defined(in_airflow, warehouse, definition, message):

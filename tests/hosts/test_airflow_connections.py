@@ -12,7 +12,7 @@ pytestmark = pytest.mark.xdist_group("airflow")
 
 @pytest.fixture
 def connect(monkeypatch):
-    def add(conn_id="target", conn_type="asset_lib", **fields):
+    def add(conn_id="target", conn_type="assetlib", **fields):
         monkeypatch.setenv(f"AIRFLOW_CONN_{conn_id.upper()}", json.dumps({"conn_type": conn_type, **fields}))
 
     return add
@@ -62,7 +62,7 @@ def test_a_connections_fields_make_the_url(in_airflow, connect, fields, url):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"conn_type": "http", "host": "db"}, "needs the type asset_lib or postgres"),
+        ({"conn_type": "http", "host": "db"}, "needs the type assetlib or postgres"),
         ({"host": "db"}, "needs a destination URL"),
         ({"host": "postgresql://me:hunter2@db/w"}, "Move it to the password field"),
         ({"host": "postgresql://me:hunter2/#?@db/w"}, "Move it to the password field"),

@@ -57,7 +57,7 @@ sys.addaudithook(
     if event == "socket.connect" or (event in ("open", "os.scandir") and "untouched" in str(arguments[0]))
     else None
 )
-import deployments.dags.github
+import deployments.dags.github, deployments.dags.inbox
 from tests.hosts import airflow_cases as cases
 
 cases.mapped(), cases.decorated(True), cases.connected(), cases.waits_for_files("untouched/*.csv")

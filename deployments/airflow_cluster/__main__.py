@@ -1,0 +1,42 @@
+"""Runs the example on Airflow until Ctrl-C. Without GITHUB_REPO_URL, it serves sample issues."""
+
+import os
+import sys
+from argparse import ArgumentParser
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from deployments.airflow_cluster.cluster import USER, running_airflow
+from deployments.sample_api import serve
+from deployments.sample_issues import sample_issues
+from deployments.services import ServiceError
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--port", type=int, default=8080)
+    parser.add_argument("--celery", action="store_true", help="run tasks on two Celery workers")
+    options = parser.parse_args()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="asset-lib-airflow-")))
+        source = os.environ.get("GITHUB_REPO_URL") or stack.enter_context(serve(sample_issues())).repository_url
+        print(f"Starting Airflow, which takes about a minute. Its logs are in {folder / 'logs'}.", flush=True)
+        airflow = running_airflow(folder, options.port, celery=options.celery, GITHUB_REPO_URL=source)
+        cluster = stack.enter_context(airflow)
+        print(f"\nOpen {cluster.url}/dags/github and sign in as {USER}, with the password {cluster.password}")
+        print("Choose Trigger, then Backfill, and some of the last 120 days.")
+        print(f"Once unpaused, the DAG inbox loads the CSV files that you put in {folder / 'home' / 'inbox'}.")
+        if not os.environ.get("WAREHOUSE_URL"):
+            print(f"The tables will be in the schema raw: psql {cluster.postgres.url('warehouse')}")
+        print("Ctrl-C stops everything, and deletes that Postgres and the logs.", flush=True)
+        cluster.processes.wait_for_interrupt()
+        print("\nStopping.", flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        with suppress(KeyboardInterrupt):
+            main()
+    except ServiceError as error:
+        sys.exit(str(error))

@@ -1,0 +1,171 @@
+"""Backfills the example on a real Airflow through a failure, and compares the tables with the source.
+
+ui      starts the backfill in the browser, and cuts one load's connection in the middle of its commit
+celery  runs it on two Celery workers, and kills the one that is in the middle of a commit
+"""
+
+import os
+import shutil
+import sys
+from argparse import ArgumentParser
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import psutil
+import psycopg
+
+from deployments.airflow_cluster.browser import open_ui
+from deployments.airflow_cluster.cluster import WORKERS, Cluster, running_airflow
+from deployments.proof import expect, expect_issues, expect_loopback
+from deployments.sample_api import serve
+from deployments.sample_issues import sample_issues
+from deployments.services import ROOT, ServiceError, free_port
+
+ISSUES = sample_issues(3000)
+DAYS = 6
+LAST = datetime.now(UTC).date() - timedelta(days=10)
+FIRST = LAST - timedelta(days=DAYS - 1)
+
+
+def through_the_ui(cluster: Cluster, folder: Path) -> None:
+    with open_ui(cluster, folder) as ui:
+        with _stalled_commit(cluster, lambda: ui.start_backfill("github", FIRST, LAST)) as (backend, _):
+            cluster.postgres.execute(f"select pg_terminate_backend({backend})")
+            print("Cut the connection of a load that had written its issues, but not their labels.")
+        retried = _finish(cluster)
+        expect("tasks that were retried", len(retried), 1)
+        _wait_for_report(cluster)
+        task = f"/dags/github/runs/{quote(retried[0]['dag_run_id'])}/tasks/issues"
+        assets = {each["name"]: each for each in cluster.api("assets")["assets"]}
+        expect("tables without an asset", {"raw.issues__labels", "raw.issues__assignees"} - assets.keys(), set())
+        asset = assets["raw.issues"]
+        ui.visit("/dags/github/runs", "Backfill", "runs")
+        ui.visit(task, f"window: [{retried[0]['logical_date'][:10]}", "log")
+        ui.visit(f"{task}?try_number=1", "DestinationError", "failed-try")
+        ui.visit(f"/assets/{asset['id']}", "github_latest", "asset")
+        ui.page.locator(".codicon-folding-collapsed").first.click()
+        ui.page.get_by_text("rows_loaded").first.wait_for()
+        ui.picture("asset")
+        ui.page.goto("/connections")
+        ui.page.get_by_role("button", name="Edit Connection").click()
+        ui.page.get_by_text("Destination URL").wait_for()
+        ui.picture("connection")
+
+
+def on_celery(cluster: Cluster, folder: Path) -> None:
+    def start_backfill() -> None:
+        dates = {"from_date": f"{FIRST}T00:00:00Z", "to_date": f"{LAST}T00:00:00Z"}
+        cluster.api("backfills", "POST", dag_id="github", max_active_runs=4, **dates)
+
+    with _stalled_commit(cluster, start_backfill, loads=4) as (_, port):
+        victim = next(name for name in WORKERS if port in _local_ports(cluster.processes.running[name]))
+        cluster.processes.kill(victim)
+        print(f"Killed {victim} while it ran two loads, one of which had written its issues, but not their labels.")
+    expect("tasks that were retried", len(_finish(cluster)), 2)
+    _check_inbox(cluster, folder / "home" / "inbox")
+
+
+def _check_inbox(cluster: Cluster, inbox: Path) -> None:
+    def reaches(task_id: str, state: str) -> None:
+        path = f"dags/inbox/dagRuns/~/taskInstances?task_id={task_id}&state={state}"
+        cluster.processes.wait_until(lambda: cluster.api(path)["task_instances"], f"{task_id} to be {state}", 300)
+
+    cluster.api("dags/inbox", "PATCH", is_paused=False)
+    reaches("wait", "deferred")
+    (inbox / "first.csv").write_text("n\n1\n2\n")
+    reaches("load", "success")
+    expect("raw.inbox", cluster.postgres.execute("select n from raw.inbox order by n", "warehouse"), [(1,), (2,)])
+    print("A task waited in the triggerer until a file came, which was then loaded.")
+
+
+@contextmanager
+def _stalled_commit(cluster: Cluster, start: Callable[[], None], loads: int = 1) -> Iterator[tuple[int, int]]:
+    """Holds a child table until `loads` wait. Gives the backend and the client's port of the one half way through."""
+    waiting = """
+        select pid, client_port from pg_stat_activity
+        where application_name = 'asset-lib' and wait_event_type = 'Lock' order by wait_event <> 'relation'"""
+
+    def stalled() -> Any:
+        found = cluster.postgres.execute(waiting) or []
+        return len(found) >= loads and found[0]
+
+    with psycopg.connect(cluster.postgres.url("warehouse")) as holder:
+        holder.execute("lock table raw.issues__labels in share mode")
+        start()
+        yield cluster.processes.wait_until(stalled, "the backfill's loads to reach their commits", 300)
+
+
+def _local_ports(worker: psutil.Process) -> set[int]:
+    ports = set()
+    for process in worker.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            ports |= {connection.laddr.port for connection in process.net_connections("tcp")}
+    return ports
+
+
+def _runs(cluster: Cluster, dag_id: str, at_least: int = 1) -> list[dict[str, Any]]:
+    """Waits until the DAG has this many runs, and all have succeeded."""
+
+    def succeeded() -> Any:
+        runs = cluster.api(f"dags/{dag_id}/dagRuns")["dag_runs"]
+        expect(f"failed runs of {dag_id}", [run["dag_run_id"] for run in runs if run["state"] == "failed"], [])
+        return len(runs) >= at_least and all(run["state"] == "success" for run in runs) and runs
+
+    return cluster.processes.wait_until(succeeded, f"the runs of {dag_id}", 600)
+
+
+def _finish(cluster: Cluster) -> list[dict[str, Any]]:
+    """Waits for the backfill, checks every row, and returns the tasks that needed a second try."""
+    runs = _runs(cluster, "github", DAYS + 1)
+    days = {str(FIRST + timedelta(days=number)) for number in range(DAYS)}
+    days |= {run["logical_date"][:10] for run in runs if run["run_type"] == "scheduled"}
+    issues = [issue for issue in ISSUES if issue["updated_at"][:10] in days]
+    expect_issues(lambda sql: cluster.postgres.execute(sql, "warehouse"), issues)
+    tasks = cluster.api("dags/github/dagRuns/~/taskInstances")["task_instances"]
+    retried = [task for task in tasks if task["try_number"] > 1]
+    print(f"{len(runs)} runs succeeded, {len(retried)} on a second try.")
+    return retried
+
+
+def _wait_for_report(cluster: Cluster) -> None:
+    stored = cluster.postgres.execute("select count(*) from raw.issues", "warehouse")
+
+    def reported() -> bool:
+        latest = max(_runs(cluster, "github_report"), key=lambda run: run["run_after"])["dag_run_id"]
+        path = f"dags/github_report/dagRuns/{quote(latest)}/taskInstances/count_issues/xcomEntries/return_value"
+        return [(cluster.api(path)["value"],)] == stored
+
+    cluster.processes.wait_until(reported, "github_report to count the issues")
+    print("The asset events triggered github_report, which counted them.")
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("check", choices=["ui", "celery"])
+    check = parser.parse_args().check
+    folder = ROOT / "build" / f"airflow-{check}"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True, mode=0o700)
+    os.environ.pop("WAREHOUSE_URL", None)
+    print(f"Starting Airflow. Logs and pictures go to {folder}.")
+    with (
+        serve(ISSUES, page_limit=20) as api,
+        running_airflow(folder, free_port(), celery=check == "celery", GITHUB_REPO_URL=api.repository_url) as cluster,
+    ):
+        # The scheduled run of yesterday makes the tables.
+        cluster.api("dags/github", "PATCH", is_paused=False)
+        _runs(cluster, "github")
+        _runs(cluster, "github_report")
+        expect_loopback(cluster.processes)
+        (on_celery if check == "celery" else through_the_ui)(cluster, folder)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except ServiceError as error:
+        sys.exit(str(error))
