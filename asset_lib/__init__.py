@@ -2,6 +2,7 @@
 
 from asset_lib.context import Context
 from asset_lib.description import CheckInfo, ColumnInfo, Step, TableInfo
+from asset_lib.destinations.function import Batch, destination
 from asset_lib.errors import (
     ConfigError,
     ContractViolation,
@@ -23,6 +24,7 @@ from asset_lib.watch import FileWatch
 from asset_lib.window import Window
 
 __all__ = [
+    "Batch",
     "CheckInfo",
     "CheckResult",
     "Checkpoint",
@@ -50,6 +52,7 @@ __all__ = [
     "Unreadable",
     "Violation",
     "Window",
+    "destination",
     "did_you_mean",
     "needs_extra",
     "resource",

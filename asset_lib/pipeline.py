@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from asset_lib.description import Step
 from asset_lib.destinations import Destination, destination_from
+from asset_lib.destinations.base import until_it_lands
 from asset_lib.errors import ConfigError, did_you_mean
 from asset_lib.report import LoadReport, Report, SchemaChange
 from asset_lib.resources import Resource
@@ -53,7 +54,7 @@ class Pipeline:
                     "both, give them different names and the same table_name."
                 )
         self.known: dict[str, Family] = read_schema_file(schema_file) if schema_file else {}
-        self._destination = None if destination is None else destination_from(destination)
+        self._destination = None if destination is None else self._checked(destination)
 
     @property
     def destination(self) -> Destination:
@@ -64,10 +65,17 @@ class Pipeline:
             )
         return self._destination
 
+    def _checked(self, given: str | Destination) -> Destination:
+        destination = destination_from(given)
+        for asset in self.assets.values():
+            if isinstance(asset, Resource):
+                destination.check(asset)
+        return destination
+
     def with_destination(self, destination: str | Destination, *, dataset: str | None = None) -> Pipeline:
         """A copy that loads somewhere else."""
         moved = copy(self)
-        moved._destination = destination_from(destination)
+        moved._destination = self._checked(destination)
         moved.dataset = dataset_name(dataset, default=self.dataset)
         return moved
 
@@ -110,7 +118,7 @@ class Pipeline:
         """How many rows of one asset each of its tables holds: in each of `windows`, or else in all."""
         from asset_lib.load.counts import count_rows
 
-        return count_rows(self, self._selected(name)[0], windows, partition)
+        return until_it_lands(lambda: count_rows(self, self._selected(name)[0], windows, partition))
 
     def rejected(self, select: Selection = None) -> pa.Table:
         """The rows that were not loaded whole, each with its original record and the reason."""

@@ -28,6 +28,7 @@ Disposition = Literal["append", "replace", "merge", "scd2"]
 Record = dict[str, Any]
 TABLE_FIELD = re.compile(r"\{([^{}]+)\}")
 _DURATION = re.compile(r"(\d+) ?(s|sec|second|m|min|minute|h|hour|d|day|w|week)s?")
+_SPLIT = re.compile(r"(year|month|day)\(.+\)|[^()]+")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
@@ -47,6 +48,7 @@ class Options(TypedDict, total=False):
     keep_omitted: bool
     partition_by: str | None
     partitioned: bool
+    file_partitions: str | Sequence[str]
     columns: Any
     max_nesting: int | None
     contract: Contract | Mapping[str, str] | None
@@ -74,6 +76,7 @@ class Resource:
     keep_omitted: bool = False
     partition_by: str | None = None
     partitioned: bool = False
+    file_partitions: Sequence[str] = ()
     columns: Any = None
     max_nesting: int | None = None
     contract: Contract | None = None
@@ -107,6 +110,8 @@ class Resource:
             self.table_name = naming.table_name(self.table_name)
         key = self.primary_key or ()
         self.primary_key = tuple(key) if isinstance(key, list | tuple) else (key,)  # type: ignore[assignment]
+        splits = self.file_partitions or ()
+        self.file_partitions = tuple(splits) if isinstance(splits, list | tuple) else (splits,)  # type: ignore[assignment]
         if isinstance(self.lookback, str) and (match := _DURATION.fullmatch(self.lookback)):
             self.lookback = timedelta(seconds=int(match[1]) * _SECONDS[match[2][0]])
         self.declared = declared_columns(self.columns)
@@ -140,8 +145,12 @@ class Resource:
             "primary_key takes a field's name, or a list of different names.",
         )
         yield (
-            naming.PARTITION in self.primary_key and not self.partitioned,
-            f"{naming.PARTITION} in the primary_key needs partitioned=True.",
+            not all(isinstance(each, str) and _SPLIT.fullmatch(each) for each in self.file_partitions),
+            "file_partitions takes fields, or year(field), month(field) or day(field), as in ['region', 'day(at)'].",
+        )
+        yield (
+            naming.PARTITION in (*self.primary_key, *self.file_partitions) and not self.partitioned,
+            f"{naming.PARTITION} in the primary_key or file_partitions needs partitioned=True.",
         )
         keyed = disposition in ("merge", "scd2")
         yield keyed and not self._has_key, f"{disposition} needs a primary_key."

@@ -18,10 +18,12 @@ def postgres():
         yield server
 
 
-@pytest.fixture(params=["duckdb", "postgres"])
+@pytest.fixture(params=os.environ.get("DESTINATIONS", "duckdb,postgres").split(","))
 def destination(request, tmp_path):
     if request.param == "postgres":
         return request.getfixturevalue("postgres").url()
+    if request.param != "duckdb":
+        return f"{request.param}+file://{tmp_path}/lake"
     return f"duckdb:///{tmp_path}/warehouse.duckdb"
 
 

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import random
+import re
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
 from itertools import count
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
-from asset_lib.errors import DestinationError
+from asset_lib.errors import ConfigError, DestinationError
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from asset_lib.context import Context
+    from asset_lib.resources import Resource
+    from asset_lib.write.target import Write
+
 T = TypeVar("T")
 _MOST_COMMIT_TRIES = 50
+_LONGEST_BACKOFF_SECONDS = 60
 
 
 class CommitAgain(DestinationError):
@@ -26,14 +34,55 @@ class CommitAgain(DestinationError):
     retryable = True
 
 
+class LostRace(CommitAgain):
+    """Another writer came first, so the next try waits a little."""
+
+
+def until_it_lands(attempt: Callable[[], T]) -> T:
+    """Calls `attempt` again for as long as it raises `CommitAgain`, within a limit."""
+    for tries in range(1, _MOST_COMMIT_TRIES):
+        started = time.monotonic()
+        try:
+            return attempt()
+        except LostRace:
+            # In units of its own duration, which is about how long its rivals need to get out of the way.
+            span = (time.monotonic() - started) * 2 ** min(tries, 5)
+            time.sleep(random.uniform(0, min(span, _LONGEST_BACKOFF_SECONDS)))
+        except CommitAgain:
+            pass
+    return attempt()
+
+
+class Split(NamedTuple):
+    """One level of a table's partitions: a column's value, or its year, month or day."""
+
+    column: str
+    period: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.column}__{self.period}" if self.period else self.column
+
+    @classmethod
+    def parse(cls, text: str) -> Split:
+        match = re.fullmatch(r"(year|month|day)\((.+)\)", text)
+        return cls(match[2], match[1]) if match else cls(text)
+
+
 @dataclass(frozen=True)
 class Capabilities:
+    dispositions: tuple[str, ...] = ("append", "replace", "merge", "scd2")
+    """A pipeline refuses any other when it is defined."""
     nanoseconds: bool = False
     """Without this, times finer than a microsecond are stored as ISO text."""
     nul_in_text: bool = True
     """Without this, text that holds a NUL is stored in a binary variant column."""
     max_columns: int = 5000
     reserved_columns: frozenset[str] = frozenset()
+    stored_as: Mapping[str, str] = field(default_factory=dict)
+    """For each type that it lacks, the one that other readers find. Its session converts both ways, exactly."""
+    file_partitions: bool = False
+    """Its session acts on `partition`."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +113,7 @@ class Destination(ABC):
     """Holds settings only: making one does no I/O and imports no driver."""
 
     kind: ClassVar[str]
-    capabilities: ClassVar[Capabilities] = Capabilities()
+    capabilities: Capabilities = Capabilities()
 
     @abstractmethod
     def read(self, dataset: str) -> AbstractContextManager[Session]:
@@ -83,11 +132,26 @@ class Destination(ABC):
 
     def transact(self, dataset: str, locks: Sequence[str], work: Callable[[Session], T]) -> T:
         """Calls `work` inside `write`, and again from the start for as long as that asks for it."""
-        for _ in range(_MOST_COMMIT_TRIES - 1):
-            with suppress(CommitAgain), self.write(dataset, locks) as session:
+
+        def attempt() -> T:
+            with self.write(dataset, locks) as session:
                 return work(session)
-        with self.write(dataset, locks) as session:
-            return work(session)
+
+        return until_it_lands(attempt)
+
+    def check(self, resource: Resource) -> None:
+        """Refuses, when a pipeline is defined, a resource that could never load here."""
+        if resource.write_disposition not in (offered := self.capabilities.dispositions):
+            raise ConfigError(
+                f"Resource {resource.name!r} asks for {resource.write_disposition}, and {self!r} can only "
+                f"{' or '.join(offered)}. Change its write_disposition, or load into DuckDB, Postgres, Delta or Iceberg."
+            )
+
+    def written(self, write: Write, owner: str, load_id: str) -> None:  # noqa: B027
+        """Called inside a load's transaction, after each root table. `owner` names the pipeline and resource."""
+
+    def committed(self, dataset: str, owner: str, ctx: Context) -> None:  # noqa: B027
+        """Called after each commit of a load."""
 
     def lineage_name(self, dataset: str, table: str) -> tuple[str, str]:
         """The table's namespace and name, as OpenLineage spells them. They hold no credentials."""
@@ -206,6 +270,9 @@ class Session(ABC):
 
     def index(self, table: str, columns: Sequence[str]) -> None:  # noqa: B027
         """A hint that later loads look rows up by these columns."""
+
+    def partition(self, table: str, splits: Sequence[Split]) -> None:  # noqa: B027
+        """A hint at how to divide the table's files."""
 
     def append(self, table: str, rows: Rows) -> None:
         self.insert(table, list(rows.columns), f"select {column_list(rows.columns)} from {self.stage(rows)}")

@@ -164,6 +164,7 @@ class Attempt:
         self._announce(report, ctx)
         if not work.cut_short:
             ctx.committed()
+        work.run.pipeline.destination.committed(work.run.pipeline.dataset, work.owner, ctx)
 
     def _announce(self, report: LoadReport, ctx: Context) -> None:
         ctx.log.info("%s", report)

@@ -120,7 +120,9 @@ def _write(
     rejected = RejectedRows(catalog, work, cargo, report.load_id)
     for admission, load in loads:
         if not admission.refused:
-            _finish_table(catalog, work, admission, load.write(rejected), report)
+            write = load.write(rejected)
+            work.run.pipeline.destination.written(write, work.owner, report.load_id)
+            _finish_table(catalog, work, admission, write, report)
             position.tables[load.family.name] = load.family.epoch
     rejected.save()
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from asset_lib.destinations import Session
-from asset_lib.errors import StateConflict
+from collections.abc import Sequence
+
+from asset_lib.destinations import Session, Split
+from asset_lib.errors import ConfigError, StateConflict, did_you_mean
 from asset_lib.extract.ordering import order_of_type
 from asset_lib.extract.roles import Roles
 from asset_lib.resources import Resource
@@ -44,6 +46,19 @@ class TableFields:
             else:
                 return []
         return key
+
+    def splits(self, options: Sequence[str]) -> list[Split]:
+        """Without the fields that have no column yet."""
+        root, splits = self._family.root, []
+        for split in map(Split.parse, options):
+            if self.find(split.column) or split.column == PARTITION:
+                splits.append(split._replace(column=self.column(split.column)))
+            elif self._family.established and not find_path(split.column, root.untyped):
+                raise ConfigError(
+                    f"file_partitions names {split.column!r}, which {root.name} does not have. "
+                    f"{did_you_mean(split.column, root.columns)} If it comes later, declare it in `columns`."
+                )
+        return list(dict.fromkeys(splits))
 
     def order(self, option: str | None) -> str | None:
         found, family = self.find(option), self._family

@@ -58,6 +58,8 @@ class TableLoad:
         self._lay_out(key, version)
         migrate(session, admission.layout, family.layout())
         describe_columns(session, admission.stored, family)
+        if self._resource.file_partitions and self._work.run.pipeline.destination.capabilities.file_partitions:
+            session.partition(family.name, self._fields.splits(self._resource.file_partitions))
         next_id = family.next_id + admission.arrived.ids_used
         write = Write(session, self._part(family.root), next_id, key, version, empty)
         if self._resource.write_disposition == "scd2" and (origin := self._fields.find(self._resource.origin_field)):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from asset_lib.destinations import Session
 from asset_lib.load.catalog import LOADS, REJECTED, TABLES, Catalog, Position, state_lock
 from asset_lib.load.rejected import rejected_from
 from asset_lib.normalize.arrow_types import record_batch
@@ -55,11 +56,14 @@ def stored_state(pipeline: Pipeline, resources: Sequence[Resource]) -> list[dict
 
 def reset_state(pipeline: Pipeline, resources: Sequence[Resource]) -> None:
     locks = [state_lock(pipeline.name, each.name) for each in resources]
-    with pipeline.destination.write(pipeline.dataset, locks) as session:
+
+    def reset(session: Session) -> None:
         catalog = Catalog(session)
         for each in resources:
             for key, position in catalog.positions(pipeline.name, each.name).items():
                 catalog.save_position(pipeline.name, each.name, key, Position(tables=position.tables))
+
+    pipeline.destination.transact(pipeline.dataset, locks, reset)
 
 
 def stored_schema(pipeline: Pipeline, resources: Sequence[Resource]) -> dict[str, Family]:

@@ -48,6 +48,10 @@ class Work:
     """The resource's `version` is the table's, not its own."""
 
     @property
+    def owner(self) -> str:
+        return f"{self.run.pipeline.name}/{self.resource.name}"
+
+    @property
     def partition(self) -> str | None:
         """What goes in `_al_partition`."""
         if not self.resource.partitioned:

@@ -1,0 +1,103 @@
+"""Tables kept as files: Delta Lake, Iceberg and plain Parquet. Their libraries are imported on first use.
+
+The write semantics run as SQL in an embedded DuckDB (`session`), over the files of one record of the dataset's log
+(`dataset`). Writing the next record commits (`log`), and a `TableFormat` then shows the result to other engines.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, ClassVar
+
+from asset_lib.destinations.base import Capabilities, Destination, Session, until_it_lands
+from asset_lib.destinations.lake.address import Address
+from asset_lib.errors import ConfigError, needs_extra
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from asset_lib.destinations.lake.store import Store
+    from asset_lib.destinations.lake.tables import TableFormat
+
+_STAND_INS = {"json": "text", "time": "text", "interval": "bigint"}
+
+
+class Lake(Destination):
+    capabilities = Capabilities(stored_as=_STAND_INS, file_partitions=True)
+    options: ClassVar[tuple[str, ...]] = ()
+    """What its URL takes, beside the options of every lake."""
+
+    def __init__(self, url: str) -> None:
+        self.address = Address(url, self.kind, self.options)
+        self.memory_factor = 1
+
+    @abstractmethod
+    def table_format(self, store: Store, dataset: str) -> TableFormat: ...
+
+    @contextmanager
+    def read(self, dataset: str) -> Iterator[Session]:
+        from asset_lib.destinations.lake.access import reading
+
+        with reading(self, dataset) as session:
+            yield session
+
+    @contextmanager
+    def write(self, dataset: str, locks: Sequence[str]) -> Iterator[Session]:
+        from asset_lib.destinations.lake.access import writing
+
+        with writing(self, dataset, locks) as session:
+            yield session
+
+    def query(self, sql: str, dataset: str) -> pa.Table:
+        from asset_lib.destinations.lake.access import query
+
+        return until_it_lands(lambda: query(self, sql, dataset))
+
+    def lineage_name(self, dataset: str, table: str) -> tuple[str, str]:
+        path = f"{self.address.root}/{dataset}/{table}"
+        if not self.address.on_s3:
+            return "file", path
+        bucket, _, key = path.removeprefix("s3://").partition("/")
+        return f"s3://{bucket}", key
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.address.root!r})"
+
+
+class Delta(Lake):
+    kind = "delta"
+
+    def table_format(self, store: Store, dataset: str) -> TableFormat:
+        with needs_extra("delta"):
+            from asset_lib.destinations.lake.delta import DeltaFormat
+        return DeltaFormat(store, dataset)
+
+
+class Iceberg(Lake):
+    kind = "iceberg"
+    options = ("catalog",)
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        if self.address.on_s3 and "catalog" not in self.address.options:
+            raise ConfigError(
+                "Iceberg on S3 needs a catalog that every worker reaches, and a SQLite file cannot live in a bucket. "
+                "Add ?catalog=NAME for one that pyiceberg knows, or ?catalog=sqlite:////absolute/path/catalog.db."
+            )
+
+    def table_format(self, store: Store, dataset: str) -> TableFormat:
+        with needs_extra("iceberg"):
+            from asset_lib.destinations.lake.iceberg import IcebergFormat
+        return IcebergFormat(store, dataset)
+
+
+class Parquet(Lake):
+    kind = "parquet"
+    capabilities = Capabilities(dispositions=("append", "replace"), stored_as=_STAND_INS, file_partitions=True)
+
+    def table_format(self, store: Store, dataset: str) -> TableFormat:
+        from asset_lib.destinations.lake.parquet import ParquetFormat
+
+        return ParquetFormat(store, dataset)

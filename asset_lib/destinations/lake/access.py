@@ -1,0 +1,212 @@
+"""Opens a lake to read, to write or to query, and sorts what goes wrong into retryable and final."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import duckdb
+import pyarrow as pa
+
+from asset_lib.destinations.base import CommitAgain, LostRace, quote
+from asset_lib.destinations.lake.commit import commit, mergeable
+from asset_lib.destinations.lake.dataset import Dataset
+from asset_lib.destinations.lake.log import FellBehind, Record
+from asset_lib.destinations.lake.session import LakeSession
+from asset_lib.destinations.lake.store import Store, store_at
+from asset_lib.destinations.lake.tables import LOG_FOLDER
+from asset_lib.errors import ConfigError, DestinationError, Error
+
+if TYPE_CHECKING:
+    from asset_lib.destinations.lake import Lake
+
+_MEGABYTES_PER_THREAD, _MOST_THREADS = 192, 8
+_LIBRARIES = (
+    "duckdb",
+    "_duckdb",
+    "deltalake",
+    "_internal",
+    "pyiceberg",
+    "sqlalchemy",
+    "botocore",
+    "aiohttp",
+    "pyarrow",
+)
+_PASSING = re.compile("IO|Timeout|Connection|Operational|CommitStateUnknown|Server|Unavailable|Client[A-Z]\\w+Error")
+_VANISHED = re.compile("No files found|No such file|FileNotFound")
+_LASTING = re.compile("Permission denied|Access ?Denied|Forbidden|NoSuchBucket|bucket does not exist|credentials", re.I)
+
+
+@contextmanager
+def _translating(lake: Lake) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, OSError) and type(error).__module__.partition(".")[0] not in _LIBRARIES:
+            raise
+        text = f"{lake!r}: {error}"
+        passing = isinstance(error, OSError) or _PASSING.search(type(error).__name__)
+        lasting = isinstance(error, PermissionError | NotADirectoryError) or _LASTING.search(text)
+        masked = lake.address.masked(text)
+        raise DestinationError(masked, retryable=bool(passing and not lasting)) from (error if masked == text else None)
+
+
+def _connect(store: Store) -> duckdb.DuckDBPyConnection:
+    # Named, so that no dataset's name is ambiguous. The folder is made only if something spills.
+    connection = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "temp_directory": f"{tempfile.gettempdir()}/asset-lib-{os.urandom(8).hex()}",
+        }
+    )
+    # No file changes once it is written.
+    connection.execute(
+        "set python_enable_replacements = false; set parquet_metadata_cache = true; "
+        "set validate_external_file_cache = 'NO_VALIDATION'"
+    )
+    if limit := store.address.options.get("memory_limit"):
+        connection.execute(f"set memory_limit = '{limit}'")
+    if store.address.on_s3:
+        connection.register_filesystem(store.fs)
+    return connection
+
+
+@contextmanager
+def _pinned(lake: Lake, store: Store, name: str) -> Iterator[Dataset]:
+    with closing(lake.table_format(store, name)) as format_:
+        dataset = Dataset(format_, lake.kind, lake.capabilities.stored_as)
+        found = replace(dataset.record)
+        try:
+            yield dataset
+        except (FellBehind, FileNotFoundError, duckdb.Error) as error:
+            # Another writer may have moved or removed a file, but only if the log has moved too.
+            vanished = not isinstance(error, duckdb.Error) or _VANISHED.search(str(error))
+            moving = not (format_.atomic or found.published)
+            if vanished and (moving or dataset.log.head().number != found.number):
+                raise LostRace(f"Other runs kept changing {name} meanwhile.") from error
+            raise
+
+
+@contextmanager
+def reading(lake: Lake, name: str) -> Iterator[LakeSession]:
+    store = store_at(lake.address)
+    with _translating(lake), _pinned(lake, store, name) as dataset, _connect(store) as connection:
+        yield LakeSession(connection, dataset, writable=False)
+
+
+@contextmanager
+def writing(lake: Lake, name: str, locks: Sequence[str]) -> Iterator[LakeSession]:
+    with _transaction(lake, name, locks) as session:
+        yield session
+    crowded = [
+        table.name
+        for table in session.opened.values()
+        if session.pinned.format.atomic and table.changed and any(mergeable(table.files))
+    ]
+    if crowded:
+        # In a commit of its own, which tells streaming readers that no row changed. The load stands without it.
+        try:
+            with suppress(CommitAgain), _transaction(lake, name, [], same_rows=True) as tidying:
+                for table in map(tidying.open, crowded):
+                    for files in mergeable(table.files):
+                        tidying.merge_files(table, files)
+        except Error as error:
+            logging.getLogger("asset_lib").warning("Small files were not merged: %s", error)
+
+
+@contextmanager
+def _transaction(lake: Lake, name: str, locks: Sequence[str], *, same_rows: bool = False) -> Iterator[LakeSession]:
+    store = store_at(lake.address)
+    with _translating(lake), _pinned(lake, store, name) as dataset:
+        dataset.publish(dataset.record)
+        _forget_missing_tables(dataset)
+        with _connect(store) as connection, _within_memory(lake, connection):
+            session = LakeSession(connection, dataset, writable=True)
+            try:
+                yield session
+                record = commit(session, locks, same_rows=same_rows)
+            finally:
+                with suppress(OSError):
+                    store.remove(session.written)
+        if record:
+            _finish(lake, dataset, record)
+
+
+def _finish(lake: Lake, dataset: Dataset, record: Record) -> None:
+    try:
+        with _translating(lake):
+            dataset.publish(record)
+    except DestinationError as error:
+        raise DestinationError(
+            f"The load is committed, but other engines do not see all of it yet. The next run finishes that. {error}",
+            retryable=error.retryable,
+        ) from error
+    with suppress(OSError):  # a later trim does as well
+        dataset.log.trim(record.number)
+
+
+def _forget_missing_tables(dataset: Dataset) -> None:
+    """Before anything is written, since a new file would make the table's folder look alive again."""
+    if missing := dataset.missing():
+        head = dataset.record
+        tables = {name: replace(each, dropped=True) if name in missing else each for name, each in head.tables.items()}
+        dataset.log.put(Record(head.number + 1, tables, head.private_files, locks=sorted(missing)))
+        raise CommitAgain(f"{', '.join(sorted(missing))} had been dropped.")
+
+
+@contextmanager
+def _within_memory(lake: Lake, connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
+    """Starts with a low limit, past which DuckDB spills, and doubles it for a load that cannot do with that."""
+    fixed, threads = lake.address.options.get("memory_limit"), min(os.cpu_count() or 1, _MOST_THREADS)
+    machine = connection.sql("select parse_formatted_bytes(current_setting('memory_limit'))").fetchall()[0][0] // 10**6
+    megabytes = _MEGABYTES_PER_THREAD * max(threads, 2) * lake.memory_factor
+    limit = fixed or f"{min(megabytes, machine)}MB"
+    connection.execute(f"set memory_limit = '{limit}'; set threads = {threads}; set preserve_insertion_order = false")
+    try:
+        yield
+    except duckdb.OutOfMemoryException as error:
+        if fixed or megabytes >= machine:
+            raise DestinationError(
+                f"This load needs more than {limit} of memory. Allow more with ?memory_limit= in the URL, "
+                "or keep wide objects whole as json columns."
+            ) from error
+        lake.memory_factor *= 2
+        raise CommitAgain(f"This load needs more than {limit} of memory.") from error
+
+
+def query(lake: Lake, sql: str, name: str) -> pa.Table:
+    store, text = store_at(lake.address), sql.lower()
+    with _translating(lake), _connect(store) as connection, ExitStack() as stack:
+        statements = connection.extract_statements(sql)
+        if len(statements) != 1 or statements[0].type.name not in ("SELECT", "EXPLAIN"):
+            raise ConfigError("query takes one select.")
+        others = [
+            other
+            for other in store.names(store.root)
+            if other != name and other in text and store.exists(f"{store.root}/{other}/{LOG_FOLDER}")
+        ]
+        for each in (*others, name):
+            session = LakeSession(connection, stack.enter_context(_pinned(lake, store, each)), writable=False)
+            _show_tables(session, text)
+        session.execute(f"set search_path = {session.literal(quote(name) + ',main')}; begin transaction read only")
+        return session.arrow(sql)
+
+
+def _show_tables(session: LakeSession, text: str) -> None:
+    """Opens only the tables that a query may name. The others are there for one that lists tables or columns."""
+    lists = re.search(r"information_schema|duckdb_|pg_|pragma|\b(show|describe)\b", text)
+    for name, definition in session.stored.items():
+        if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text):
+            session.table(name)
+        elif lists:
+            nulls = ", ".join(f"{session.cast('null', t)} as {quote(c)}" for c, t in definition.columns.items())
+            refusal = session.literal(f"Spell out the name of the table {name} in the query.")
+            relation = f"{quote(session.dataset)}.{quote(name)}"
+            session.execute(f"create view {relation} as select {nulls} where error({refusal})")

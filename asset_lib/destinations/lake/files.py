@@ -1,0 +1,108 @@
+"""Reads and writes a table's Parquet files with DuckDB."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from asset_lib.destinations.base import Split, column_list, quote
+from asset_lib.destinations.duckdb import DuckDBSession
+from asset_lib.destinations.lake.tables import DataFile, Definition
+from asset_lib.errors import ConfigError, DataError
+from asset_lib.schema.types import TIMESTAMPS
+
+FILE, ROW = "_al_file", "_al_row"
+NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
+_PERIODS = {"year": "%Y", "month": "%Y-%m", "day": "%Y-%m-%d"}
+_COPY = "format parquet, file_size_bytes '128MB', row_group_size_bytes '16MB', overwrite_or_ignore, return_stats"
+# To a stand-in type and back, where a cast will not do.
+_CONVERSIONS = {"interval": ("epoch_us({})", "to_microseconds({})")}
+
+
+def check_splits(table: str, definition: Definition) -> None:
+    for split in definition.splits:
+        type_ = definition.columns[split.column]
+        if type_ not in ((*TIMESTAMPS, "date") if split.period else ("text", "bigint", "date", "bool")):
+            raise ConfigError(
+                f"{table}.{split.column} holds {type_} values. file_partitions takes text, integer, date and boolean "
+                "columns, and year(), month() or day() of a time. Declare its type in `columns`, or choose another."
+            )
+        if split.period and split.name in definition.columns:
+            raise ConfigError(f"{table} has a column {split.name}, so a partition cannot take that name.")
+
+
+@dataclass
+class ParquetFiles:
+    session: DuckDBSession
+    stored_as: Mapping[str, str]
+    self_contained: bool
+
+    def _stored_type(self, type_: str) -> str:
+        return self.session.sql_type(self.stored_as.get(type_, type_))
+
+    def scan(self, definition: Definition, files: Sequence[DataFile], folder: str, *, places: bool = False) -> str:
+        """A select of the rows. With `places`, also of each one's file and its number there."""
+        literal, cast = self.session.literal, self.session.cast
+        if not files:
+            nulls = ", ".join(f"{cast('null', type_)} as {quote(name)}" for name, type_ in definition.columns.items())
+            return f"select {nulls} where false"
+        paths = [literal(file.under(folder)) for file in files]
+        in_path = {s.column: n for n, s in enumerate(definition.splits) if not (s.period or self.self_contained)}
+        values, fields = [], []
+        for number, (name, type_) in enumerate(definition.columns.items()):
+            # Numbered, since a column may be named like one of the reader's own.
+            value = f"c{number}"
+            if name in in_path:
+                texts = ", ".join(cast(literal(file.partition[in_path[name]]), "text") for file in files)
+                value = f"[{texts}][list_position([{', '.join(paths)}], {FILE})]"
+            else:
+                stored = literal(self._stored_type(type_))
+                fields.append(f"{literal(name)}: {{name: '{value}', type: {stored}, default_value: null}}")
+            value = _CONVERSIONS[type_][1].format(value) if type_ in _CONVERSIONS else cast(value, type_)
+            values.append(f"{value} as {quote(name)}")
+        return (
+            f"select {', '.join(values)}{f', {FILE}, file_row_number as {ROW}' * places} "
+            f"from read_parquet([{', '.join(paths)}], schema = map {{{', '.join(fields)}}}, "
+            f"filename = '{FILE}', hive_partitioning = false, can_have_nan = true)"
+        )
+
+    def write(
+        self, definition: Definition, columns: Sequence[str], select: str, folder: str, prefix: str
+    ) -> list[tuple[DataFile, int]]:
+        """Returns each file with its number of rows. The columns that `select` lacks are null."""
+        literal, values = self.session.literal, {}
+        for name, type_ in definition.columns.items():
+            value = self.session.cast(f"s.{quote(name)}" if name in columns else "null", type_)
+            value = _CONVERSIONS[type_][0].format(value) if type_ in _CONVERSIONS else value
+            values[name] = f"cast({value} as {self._stored_type(type_)})"
+        keys = []
+        for split in definition.splits:
+            # DuckDB leaves a partition's column out of the file, so one that must stay in is split by a copy.
+            keys.append(f"{split.name}__value" if self.self_contained and not split.period else split.name)
+            values[keys[-1]] = _key(split, values[split.column])
+        options = f"{_COPY}, filename_pattern '{prefix}-{{i}}'"
+        if keys:
+            options += f", partition_by ({column_list(keys)})"
+        if definition.field_ids:
+            options += f", field_ids {{{', '.join(f'{quote(c)}: {n}' for c, n in definition.field_ids.items())}}}"
+        listed = ", ".join(f"{value} as {quote(name)}" for name, value in values.items())
+        written = self.session.connection.execute(
+            f"copy (select {listed} from ({select}) s({column_list(columns)})) to {literal(folder)} ({options})"
+        ).fetchall()
+        return [
+            (DataFile(path[len(folder) + 1 :], size, tuple(partition[key] for key in keys)), rows)
+            for path, rows, size, _, _, partition, *_ in written
+        ]
+
+    def check_partitions(self, table: str, definition: Definition, files: Sequence[DataFile]) -> None:
+        for file in () if self.self_contained else files:
+            for split, value in zip(definition.splits, file.partition, strict=True):
+                if value in ("", NULL_FOLDER):
+                    raise DataError(
+                        f"{table}.{split.column} holds {value!r}, which other engines read as null in a partition's "
+                        "name. Replace it with add_map, or take the column out of file_partitions."
+                    )
+
+
+def _key(split: Split, value: str) -> str:
+    return f"strftime({value}, '{_PERIODS[split.period]}')" if split.period else value

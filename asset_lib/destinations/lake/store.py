@@ -1,0 +1,135 @@
+"""A lake's files, on disk or on S3. Paths are absolute, or s3:// URLs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import fsspec
+import pyarrow.parquet as pq
+
+from asset_lib.destinations.lake.address import Address
+from asset_lib.errors import needs_extra
+
+
+class Store:
+    def __init__(self, address: Address, fs: Any) -> None:
+        self.address, self.root, self.fs = address, address.root, fs
+
+    def names(self, folder: str) -> list[str]:
+        try:
+            return [path.rstrip("/").rpartition("/")[2] for path in self.fs.ls(folder, detail=False)]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """Of the files at any depth, by path from `folder`."""
+        start = len(folder.removeprefix("s3://")) + 1
+        return {path[start:]: info["size"] for path, info in self.fs.find(folder, detail=True).items()}
+
+    def exists(self, path: str) -> bool:
+        return bool(self.fs.exists(path))
+
+    def read(self, path: str) -> bytes:
+        return bytes(self.fs.cat_file(path))
+
+    def footer(self, path: str) -> pq.FileMetaData:
+        with self.fs.open(path, "rb") as file:
+            return pq.read_metadata(file)
+
+    def create(self, path: str, content: bytes) -> bool:
+        """Writes the whole file at once, unless it exists. Of writers that race, one succeeds."""
+        try:
+            self.fs.pipe_file(path, content, mode="create")
+        except FileExistsError:
+            # The client repeats a request whose answer was lost, so the file may be ours.
+            return self.read(path) == content
+        return True
+
+    def move(self, source: str, target: str) -> None:
+        self.fs.cp_file(source, target)
+        self.fs.rm_file(source)
+
+    def remove(self, paths: Iterable[str]) -> None:
+        """Another writer may have removed them already."""
+        for path in paths:
+            with suppress(FileNotFoundError):
+                self.fs.rm_file(path)
+
+    def prepare(self, folder: str) -> None:
+        """Before files are written to it."""
+
+    def flush(self, paths: Iterable[str]) -> None:
+        """Makes written files outlast a power cut."""
+
+
+class DiskStore(Store):
+    def names(self, folder: str) -> list[str]:
+        try:
+            return os.listdir(folder)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        found = {}
+        for parent, _, names in os.walk(folder):
+            for path in (f"{parent}/{name}" for name in names):
+                with suppress(FileNotFoundError):
+                    found[path[len(folder) + 1 :]] = os.path.getsize(path)
+        return found
+
+    def create(self, path: str, content: bytes) -> bool:
+        target = Path(path)
+        draft = target.with_name(f".{os.urandom(8).hex()}.new")
+        self.prepare(str(target.parent))
+        try:
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            os.link(draft, target)
+        except FileExistsError:
+            return False
+        finally:
+            draft.unlink(missing_ok=True)
+        _sync(str(target.parent))
+        return True
+
+    def move(self, source: str, target: str) -> None:
+        self.prepare(os.path.dirname(target))
+        os.replace(source, target)
+        _sync(os.path.dirname(target))
+
+    def prepare(self, folder: str) -> None:
+        os.makedirs(folder, exist_ok=True)
+
+    def flush(self, paths: Iterable[str]) -> None:
+        paths = list(paths)
+        for path in (*paths, *set(map(os.path.dirname, paths))):
+            _sync(path)
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def store_at(address: Address) -> Store:
+    if not address.on_s3:
+        return DiskStore(address, fsspec.filesystem("file"))
+    with needs_extra("s3"):
+        from s3fs import S3FileSystem
+    fs = S3FileSystem(
+        endpoint_url=address.options.get("endpoint"),
+        client_kwargs={"region_name": address.options.get("region")},
+        use_listings_cache=False,
+        default_cache_type="none",  # reading ahead would fetch the row groups that a filter skips
+        default_block_size=8 * 2**20,
+    )
+    return Store(address, fs)

@@ -1,0 +1,108 @@
+"""What is known of a lake's table, and the seam that a table format implements."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from asset_lib.destinations.base import Split
+from asset_lib.destinations.lake.store import Store
+
+LOG_FOLDER = "_al_log"
+WRITER = "asset-lib"
+
+
+@dataclass(frozen=True)
+class DataFile:
+    path: str
+    """From the folder of its table's files, unless another tool put it elsewhere."""
+    size: int = field(compare=False)
+    partition: tuple[str | None, ...] = field(default=(), compare=False)
+    native: Any = field(default=None, compare=False, repr=False)
+    """The format's own description of it."""
+
+    def under(self, folder: str) -> str:
+        return self.path if self.path.startswith(("/", "s3://")) else f"{folder}/{self.path}"
+
+
+@dataclass(frozen=True)
+class Definition:
+    columns: Mapping[str, str]
+    splits: tuple[Split, ...] = ()
+    descriptions: Mapping[str, str] = field(default_factory=dict)
+    field_ids: Mapping[str, int] = field(default_factory=dict)
+    dropped: bool = False
+    shared: bool = False
+    """Writers with different locks change it, each in rows of its own."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """What one record does to one table."""
+
+    base: Any
+    """The format's version that it builds on. `None` for a new table."""
+    added: Sequence[DataFile]
+    removed: Sequence[DataFile]
+    replaces: bool = False
+    """No earlier file stays, so types and partitions may change."""
+    same_rows: bool = False
+
+
+@dataclass
+class Snapshot:
+    """A table as its format has it, with whatever other tools have done to it."""
+
+    version: Any
+    files: list[DataFile]
+    applied: int | None = None
+    """The last record that it took, where the format can tell."""
+    columns: Sequence[str] | None = None
+    last_field_id: int = 0
+    unsupported: str | None = None
+    """A feature that another tool turned on, and that we would misread."""
+    native: Any = None
+
+
+class TableFormat(ABC):
+    """One dataset's tables, as other engines see them."""
+
+    atomic: ClassVar[bool] = True
+    """A commit is all or nothing, and fails if the table has moved on."""
+    self_contained: ClassVar[bool] = False
+    """Files carry field ids and their partition columns."""
+
+    def __init__(self, store: Store, dataset: str) -> None:
+        self.store, self.dataset = store, dataset
+        self.root = f"{store.root}/{dataset}"
+
+    def folder(self, table: str) -> str:
+        """Of its data files."""
+        return f"{self.root}/{table}"
+
+    def draft_folder(self, table: str) -> str:
+        """Where files wait for their commit, unseen."""
+        return self.folder(table)
+
+    def names(self, *, expected: bool) -> set[str]:
+        """Every table, and perhaps folders that are none. `expected`: the log knows of some."""
+        return set(self.store.names(self.root)) - {LOG_FOLDER}
+
+    @abstractmethod
+    def exists(self, table: str) -> bool: ...
+
+    @abstractmethod
+    def snapshot(self, table: str, version: Any = None) -> Snapshot | None:
+        """The latest, or an earlier one. `None` where there is no such table."""
+
+    @abstractmethod
+    def commit(self, table: str, on: Snapshot | None, number: int, definition: Definition, change: Change) -> bool:
+        """Applies record `number`, whose types are those the format has. False if another commit came first."""
+
+    def check(self, table: str, definition: Definition) -> None:  # noqa: B027
+        """Refuses a table that the format's readers would misread."""
+
+    def close(self) -> None:  # noqa: B027
+        pass
