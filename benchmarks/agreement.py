@@ -13,7 +13,8 @@ _SAMPLED_ABOVE = 500_000
 def summary(url: str, folder: Path) -> Counter[Any]:
     """Each table's row count, and a digest of each of its columns. Large tables are digested by every 97th id."""
     found: Counter[Any] = Counter()
-    with duckdb.connect(config={"TimeZone": "UTC"}) as connection:
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+        connection.execute("set TimeZone = 'UTC'")
         for name, relation in _tables(connection, url, folder).items():
             if name.startswith("_"):
                 continue
