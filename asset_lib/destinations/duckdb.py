@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, ClassVar
 from urllib.parse import parse_qsl
 
 from asset_lib.destinations.base import Capabilities, CommitAgain, Destination, Rows, Session, quote
+from asset_lib.destinations.duckdb_repair import mend, noting_blocks_at_risk
 from asset_lib.errors import ConfigError, DestinationError, did_you_mean
 
 if TYPE_CHECKING:
@@ -106,7 +107,7 @@ class DuckDB(Destination):
     def write(self, dataset: str, locks: Sequence[str]) -> Iterator[Session]:
         import duckdb
 
-        with self._connected(dataset, read_only=False) as connection:
+        with self._connected(dataset, read_only=False) as connection, noting_blocks_at_risk(self.path, connection):
             session = DuckDBSession(connection, dataset)
             machine, threads = connection.sql(
                 "select parse_formatted_bytes(current_setting('memory_limit')), current_setting('threads')"
@@ -161,6 +162,7 @@ class DuckDB(Destination):
             stack.callback(thread_lock.release)
             try:
                 connection = stack.enter_context(self._wait_for_file(dataset, read_only, deadline))
+                mend(self.path, opened=True)  # DuckDB reads some blocks only when it needs them
                 connection.execute("set python_enable_replacements = false")
                 yield connection
             except (duckdb.Error, OSError) as error:
@@ -176,10 +178,15 @@ class DuckDB(Destination):
             if read_only:
                 return duckdb.connect()
             self._create_file()
+        mended = False
         while True:
             try:
                 return self._open(dataset, read_only)
             except duckdb.Error as error:
+                if "stored checksum" in str(error) and not mended:
+                    mend(self.path, opened=False)
+                    mended = True
+                    continue
                 if not re.search(
                     "Could not set lock|file handle conflict|used by another|different configuration", str(error)
                 ):

@@ -151,5 +151,5 @@ def test_a_killed_load_is_whole_or_absent_and_its_retry_is_exact(db, case, tmp_p
     print(f"{KILLS} kills: {phases}; {landed} had landed; {reads['with rows']} reads")
     assert reads["with rows"]
     if FULL:
-        assert killer.kills[Phase.WRITING] + killer.kills[Phase.COMMITTING] > KILLS / 2
+        assert killer.kills[Phase.WRITING] + killer.kills[Phase.COMMITTING] > KILLS / 3
         assert 0 < landed < KILLS

@@ -1,0 +1,69 @@
+"""The file that a kill leaves when it cuts one of a checkpoint's writes short. Random kills meet this rarely."""
+
+import shutil
+import subprocess
+import sys
+
+import duckdb
+import pytest
+
+import asset_lib as al
+from tests.warehouse import Warehouse
+
+HEADERS, BLOCK, PAGE = 3 * 4096, 256 * 1024, 4096
+
+
+def crashed_copy(duck, folder, width):
+    """The files as they are during a write, with only the first page of each block that it goes on to change."""
+    duck.load([{f"c{n}": n for n in range(width)}])
+    destination = duck.pipeline().destination
+    with destination.write(duck.dataset, []) as session:
+        shutil.copytree(destination.path.parent, folder)
+        session.insert("t", ["c1"], "select 7")
+    path = folder / destination.path.name
+    torn, finished = bytearray(path.read_bytes()), destination.path.read_bytes()
+    for start in range(HEADERS, min(len(torn), len(finished)), BLOCK):
+        torn[start : start + PAGE] = finished[start : start + PAGE]
+    path.write_bytes(torn)
+    return Warehouse(f"duckdb:///{path}", duck.dataset), path
+
+
+@pytest.fixture
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("crashed") / "copy"
+
+
+@pytest.mark.parametrize("width", [2, 1500], ids=["one block of metadata", "several"])
+@pytest.mark.parametrize("first", ["read", "load"])
+def test_a_torn_block_is_mended(duck, folder, width, first):
+    crashed, path = crashed_copy(duck, folder, width)
+    if first == "read":
+        assert crashed.column("select c1 from t") == [1]
+    crashed.load([{"c1": 2}])
+    assert list(folder.iterdir()) == [path]
+    with duckdb.connect(path) as connection:
+        assert [row[1] for row in connection.sql("select * from raw.t order by c1").fetchall()] == [1, 2]
+
+
+@pytest.mark.parametrize("width", [2, 1500])
+def test_damage_that_no_killed_load_explains_is_an_error(duck, folder, width):
+    crashed, path = crashed_copy(duck, folder, width)
+    (folder / f"{path.name}.writing").unlink()
+    with pytest.raises(al.DestinationError, match="checksum") as failure:
+        crashed.dicts("select * from t")
+    assert not failure.value.retryable
+
+
+def test_mending_keeps_the_lock_of_the_users_own_connection(duck, tmp_path):
+    duck.load([{"n": 1}])
+    path = duck.pipeline().destination.path
+    (tmp_path / f"{path.name}.writing").write_text(f"{HEADERS} {BLOCK}\n")
+    with duckdb.connect(path) as mine:
+        mine.execute("begin; create table notes as select 1 as n")
+        duck.load([{"n": 2}])
+        mine.execute("commit")
+        lock = "import fcntl, sys; fcntl.lockf(open(sys.argv[1]), fcntl.LOCK_SH | fcntl.LOCK_NB)"
+        assert (
+            "BlockingIOError" in subprocess.run([sys.executable, "-c", lock, path], capture_output=True).stderr.decode()
+        )
+    assert duck.column("select n from raw.t order by n") == [1, 2]
