@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.destinations.s3_server import running_s3, use_dummy_credentials
 from tests.servers import running_postgres
 from tests.warehouse import Warehouse
 
@@ -10,6 +11,7 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+use_dummy_credentials()
 
 
 @pytest.fixture(scope="session")
@@ -18,10 +20,20 @@ def postgres():
         yield server
 
 
+@pytest.fixture(scope="session")
+def s3():
+    with running_s3() as endpoint:
+        yield endpoint
+
+
 @pytest.fixture(params=os.environ.get("DESTINATIONS", "duckdb,postgres").split(","))
 def destination(request, tmp_path):
     if request.param == "postgres":
         return request.getfixturevalue("postgres").url()
+    if request.param.endswith("-s3"):
+        kind, endpoint = request.param.removesuffix("-s3"), request.getfixturevalue("s3")
+        catalog = f"&catalog=sqlite:///{tmp_path}/catalog.db" if kind == "iceberg" else ""
+        return f"{kind}+s3://lake/{os.urandom(4).hex()}?endpoint={endpoint}&region=us-east-1{catalog}"
     if request.param != "duckdb":
         return f"{request.param}+file://{tmp_path}/lake"
     return f"duckdb:///{tmp_path}/warehouse.duckdb"

@@ -1,0 +1,128 @@
+"""Other tools work on the same tables."""
+
+import shutil
+
+import pyarrow as pa
+import pytest
+from deltalake import DeltaTable, Field, write_deltalake
+
+import asset_lib as al
+from asset_lib.destinations.lake.log import Log
+from tests.destinations.lakes import FORMATS, LAKES, MERGE, catalog, folder, kind, on, outside
+from tests.destinations.test_lake_commits import before_next
+
+
+def two_files(db, **options):
+    for id_ in (1, 2):
+        db.load([{"id": id_, "region": "a b"}], **MERGE, **options)
+
+
+@on("delta")
+def test_optimize_and_vacuum_do_no_harm(db):
+    two_files(db, file_partitions="region")
+    table = DeltaTable(folder(db))
+    table.optimize.compact()
+    assert len(table.vacuum(0, dry_run=False, enforce_retention_duration=False, full=True)) == 2
+    db.load([{"id": 2, "region": "c"}], **MERGE)
+    assert outside(db) == db.records() == [{"id": 1, "region": "a b"}, {"id": 2, "region": "c"}]
+
+
+@on(*FORMATS)
+def test_files_that_are_compacted_during_a_load_do_not_double_its_rows(db):
+    def compact(*_):
+        if kind(db) == "delta":
+            DeltaTable(folder(db)).optimize.compact()
+        else:
+            with catalog(db) as opened:
+                table = opened.load_table((db.dataset, "t"))
+                table.overwrite(table.scan().to_arrow())
+
+    two_files(db)
+    with before_next(Log, "put", compact):
+        db.load([{"id": 2, "region": "c"}], **MERGE)
+    assert outside(db) == db.records() == [{"id": 1, "region": "a b"}, {"id": 2, "region": "c"}]
+
+
+@on(*FORMATS)
+def test_rows_that_another_tool_deleted_stay_deleted(db):
+    db.load([{"id": 1}, {"id": 2}, {"id": 3}], **MERGE)
+    if kind(db) == "delta":
+        DeltaTable(folder(db)).delete("id = 1")
+    else:
+        with catalog(db) as opened:
+            opened.load_table((db.dataset, "t")).delete("id = 1")
+    db.load([{"id": 3, "n": 1}], **MERGE)
+    assert outside(db) == db.records() == [{"id": 2}, {"id": 3, "n": 1}]
+
+
+@on(*LAKES)
+def test_a_table_that_another_tool_dropped_is_loaded_from_the_beginning(db):
+    starts = []
+
+    def source(ctx):
+        starts.append(ctx.start)
+        yield {"u": len(starts), "xs": [len(starts)]}
+
+    db.load(source, cursor="u")
+    if kind(db) == "iceberg":
+        with catalog(db) as opened:
+            opened.drop_table((db.dataset, "t"))
+    else:
+        shutil.rmtree(folder(db))
+    db.load(source, cursor="u")
+    assert (starts, outside(db), outside(db, "t__xs")) == ([None, None], [{"u": 2}], [{"value": 2}])
+
+
+@on("delta")
+def test_another_tools_table_is_left_alone(db):
+    write_deltalake(folder(db), pa.table({"mine": [1]}))
+    with pytest.raises(al.ConfigError, match="exists already"):
+        db.load([{"n": 1}], write_disposition="replace")
+    assert DeltaTable(folder(db)).version() == 0
+
+
+@on("delta")
+@pytest.mark.parametrize(
+    ("alter", "message"),
+    [
+        (lambda table: table.alter.add_columns([Field("theirs", "long")]), "another tool .theirs"),
+        (lambda table: table.alter.add_constraint({"positive": "id > 0"}), "delta.constraints.positive"),
+        (lambda table: table.alter.set_table_properties({"delta.appendOnly": "true"}), "appendOnly"),
+    ],
+)
+def test_a_change_that_a_load_would_trample_is_refused_before_the_commit(db, alter, message):
+    db.load([{"id": 1}], **MERGE)
+    alter(DeltaTable(folder(db)))
+    with pytest.raises(al.DestinationError, match=message):
+        db.load([{"id": 1, "n": 1}], **MERGE)
+    if "theirs" not in message:
+        with pytest.raises(al.DestinationError, match=message):
+            db.load([{"id": 1}], **MERGE, full_refresh=True)
+    assert db.load([{"id": 1}], "another").rows_loaded == 1
+
+
+@on("delta")
+def test_a_log_that_went_back_is_noticed(db):
+    two_files(db)
+    for path in folder(db, "_al_log/records").glob("*2.*"):
+        path.unlink()
+    with pytest.raises(al.DestinationError, match="ahead of the dataset's log"):
+        db.load([{"id": 3}], **MERGE)
+
+
+@on("iceberg")
+def test_the_wrong_catalog_or_format_is_not_taken_for_an_empty_dataset(db, tmp_path):
+    db.load([{"n": 1}])
+    pipeline = db.pipeline(al.resource([{"n": 2}], name="t"))
+    with pytest.raises(al.ConfigError, match="no namespace"):
+        pipeline.with_destination(f"{db.url}?catalog=sqlite:///{tmp_path}/other.db").run()
+    with pytest.raises(al.ConfigError, match="holds iceberg tables"):
+        pipeline.with_destination(db.url.replace("iceberg+", "delta+")).run()
+
+
+@on("iceberg")
+def test_an_iceberg_catalog_may_be_in_postgres(db, postgres):
+    db.url += f"?catalog={postgres.url().replace('postgresql:', 'postgresql+psycopg:')}"
+    two_files(db)
+    assert db.column("select id from t order by 1") == [1, 2]
+    assert not (folder(db).parents[1] / "catalog.db").exists()
