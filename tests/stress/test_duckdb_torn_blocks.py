@@ -13,9 +13,9 @@ from tests.warehouse import Warehouse
 HEADERS, BLOCK, PAGE = 3 * 4096, 256 * 1024, 4096
 
 
-def crashed_copy(duck, folder, width):
+def crashed_copy(duck, folder):
     """The files as they are during a write, with only the first page of each block that it goes on to change."""
-    duck.load([{f"c{n}": n for n in range(width)}])
+    duck.load([{"c0": 0, "c1": 1}])
     destination = duck.pipeline().destination
     with destination.write(duck.dataset, []) as session:
         shutil.copytree(destination.path.parent, folder)
@@ -33,10 +33,9 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("crashed") / "copy"
 
 
-@pytest.mark.parametrize("width", [2, 1500], ids=["one block of metadata", "several"])
 @pytest.mark.parametrize("first", ["read", "load"])
-def test_a_torn_block_is_mended(duck, folder, width, first):
-    crashed, path = crashed_copy(duck, folder, width)
+def test_a_torn_block_is_mended(duck, folder, first):
+    crashed, path = crashed_copy(duck, folder)
     if first == "read":
         assert crashed.column("select c1 from t") == [1]
     crashed.load([{"c1": 2}])
@@ -45,9 +44,29 @@ def test_a_torn_block_is_mended(duck, folder, width, first):
         assert [row[1] for row in connection.sql("select * from raw.t order by c1").fetchall()] == [1, 2]
 
 
-@pytest.mark.parametrize("width", [2, 1500])
-def test_damage_that_no_killed_load_explains_is_an_error(duck, folder, width):
-    crashed, path = crashed_copy(duck, folder, width)
+def test_a_block_that_duckdb_reads_only_later_is_mended(duck, tmp_path):
+    destination = duck.pipeline().destination
+    with duckdb.connect() as connection:  # many row groups make much metadata, which opening does not read
+        columns = ", ".join(f"true as c{n}" for n in range(100))
+        connection.execute(
+            f"attach '{destination.path}' as file (row_group_size 2048); "
+            f"create table file.long as select {columns} from range(100 * 2048)"
+        )
+    note = tmp_path / f"{destination.path.name}.writing"
+    with destination.write(duck.dataset, []):
+        at_risk = note.read_text()
+    whole = destination.path.read_bytes()
+    assert len(at_risk.splitlines()) > 2
+    for line in at_risk.splitlines():
+        start = int(line.split()[0])
+        destination.path.write_bytes(whole[:start] + b"bad sum!" + whole[start + 8 :])
+        note.write_text(at_risk)
+        duck.value("select 1")
+        assert destination.path.read_bytes() == whole
+
+
+def test_damage_that_no_killed_load_explains_is_an_error(duck, folder):
+    crashed, path = crashed_copy(duck, folder)
     (folder / f"{path.name}.writing").unlink()
     with pytest.raises(al.DestinationError, match="checksum") as failure:
         crashed.dicts("select * from t")
