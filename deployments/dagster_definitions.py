@@ -22,8 +22,6 @@ pipeline = al.Pipeline(github.name, issues, destination=github.destination, data
 
 # The offset includes the month that is under way, which is where edited issues move to.
 months = dg.MonthlyPartitionsDefinition(start_date=os.environ.get("FIRST_MONTH", "2018-01-01"), end_offset=1)
-loading = build_definitions(pipeline, months, schedule="@hourly", retry_policy=dg.RetryPolicy(max_retries=3, delay=10))
-assets = list(loading.assets or ())
 
 
 @dg.asset(deps=[["raw", "issues__labels"]], group_name="github")
@@ -33,4 +31,8 @@ def label_report() -> dg.MaterializeResult[None]:
     return dg.MaterializeResult(metadata={"issues_by_label": {row["name"]: row["issues"] for row in counts}})
 
 
-defs = dg.Definitions.merge(loading, dg.Definitions(assets=[label_report]))
+defs = dg.Definitions.merge(
+    build_definitions(pipeline, months, schedule="@hourly", retry_policy=dg.RetryPolicy(max_retries=3, delay=10)),
+    dg.Definitions(assets=[label_report]),
+)
+assets = [asset for asset in defs.assets or () if asset is not label_report]

@@ -1,6 +1,7 @@
 """What the end-to-end checks of a deployment share: a browser, and the comparison of tables with their source."""
 
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -25,7 +26,10 @@ def expect_issues(select: Callable[[str], Any], issues: list[dict[str, Any]]) ->
         sql = f"select i.id, c.id from raw.issues__{child} c left join raw.issues i on i._al_id = c._al_parent_id"
         expected[sql] = [(issue["id"], item["id"]) for issue in issues for item in issue[child]]
     for sql, rows in expected.items():
-        expect(sql, select(f"{sql} order by 1, 2"), sorted(rows))
+        stored, wanted = Counter(select(sql)), Counter(rows)
+        expect(
+            f"rows missing and rows too many in `{sql}`", ((wanted - stored).total(), (stored - wanted).total()), (0, 0)
+        )
     print("The tables match the source: {} issues, {} labels and {} assignees.".format(*map(len, expected.values())))
 
 

@@ -96,7 +96,7 @@ class Processes:
             raise self._ended(name)
         del self.running[name]
 
-    def wait_until(self, ready: Callable[[], Any], what: str, seconds: float = 180) -> Any:
+    def wait_until(self, ready: Callable[[], Any], what: str, seconds: float = 180, pause: float = 0.25) -> Any:
         """Returns the first true result of `ready`. Fails as soon as a process ends."""
         deadline = time.monotonic() + seconds
         while not (result := ready()):
@@ -105,7 +105,7 @@ class Processes:
                     raise self._ended(name)
             if time.monotonic() > deadline:
                 raise ServiceError(f"Waited {seconds:g} seconds for {what}. The logs are in {self.logs}.")
-            time.sleep(0.25)
+            time.sleep(pause)
         return result
 
     def wait_for_interrupt(self) -> None:

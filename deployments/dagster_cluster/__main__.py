@@ -22,7 +22,8 @@ def main(port: int, celery: bool) -> None:
             source["FIRST_MONTH"] = f"{issues[0]['updated_at'][:7]}-01"
         print(f"Starting Dagster. Its logs are in {folder / 'logs'}.", flush=True)
         cluster = stack.enter_context(running_dagster(folder, port, celery=celery, **source))
-        print(f"\nOpen {cluster.url}/asset-groups and choose Materialize all, then All, then Launch backfill.")
+        print(f"\nOpen {cluster.url}/asset-groups")
+        print("Choose Materialize all, Show all partitions, All, and Launch backfill.")
         if not os.environ.get("WAREHOUSE_URL"):
             print(f"The tables will be in the schema raw of {cluster.warehouse}")
         print(f"Ctrl-C stops everything{', and deletes the Postgres that it started' * celery}.", flush=True)

@@ -30,7 +30,12 @@ def pictures(page: Page, folder: Path) -> Iterator[Picture]:
 def start_backfill(page: Page, picture: Picture) -> None:
     page.goto(GRAPH)
     page.get_by_role("button", name="Materialize all").click()
-    page.get_by_role("dialog").get_by_role("button", name="All", exact=True).click()
+    everything = page.get_by_role("dialog").get_by_role("button", name="All", exact=True)
+    everything.click()
+    # "All" means the last 90 days until this is chosen.
+    if (older := page.get_by_text("Show all partitions")).is_visible():
+        older.click()
+        everything.click()
     picture("launch")
     page.get_by_role("button", name="Launch backfill").click()
     page.get_by_role("dialog").wait_for(state="detached")

@@ -1,6 +1,6 @@
 """Backfills the example on a real Dagster through a failure, and compares the tables with the source.
 
-ui      starts the backfill in the browser, and takes the API down in the middle of a load until Dagster retries it
+ui      starts the backfill in the browser, and breaks the API in the middle of a load until Dagster retries it
 celery  runs it on two Celery workers, and kills one in the middle of a load
 """
 
@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from threading import Event, Lock
+from threading import Event
 from typing import Any
 
 import asset_lib as al
@@ -37,15 +37,19 @@ COUNTS = """query ($key: AssetKeyInput!) { assetNodeOrError(assetKey: $key) { ..
 
 
 def through_the_ui(cluster: Cluster, api: SampleApi, folder: Path) -> None:
-    def take_down() -> None:
-        api.fail_every = 1
+    mended = Event()
 
-    _in_the_middle_of_the_last_load(api, take_down)
+    def hang_up() -> None:
+        if not mended.is_set():
+            raise ConnectionAbortedError
+
+    _in_the_middle_of_the_last_load(api, hang_up)
+    api.handle_error = lambda request, client_address: None
     with browser_page(cluster.url) as page, browser.pictures(page, folder) as picture:
         browser.start_backfill(page, picture)
-        (run,) = cluster.processes.wait_until(lambda: _retried_runs(cluster), "Dagster to schedule a retry", 600)
-        api.fail_every = None
-        print(f"The API failed {api.failures} requests of the load of {_partition(run)}, which Dagster will retry.")
+        (run,) = cluster.processes.wait_until(lambda: _retried_runs(cluster), "Dagster to retry", 600, pause=2)
+        mended.set()
+        print(f"The API hung up on the load of {_partition(run)} until its step failed. Dagster will retry that.")
         backfill = _finish(cluster)
         expect("runs with a retry", [each["id"] for each in _retried_runs(cluster)], [run["id"]])
         browser.look_around(page, picture, backfill, run["id"], _partition(run))
@@ -75,11 +79,11 @@ def on_celery(cluster: Cluster, api: SampleApi, folder: Path) -> None:
 
 
 def _in_the_middle_of_the_last_load(api: SampleApi, action: Callable[[], None]) -> None:
-    """Acts once, when the second page of the last month is asked for."""
-    answer, once = api.page, Lock()
+    """Acts whenever the second page of the last month is asked for."""
+    answer = api.page
 
     def page(query: dict[str, str]) -> Any:
-        if query["since"].startswith(MONTHS[-1]) and query.get("page") == "2" and once.acquire(blocking=False):
+        if query["since"].startswith(MONTHS[-1]) and query.get("page") == "2":
             action()
         return answer(query)
 
@@ -111,7 +115,7 @@ def _finish(cluster: Cluster) -> str:
         (backfill,) = cluster.graphql(BACKFILLS)["partitionBackfillsOrError"]["results"]
         return backfill["status"] != "REQUESTED" and backfill
 
-    backfill = cluster.processes.wait_until(ended, "the backfill", 900)
+    backfill = cluster.processes.wait_until(ended, "the backfill", 900, pause=2)
     expect("the backfill's status", backfill["status"], "COMPLETED_SUCCESS")
     warehouse = al.Pipeline("check", [], destination=cluster.warehouse, dataset="raw")
     expect_issues(lambda sql: list(zip(*(each.to_pylist() for each in warehouse.query(sql)), strict=True)), ISSUES)
