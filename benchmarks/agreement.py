@@ -6,7 +6,7 @@ from typing import Any
 
 import duckdb
 
-_BOOKKEEPING = ("_al_", "_dlt_", "_sling_", "_file")
+_BOOKKEEPING = ("_al_", "_dlt_", "_sling_", "source_file")
 _SAMPLED_ABOVE = 500_000
 
 
@@ -20,7 +20,7 @@ def summary(url: str, folder: Path) -> Counter[Any]:
                 continue
             (rows,) = connection.sql(f"select count(*) from {relation}").fetchall()[0]
             columns = [c for c in connection.sql(f"from {relation}").columns if not c.startswith(_BOOKKEEPING)]
-            digests = ", ".join(f'sum(hash({_canonical(c)})) filter ("{c}" is not null)' for c in columns)
+            digests = ", ".join(f"sum(hash({_canonical(c)})) filter ({_canonical(c)} is not null)" for c in columns)
             sample = "where id % 97 = 0" if rows > _SAMPLED_ABOVE else ""
             sums = connection.sql(f"select {digests} from {relation} {sample}").fetchall()[0]
             found.update((name, rows, digest) for digest in sums if digest is not None)
@@ -28,7 +28,7 @@ def summary(url: str, folder: Path) -> Counter[Any]:
 
 
 def _canonical(column: str) -> str:
-    text = f'cast("{column}" as text)'
+    text = f"nullif(cast(\"{column}\" as text), '')"  # Sling reads an empty CSV field as empty text
     as_number, as_time = (f"cast(try_cast({text} as {type_}) as text)" for type_ in ("double", "timestamptz"))
     return f"coalesce({as_number}, {as_time}, {text})"
 
