@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -95,8 +96,6 @@ def destination(
         raise ConfigError("state takes a destination that stores tables, such as duckdb:///state.duckdb.")
 
     def decorate(send: Callable[[Batch], object]) -> Destination:
-        import inspect
-
         # Calling one of these would send nothing, and look like success.
         lazy = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
         if any(test(send) for test in lazy):

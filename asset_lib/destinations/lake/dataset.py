@@ -99,10 +99,18 @@ class Dataset:
                 return
             if on is None and (change.base is not None or self._lost(table, change)):
                 return  # someone has dropped it since
+            self.check_supported(table, on)
             step = self._against(table, change, on) if on and self.format.atomic else change
             if self.format.commit(table, on, record.number, replace(definition, columns=columns), step):
                 return
         raise DestinationError(f"Another tool keeps committing to {self.name}.{table}.", retryable=True)
+
+    def check_supported(self, table: str, snapshot: Snapshot | None) -> None:
+        if snapshot and snapshot.unsupported:
+            raise DestinationError(
+                f"{self.name}.{table} has been given {snapshot.unsupported}, which asset-lib cannot work with. "
+                "Undo that, or drop the table and load it again."
+            )
 
     def _lost(self, table: str, change: Change) -> bool:
         folder = self.format.folder(table)

@@ -19,7 +19,6 @@ from deltalake import DeltaTable
 from deltalake.exceptions import TableNotFoundError
 
 from asset_lib.destinations.lake.tables import WRITER, Change, DataFile, Definition, Snapshot, TableFormat
-from asset_lib.errors import DestinationError
 
 _TYPES = {"text": "string", "bigint": "long", "bool": "boolean"}
 _CHECKPOINT_EVERY = 10
@@ -66,8 +65,6 @@ class DeltaFormat(TableFormat):
         )
 
     def commit(self, table: str, on: Snapshot | None, number: int, definition: Definition, change: Change) -> bool:
-        if on and (features := _unknown_features(on.native)):
-            raise DestinationError(f"{self.dataset}.{table} has been given {features}. Undo that, or drop the table.")
         now, keys = time.time_ns() // 10**6, [split.name for split in definition.splits]
 
         def described(file: DataFile) -> dict[str, Any]:
@@ -137,14 +134,16 @@ def _table_actions(delta: DeltaTable | None, definition: Definition, now: int) -
     elif old is None:
         yield {"protocol": {"minReaderVersion": 1, "minWriterVersion": 2}}
     periods = {s.name: "date" if s.period == "day" else "text" for s in definition.splits if s.period}
-    comments = {name: {"comment": text} for name, text in definition.descriptions.items()}
+    stored = json.loads(delta.schema().to_json()) if delta else {"fields": []}
+    notes = {field["name"]: field["metadata"] for field in stored["fields"]}
+    notes |= {name: {**notes.get(name, {}), "comment": text} for name, text in definition.descriptions.items()}
     fields = [
-        {"name": name, "type": _TYPES.get(type_, type_), "nullable": True, "metadata": comments.get(name, {})}
+        {"name": name, "type": _TYPES.get(type_, type_), "nullable": True, "metadata": notes.get(name, {})}
         for name, type_ in {**definition.columns, **periods}.items()
     ]
     schema, keys = {"type": "struct", "fields": fields}, [split.name for split in definition.splits]
     metadata = delta.metadata() if delta else None
-    if delta and metadata and (json.loads(delta.schema().to_json()), metadata.partition_columns) == (schema, keys):
+    if metadata and (stored, metadata.partition_columns) == (schema, keys):
         return
     yield {
         "metaData": {

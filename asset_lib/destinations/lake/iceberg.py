@@ -196,17 +196,16 @@ def _define(transaction: Transaction, definition: Definition) -> None:
         with transaction.update_spec() as spec:
             for name, _ in partitioned - wanted:
                 spec.remove_field(name)
-    if {(f.name, f.field_id, f.doc or None) for f in fields.values()} != {
-        (name, id_, definition.descriptions.get(name)) for name, id_ in ids.items()
-    }:
+    docs = {name: text for name, text in definition.descriptions.items() if name in fields and fields[name].doc != text}
+    if docs or {name: field.field_id for name, field in fields.items()} != ids:
         with transaction.update_schema() as schema:
             for name in (name for name, field in fields.items() if ids.get(name) != field.field_id):
                 schema.delete_column(name)
             for name, type_ in definition.columns.items():
                 if name not in fields or fields[name].field_id != ids[name]:
                     schema.add_column(name, _type(type_), definition.descriptions.get(name))
-                elif (fields[name].doc or None) != definition.descriptions.get(name):
-                    schema.update_column(name, doc=definition.descriptions.get(name, ""))
+                elif name in docs:
+                    schema.update_column(name, doc=docs[name])
         if {field.name: field.field_id for field in transaction.table_metadata.schema().fields} != ids:
             raise DestinationError("Another tool changed an Iceberg table's columns during a load. Drop that table.")
     if wanted - partitioned:

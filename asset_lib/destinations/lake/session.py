@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from asset_lib.destinations.base import Split, quote
 from asset_lib.destinations.duckdb import DuckDBSession
@@ -13,7 +13,7 @@ from asset_lib.destinations.lake.dataset import Dataset, is_private
 from asset_lib.destinations.lake.files import FILE, ROW, ParquetFiles, check_splits
 from asset_lib.destinations.lake.log import file_prefix, written_for
 from asset_lib.destinations.lake.tables import DataFile, Definition, Snapshot
-from asset_lib.errors import DestinationError
+from asset_lib.errors import ConfigError, DestinationError
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -79,7 +79,9 @@ class LakeSession(DuckDBSession):
     def _snapshot(self, name: str) -> Snapshot | None:
         if is_private(name):
             return Snapshot(None, self.pinned.record.private_files.get(name, []))
-        return self.pinned.snapshot(name)
+        snapshot = self.pinned.snapshot(name)
+        self.pinned.check_supported(name, snapshot)
+        return snapshot
 
     def open(self, name: str) -> OpenTable:
         if name not in self.opened:
@@ -214,6 +216,12 @@ class LakeSession(DuckDBSession):
         self._files.check_partitions(table.name, table.definition, files)
         return files, sum(rows for _, rows in written)
 
+    def _refuse(self, *arguments: object) -> NoReturn:
+        raise ConfigError("SQL models run on DuckDB and Postgres, not on a lake.")
+
+    # As inherited, these would change only the embedded database, and be gone with it.
+    at = script = replace_table = replace_view = drop_view = drop_column = _refuse
+
     def draft_folder(self, table: str) -> str:
         return self.folder(table) if is_private(table) else self.pinned.format.draft_folder(table)
 
@@ -232,10 +240,7 @@ class LakeSession(DuckDBSession):
 def _problem(definition: Definition, snapshot: Snapshot | None) -> str | None:
     if snapshot is None:
         return "has lost its metadata"
-    if snapshot.unsupported:
-        return f"has been given {snapshot.unsupported}, which asset-lib cannot work with"
-    if snapshot.columns is not None:
-        expected = {*definition.columns} - {split.name for split in definition.splits if split.period}
-        if differing := (set(snapshot.columns) - {s.name for s in definition.splits if s.period}) ^ expected:
-            return f"has had columns added or dropped by another tool ({', '.join(sorted(differing))})"
+    periods = {split.name for split in definition.splits if split.period}
+    if snapshot.columns is not None and (differing := (set(snapshot.columns) - periods) ^ set(definition.columns)):
+        return f"has had columns added or dropped by another tool ({', '.join(sorted(differing))})"
     return None
