@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: airflow airflow-celery airflow-ui-check airflow-celery-check
+.PHONY: airflow airflow-celery check-airflow-ui check-airflow-celery
 .PHONY: stress bench demo test lint dagster dagster-celery check-dagster-ui check-dagster-celery
 
 demo: $(INSTALLED)
@@ -30,6 +30,16 @@ bench: $(INSTALLED) .venv-peers/.installed
 	.venv-peers/bin/pip install --quiet --requirement $<
 	touch $@
 
+LAKES ?= delta,iceberg,parquet
+SLICE ?= asset_lib/testing/behaviour tests/stress/test_races.py tests/stress/test_kills.py tests/stress/test_model.py
+
+.PHONY: test-lakes docs
+test-lakes: $(INSTALLED)
+	DESTINATIONS=$(LAKES) $(BIN)/pytest -n 2 $(SLICE)
+
+docs: $(INSTALLED)
+	$(BIN)/python -m tests.destinations.capabilities_table
+
 stress: $(INSTALLED)
 	STRESS=full $(BIN)/pytest -n 2 -rfP tests/stress
 
@@ -39,11 +49,8 @@ airflow: $(INSTALLED)
 airflow-celery: $(INSTALLED)
 	$(BIN)/python -m deployments.airflow_cluster --celery $(if $(PORT),--port $(PORT))
 
-airflow-ui-check: $(INSTALLED)
-	$(BIN)/python -m deployments.airflow_cluster.checks ui
-
-airflow-celery-check: $(INSTALLED)
-	$(BIN)/python -m deployments.airflow_cluster.checks celery
+check-airflow-ui check-airflow-celery: check-airflow-%: $(INSTALLED)
+	$(BIN)/python -m deployments.airflow_cluster.checks $*
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

@@ -1,10 +1,13 @@
 """The example's DAGs, and its move between the two hosts."""
 
+import os
+import shutil
 import subprocess
 import sys
 
 import dagster as dg
 import pytest
+import yaml
 
 from dagster_integration import build_assets
 from deployments.github_issues import build_pipeline
@@ -12,6 +15,7 @@ from deployments.sample_api import serve
 from deployments.sample_issues import sample_issues
 from tests.hosts import github_data
 from tests.hosts.airflow_process import run
+from tests.servers import require
 
 pytestmark = pytest.mark.xdist_group("airflow")
 
@@ -70,3 +74,14 @@ def test_parsing_dags_does_no_io_and_imports_no_data_library(tmp_path, warehouse
     output = subprocess.check_output([sys.executable, "-c", PARSE], cwd=pytestconfig.rootpath, text=True)
     assert output.splitlines()[-1] == "set() []"
     assert not list(tmp_path.glob("*.duckdb"))
+
+
+def test_the_compose_file_has_two_workers_and_publishes_the_ui_on_loopback(pytestconfig):
+    compose = require(shutil.which("docker-compose"), "docker-compose")
+    needed = dict.fromkeys(["POSTGRES_PASSWORD", "AIRFLOW_SECRET", "AIRFLOW_FERNET_KEY", "GITHUB_REPO_URL"], "x")
+    folder = pytestconfig.rootpath / "deployments" / "airflow_cluster"
+    config = subprocess.check_output([compose, "config"], cwd=folder, env={"PATH": os.environ["PATH"], **needed})
+    services = yaml.safe_load(config)["services"]
+    published = {name: "127.0.0.1" in str(each["ports"]) for name, each in services.items() if "ports" in each}
+    assert published == {"api-server": True}
+    assert services["worker"]["deploy"]["replicas"] == 2
