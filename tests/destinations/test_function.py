@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 
 import asset_lib as al
+from asset_lib.testing.warehouse import days
 from tests.destinations.lakes import MERGE, on
-from tests.warehouse import days
 
 
 class Receiver:

@@ -10,8 +10,8 @@ import pytest
 from deltalake import DeltaTable
 
 import asset_lib as al
+from asset_lib.testing.warehouse import day, days
 from tests.destinations.lakes import FORMATS, LAKES, MERGE, catalog, folder, kind, live_files, on, outside
-from tests.warehouse import day, days
 
 
 @on(*LAKES)

@@ -7,9 +7,9 @@ import pytest
 from pyiceberg.catalog import load_catalog
 
 import asset_lib as al
+from asset_lib.testing.warehouse import day, days
 from tests.destinations.lakes import MERGE, kind, on
 from tests.destinations.test_lake_commits import FAMILY, crashing_before
-from tests.warehouse import day, days
 
 
 def outside(db, endpoint, tmp_path):

@@ -3,7 +3,7 @@ from itertools import permutations
 import pyarrow as pa
 
 import asset_lib as al
-from tests.warehouse import day
+from asset_lib.testing.warehouse import day
 
 SNAPSHOT = {"write_disposition": "scd2", "primary_key": "id"}
 VERSIONED = {**SNAPSHOT, "cursor": "u", "delete_flag": "gone"}

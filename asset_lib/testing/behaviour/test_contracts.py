@@ -8,7 +8,7 @@ import pytest
 
 import asset_lib as al
 from asset_lib.schema.file import schema_text
-from tests.warehouse import day, days
+from asset_lib.testing.warehouse import day, days
 
 FROZEN = al.Contract(tables="freeze", columns="freeze", data_type="freeze")
 FIRST = {"id": 1, "n": 1}

@@ -2,7 +2,7 @@ import pyarrow as pa
 import pytest
 
 import asset_lib as al
-from tests.warehouse import days
+from asset_lib.testing.warehouse import days
 
 EVENT = {"u": 1, "kind": "click", "tags": ["a", "b"]}
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import asset_lib as al
-from tests.warehouse import day, days
+from asset_lib.testing.warehouse import day, days
 
 TYPES = {"id": "bigint", "note": "text", "price": "decimal(10,2)"}
 

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 import asset_lib as al
-from tests.warehouse import day, days
+from asset_lib.testing.warehouse import day, days
 
 MERGE = {"write_disposition": "merge", "primary_key": "id", "cursor": "u"}
 

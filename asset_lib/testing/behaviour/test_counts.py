@@ -1,7 +1,7 @@
 import pytest
 
 import asset_lib as al
-from tests.warehouse import day, days
+from asset_lib.testing.warehouse import day, days
 
 
 def test_each_window_gets_the_count_of_its_rows_and_their_children(db):

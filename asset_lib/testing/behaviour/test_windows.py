@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 import asset_lib as al
-from tests.warehouse import day, days
+from asset_lib.testing.warehouse import day, days
 
 DISPOSITIONS = [
     {"write_disposition": "append"},

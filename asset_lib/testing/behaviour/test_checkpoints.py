@@ -1,7 +1,7 @@
 import pytest
 
 import asset_lib as al
-from tests.warehouse import day, days
+from asset_lib.testing.warehouse import day, days
 
 
 class Pages:

@@ -1,0 +1,1 @@
+"""What the author of a destination needs to test it: `behaviour`, and the pytest `plugin` that it runs with."""

@@ -1,0 +1,1 @@
+"""The promises that every destination keeps."""
