@@ -284,11 +284,12 @@ class Resource:
         )
 
     def checks(self) -> Iterator[CheckInfo]:
-        required = any(not column.nullable for column in self.declared)
+        required = [".".join(column.path) for column in self.declared if not column.nullable]
         if self.contract or required:
             modes = vars(self.contract or Contract())
             description = ", ".join(f"{scope}: {mode}" for scope, mode in modes.items())
-            yield CheckInfo(CONTRACT_CHECK, description, required or "freeze" in modes.values())
+            description += f"; required: {', '.join(required)}" if required else ""
+            yield CheckInfo(CONTRACT_CHECK, description, bool(required) or "freeze" in modes.values())
         for each in self.expectations:
             yield CheckInfo(each.name, each.condition, each.action == "fail")
         yield CheckInfo(REJECTED_CHECK, "The run put no row in _al_rejected.", blocking=False)
