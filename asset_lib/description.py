@@ -3,6 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class TableName(NamedTuple):
+    dataset: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.dataset}.{self.name}"
+
+
+class ColumnName(NamedTuple):
+    table: TableName
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.table}.{self.name}"
 
 
 @dataclass(frozen=True)
@@ -11,6 +28,8 @@ class ColumnInfo:
     type: str
     nullable: bool = True
     description: str | None = None
+    sources: tuple[ColumnName, ...] = ()
+    """In a model: the upstream columns that its values come from."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +47,8 @@ class CheckInfo:
     name: str
     description: str
     blocking: bool
+    reads: tuple[TableName, ...] = ()
+    """The tables that a data test reads, the tested one first. Such a test runs after the step's commit."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +68,15 @@ class Step:
     """It has a cursor."""
     pollable: bool = False
     """`pipeline.pending` can tell whether it has anything new to load."""
+    kind: str = "resource"
+    """Else a model's materialization, `seed`, `operation`, or a `source` or `test` that only runs checks."""
+    upstream: tuple[TableName, ...] = ()
+    """The tables that it reads, whether or not the pipeline writes them."""
+    needs: tuple[str, ...] = ()
+    """The steps that run before it: those that write `upstream` or the tables that its tests read."""
+    tags: tuple[str, ...] = ()
+    path: str | None = None
+    """A model's file."""
 
     @property
     def partitioned(self) -> bool:

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from asset_lib.report import Report
 
 
 class Error(Exception):
@@ -69,6 +72,15 @@ class ContractViolation(Error):
     def __init__(self, message: str, violations: Sequence[Violation] = ()) -> None:
         super().__init__(message)
         self.violations = tuple(violations)
+
+
+class ChecksFailed(ContractViolation):
+    """Data tests failed with the severity `error`. Their steps are committed; what is downstream did not run."""
+
+    def __init__(self, message: str, violations: Sequence[Violation] = (), report: Report | None = None) -> None:
+        super().__init__(message, violations)
+        self.report = report
+        """Every step that ran, with the results of all its checks."""
 
 
 def did_you_mean(name: object, known: Iterable[str], label: str = "Choose from") -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from asset_lib.description import ColumnInfo
+from asset_lib.description import ColumnInfo, TableName
 from asset_lib.errors import did_you_mean
 from asset_lib.window import Window
 
@@ -32,6 +32,10 @@ class CheckResult:
     name: str
     failed_rows: int = 0
     details: tuple[str, ...] = ()
+    severity: Literal["warn", "error"] = "warn"
+    """Of a failure. An error stops what is downstream."""
+    failures: TableName | None = None
+    """The table that holds a data test's failing rows."""
 
     @property
     def passed(self) -> bool:
@@ -73,6 +77,8 @@ class LoadReport:
     commit_seconds: float = 0.0
     finished: bool = False
     """False in the reports that `on_progress` gets while the step is running."""
+    action: str = ""
+    """What a model's step did, such as `built`, `updated` or `unchanged`."""
 
     def absorb(self, later: LoadReport) -> None:
         """Adds a later commit of the same run."""
@@ -84,14 +90,17 @@ class LoadReport:
             self.tables[name] = replace(table, rows_loaded=earlier + table.rows_loaded)
         for name, check in later.checks.items():
             before = self.checks.get(name, CheckResult(name))
-            self.checks[name] = CheckResult(
-                name, before.failed_rows + check.failed_rows, before.details + check.details
+            self.checks[name] = replace(
+                check, failed_rows=before.failed_rows + check.failed_rows, details=before.details + check.details
             )
         self.load_id, self.cursor = later.load_id, later.cursor
         self.data_version = later.data_version or self.data_version
         self.changed |= later.changed
 
     def __str__(self) -> str:
+        if self.action:
+            rows = f", {self.rows_loaded} {'row' if self.rows_loaded == 1 else 'rows'}" if self.rows_loaded else ""
+            return f"{self.name}{f' {self.window}' if self.window else ''}: {self.action}{rows}"
         return (
             f"{self.name}{f' {self.window}' if self.window else ''}: {self.rows_loaded} loaded, "
             f"{self.rows_skipped} skipped, {self.rows_rejected} rejected, {self.rows_deleted} deleted"

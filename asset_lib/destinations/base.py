@@ -8,12 +8,14 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from copy import copy
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
 from itertools import count
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
+from asset_lib.description import TableName
 from asset_lib.errors import ConfigError, DestinationError
 
 if TYPE_CHECKING:
@@ -79,6 +81,10 @@ class Capabilities:
     """Without this, text that holds a NUL is stored in a binary variant column."""
     max_columns: int = 5000
     reserved_columns: frozenset[str] = frozenset()
+    dialect: str = "duckdb"
+    """The SQL that models are written in, as sqlglot names it."""
+    parallel_builds: bool = False
+    """Writers of different tables do not wait for each other, so independent models are built at once."""
     stored_as: Mapping[str, str] = field(default_factory=dict)
     """For each type that it lacks, the one that other readers find. Its session converts both ways, exactly."""
     file_partitions: bool = False
@@ -144,7 +150,7 @@ class Destination(ABC):
         if resource.write_disposition not in (offered := self.capabilities.dispositions):
             raise ConfigError(
                 f"Resource {resource.name!r} asks for {resource.write_disposition}, and {self!r} can only "
-                f"{' or '.join(offered)}. Change its write_disposition, or load into DuckDB, Postgres, Delta or Iceberg."
+                f"{' or '.join(offered)}. Change its write_disposition, or the destination."
             )
 
     def written(self, write: Write, owner: str, load_id: str) -> None:  # noqa: B027
@@ -287,3 +293,68 @@ class Session(ABC):
 
     def modify(self, sql: str) -> int:
         return int(self.value(sql))
+
+    # The rest serves models, whose columns have the engine's own types.
+
+    def at(self, dataset: str) -> Self:
+        """The same transaction, on another dataset."""
+        other = copy(self)
+        other.dataset = dataset
+        return other
+
+    def evaluate(self, select: str, reads: Sequence[TableName]) -> str:
+        """Every select that a user wrote passes here. Returns one with the same rows, for the other methods."""
+        return select
+
+    def script(self, statement: str) -> None:
+        """Runs a user's hook or operation."""
+        self.execute(statement)
+
+    def result(self, select: str) -> pa.Table:
+        """As `arrow`, and exact for columns of any type."""
+        return self.arrow(select)
+
+    def columns_of(self, select: str) -> dict[str, str]:
+        """The engine's own name for the type of each column. It reads no rows."""
+        return dict(self.fetch(f"select column_name, column_type from (describe select * from ({select}) s)"))
+
+    def columns(self, table: str) -> dict[str, str]:
+        return self.columns_of(f"select * from {self.table(table)}")
+
+    def is_view(self, name: str) -> bool:
+        return bool(
+            self.value(
+                f"select 1 from information_schema.views where table_schema = {self.literal(self.dataset)} "
+                f"and table_name = {self.literal(name)} and table_catalog = current_database()"
+            )
+        )
+
+    def replace_table(self, name: str, select: str) -> int:
+        """Puts the select's rows in place of the table or view of this name, if any, and returns their number."""
+        if self.is_view(name):
+            self.drop_view(name)
+        return self.modify(f"create or replace table {self.table(name)} as {select}")
+
+    def replace_view(self, name: str, select: str) -> None:
+        """Puts a view in place of the table or view of this name, if any."""
+        if not self.is_view(name):
+            self.drop_table(name)
+        self.execute(f"create or replace view {self.table(name)} as {select}")
+
+    def drop_view(self, name: str) -> None:
+        self.execute(f"drop view if exists {self.table(name)}")
+
+    def drop_column(self, table: str, column: str) -> None:
+        self.execute(f"alter table {self.table(table)} drop column {quote(column)}")
+
+    def views_on(self, name: str) -> list[TableName]:
+        """The working views that may read this table or view, directly or not."""
+        return []
+
+    def revive_view(self, name: str, select: str | None = None) -> bool:
+        """Whether one of `views_on` works after the change, as it was or else as `select`. A failure undoes nothing."""
+        return True
+
+    def builtin_functions(self, names: Iterable[str]) -> set[str]:
+        """Those of these functions that are the engine's own and read no table or file."""
+        return set()

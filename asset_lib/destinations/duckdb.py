@@ -7,12 +7,13 @@ import random
 import re
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 from urllib.parse import parse_qsl
 
+from asset_lib.description import TableName
 from asset_lib.destinations.base import Capabilities, CommitAgain, Destination, Rows, Session, quote
 from asset_lib.destinations.duckdb_repair import mend, noting_blocks_at_risk
 from asset_lib.errors import ConfigError, DestinationError, did_you_mean
@@ -59,6 +60,38 @@ class DuckDBSession(Session):
         name = self.scratch_name()
         self.connection.register(name, _Stream(rows))
         return name
+
+    def views_on(self, name: str) -> list[TableName]:
+        # DuckDB records no dependencies of views, so this goes by the names in their text.
+        views = self.fetch(
+            "select schema_name, view_name, lower(sql) from duckdb_views() "
+            "where not internal and not temporary and database_name = current_database()"
+        )
+        words = {TableName(schema, view): set(re.findall(r"\w+", sql)) for schema, view, sql in views}
+        words.pop(TableName(self.dataset, name), None)
+        found = [TableName(self.dataset, name)]
+        for read in found:
+            wanted = set(re.findall(r"\w+", read.name.lower()))
+            found += [view for view in list(words) if wanted <= words[view] and words.pop(view)]
+        return [view for view in found[1:] if self.at(view.dataset).revive_view(view.name)]
+
+    def revive_view(self, name: str, select: str | None = None) -> bool:
+        import duckdb
+
+        self.execute("set current_transaction_invalidation_policy = 'SYNTACTIC_ERRORS_DO_NOT_INVALIDATE'")
+        try:
+            self.replace_view(name, select) if select else self.columns(name)
+        except (duckdb.BinderException, duckdb.CatalogException):
+            return False
+        return True
+
+    def builtin_functions(self, names: Iterable[str]) -> set[str]:
+        rows = self.fetch(
+            f"select function_name from duckdb_functions() where {self.one_of('function_name', names)} group by 1 "
+            "having bool_and(internal and (function_type not like 'table%' or function_name similar to "
+            "'json_each|json_tree|repeat|range|generate_series|unnest|histogram'))"
+        )
+        return {name for (name,) in rows}
 
 
 class _Stream:

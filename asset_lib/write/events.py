@@ -72,7 +72,7 @@ def gather(write: Write, feed: Feed, stored_where: str = "true") -> str:
             f"union all select {key_values(write)} from {write.staged()} {older}) t"
         )
     new = session.scratch(" union all ".join(arriving))
-    known = [f"(select {shape}, false as deleted, 'row' as origin from {write.stored} where {stored_where})"] * (
+    known = [f"(select {shape}, false as deleted, 'row' as origin from {write.numbered} where {stored_where})"] * (
         not write.empty
     )
     if feed.graves:

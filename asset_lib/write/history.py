@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from datetime import UTC, datetime, timedelta
 
-from asset_lib.destinations.base import column_list
 from asset_lib.schema.naming import ID, VALID_FROM, VALID_TO
 from asset_lib.write.events import Feed, bury, contest, gather, key_list, key_values, same_key
 from asset_lib.write.patches import fill_omitted
@@ -29,23 +28,27 @@ def versioned_history(write: Write, feed: Feed) -> None:
         f"lead(deleted) {following} as then_deleted from {results} r where wins"
     )
     write.deleted += session.value(
-        f"select count(*) from {timeline} t join {write.stored} s on s.{ID} = t.id "
+        f"select count(*) from {timeline} t join {write.numbered} s on s.{ID} = t.id "
         f"where t.origin = 'row' and t.then_deleted and s.{CURRENT}"
     )
-    write.remove(f"{ID} in (select id from {results} r where origin = 'row' and not wins)")
-    _set_ends(write, f"(select id, valid_to from {timeline} where origin = 'row')")
+    write.remove_ids(f"select id from {results} r where origin = 'row' and not wins")
+    write.set_ends(f"(select id, valid_to from {timeline} where origin = 'row')")
     arriving = f"(select * from {timeline} where origin = 'new' and not deleted)"
     write.insert(f"select id from {arriving} a", history=arriving)
     bury(write, results, slot, feed)
 
 
-def snapshot_history(write: Write, feed: Feed, scope: str | None, spared: str | None = None) -> None:
+def snapshot_history(
+    write: Write, feed: Feed, scope: str | None, spared: str | None = None, changed_at: str | None = None
+) -> None:
     """Takes the arriving rows as the state of `scope` now. Keys in it that are missing are retired.
 
     `spared` is a relation of rows that arrived but were rejected, whose keys are not missing.
+    `changed_at` is an expression on arriving rows that dates their changes, in place of the clock.
     """
     session, keys = write.session, key_list(write)
-    latest = session.value(f"select max(coalesce({VALID_TO}, {VALID_FROM})) from {write.stored}")
+    last_change = session.cast(f"max(coalesce({VALID_TO}, {VALID_FROM}))", "timestamp")
+    latest = None if changed_at else session.value(f"select {last_change} from {write.numbered}")
     # Workers' clocks differ, and history must not run backwards.
     now = session.literal(max(datetime.now(UTC), latest + timedelta(microseconds=1)) if latest else datetime.now(UTC))
     results = contest(write, gather(write, feed, CURRENT), keys, feed)
@@ -55,27 +58,16 @@ def snapshot_history(write: Write, feed: Feed, scope: str | None, spared: str | 
             f" union all select {key_values(write)} from {spared}" if spared else ""
         )
         retired += (
-            f" union select id from (select {key_values(write)}, {ID} as id from {write.stored} where {CURRENT} "
+            f" union select id from (select {key_values(write)}, {ID} as id from {write.numbered} where {CURRENT} "
             f"and ({scope})) s "
             f"where not exists (select 1 from ({present}) p where {same_key(write, 's', 'p')})"
         )
     write.deleted += session.value(f"select count(*) from ({retired}) r")
-    ended = f"{retired} union select id from {results} r where origin = 'row' and not wins"
-    _set_ends(write, f"(select id, {now} as valid_to from ({ended}) e)")
+    dates = f"join (select {ID}, {changed_at} as moment from {write.staged()}) d on d.{ID} = r.id" if changed_at else ""
     arriving = (
-        f"(select id, {now} as valid_from, {session.cast('null', 'timestamp')} as valid_to "
-        f"from {results} r where origin = 'new' and wins and not deleted)"
+        f"(select id, ours, {'moment' if changed_at else now} as valid_from, "
+        f"{session.cast('null', 'timestamp')} as valid_to "
+        f"from {results} r {dates} where origin = 'new' and wins and not deleted)"
     )
+    write.set_ends(f"(select id, {now} as valid_to from ({retired}) e union select ours, valid_from from {arriving} a)")
     write.insert(f"select id from {arriving} a", history=arriving)
-
-
-def _set_ends(write: Write, ends: str) -> None:
-    """Writes the rows again rather than updating them, since not every destination can update."""
-    session, columns = write.session, [*write.root.columns, VALID_FROM]
-    moved = session.scratch(
-        f"select {column_list(columns, 's')}, e.valid_to as {VALID_TO} from {write.stored} s "
-        f"join {ends} e on e.id = s.{ID} where s.{VALID_TO} is distinct from e.valid_to"
-    )
-    if session.delete(write.root.name, f"{ID} in (select {ID} from {moved})"):
-        session.insert(write.root.name, [*columns, VALID_TO], f"select * from {moved}")
-        write.changed = True

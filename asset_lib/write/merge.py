@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from asset_lib.schema.naming import ID
 from asset_lib.write.events import Feed, bury, contest, gather, key_list, key_values
 from asset_lib.write.patches import fill_omitted
 from asset_lib.write.target import Write
@@ -22,7 +21,7 @@ def merge(write: Write, feed: Feed = Feed()) -> None:  # noqa: B008
     beaten = f"from {results} r where origin = 'row' and not wins"
     if session.value(f"select 1 {beaten} limit 1"):
         write.deleted += session.value(f"select count(ours) from {results} r where wins and deleted")
-        write.remove(f"{ID} in (select id {beaten})")
+        write.remove_ids(f"select id {beaten}")
     write.insert(f"select id from {results} r where origin = 'new' and wins and not deleted")
     bury(write, results, keys, feed)
 

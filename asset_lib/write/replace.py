@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from asset_lib.write.merge import merge
 from asset_lib.write.target import Write
 
@@ -11,7 +9,7 @@ from asset_lib.write.target import Write
 def replace(write: Write, scope: str) -> None:
     count = 0 if write.empty else write.session.value(f"select count(*) from {write.stored} where {scope}")
     maybe_same = count and (count == write.root.count or (write.key and count < write.root.count))
-    before = _checksum(write, scope) if maybe_same else None
+    before = write.checksum(scope) if maybe_same else None
     if count:
         write.remove(scope)
     write.empty |= scope == "true"
@@ -20,10 +18,5 @@ def replace(write: Write, scope: str) -> None:
     else:
         write.insert()
     write.deleted += max(0, count - write.inserted[write.root.name])
-    if maybe_same and before == _checksum(write, scope):
+    if maybe_same and before == write.checksum(scope):
         write.changed = False
-
-
-def _checksum(write: Write, scope: str) -> Any:
-    prints = write.fingerprints(scope, arriving=False, hash_sql=write.session.checksum)
-    return write.session.fetch(f"select count(*), cast(sum(print) as text) from ({prints}) p")

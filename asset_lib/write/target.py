@@ -60,6 +60,11 @@ class Write:
     def stored(self) -> str:
         return self.session.table(self.root.name)
 
+    @property
+    def numbered(self) -> str:
+        """The stored root rows that arriving keys may meet, each with its id."""
+        return self.stored
+
     def staged(self, part: Part | None = None) -> str:
         part = part or self.root
         if part.staged is None:
@@ -104,6 +109,24 @@ class Write:
         count = self.session.delete(self.root.name, where)
         self.changed |= count > 0
         return count
+
+    def remove_ids(self, ids: str) -> int:
+        return self.remove(f"{ID} in ({ids})")
+
+    def set_ends(self, ends: str) -> None:
+        """Gives each `id` its `valid_to`. It writes the rows again, since not every destination can update."""
+        columns = [*self.root.columns, VALID_FROM]
+        moved = self.session.scratch(
+            f"select {column_list(columns, 's')}, e.valid_to as {VALID_TO} from {self.stored} s "
+            f"join {ends} e on e.id = s.{ID} where s.{VALID_TO} is distinct from e.valid_to"
+        )
+        if self.session.delete(self.root.name, f"{ID} in (select {ID} from {moved})"):
+            self.session.insert(self.root.name, [*columns, VALID_TO], f"select * from {moved}")
+            self.changed = True
+
+    def checksum(self, scope: str) -> object:
+        prints = self.fingerprints(scope, arriving=False, hash_sql=self.session.checksum)
+        return self.session.fetch(f"select count(*), cast(sum(print) as text) from ({prints}) p")
 
     def fingerprints(self, where: str, *, arriving: bool, hash_sql: str | None = None) -> str:
         """A select of `id` and `print`, which is equal for root rows of equal content, children included.

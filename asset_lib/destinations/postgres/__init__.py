@@ -22,6 +22,8 @@ class Postgres(Destination):
         nul_in_text=False,
         max_columns=1590,  # 1600, less our own
         reserved_columns=frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}),
+        dialect="postgres",
+        parallel_builds=True,
     )
 
     def __init__(self, url: str) -> None:
@@ -59,14 +61,14 @@ class Postgres(Destination):
         with needs_extra("postgres"):
             from adbc_driver_postgresql import dbapi
 
-        from asset_lib.destinations.postgres.session import PostgresSession
+        from asset_lib.destinations.postgres.relations import RelationSession
 
         with (
             self._address.translating(dbapi.Error),
             dbapi.connect(self._address.url) as connection,
             connection.cursor() as cursor,
         ):
-            yield PostgresSession(connection, cursor, dataset, isolation)
+            yield RelationSession(connection, cursor, dataset, isolation)
 
     def __repr__(self) -> str:
         return f"Postgres({self._address})"

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
+from asset_lib.description import TableName
 from asset_lib.destinations.base import Session
 
 _VIEWS = """
@@ -16,7 +18,8 @@ with recursive used(oid, depth) as (
     join pg_rewrite r on r.oid = d.objid and r.ev_class <> used.oid
 )
 select format('%I.%I', n.nspname, c.relname), c.relkind = 'm', c.relispopulated, pg_get_viewdef(c.oid),
-    array_to_string(c.reloptions, ', '), obj_description(c.oid, 'pg_class')
+    array_to_string(c.reloptions, ', '), obj_description(c.oid, 'pg_class'),
+    cast(n.nspname as text), cast(c.relname as text)
 from (select oid, max(depth) as depth from used where depth > 0 group by oid) v
 join pg_class c on c.oid = v.oid and c.relkind in ('v', 'm') join pg_namespace n on n.oid = c.relnamespace
 order by v.depth desc
@@ -34,9 +37,11 @@ select statement, cast(attname as text) from (
     union all select 2, attname, format('comment on column %s.%I is %L', {{name}}, attname, description)
     from pg_attribute join pg_description on objoid = attrelid and objsubid = attnum
     join pg_class c on c.oid = attrelid where attrelid = {{relation}} and relkind <> 'r'
-    union all select 2, null, pg_get_indexdef(indexrelid) from pg_index join pg_class c on c.oid = indexrelid
+    union all select 2, null, regexp_replace(pg_get_indexdef(indexrelid), 'INDEX', 'INDEX IF NOT EXISTS')
+    from pg_index join pg_class c on c.oid = indexrelid
     where indrelid = {{relation}} and not starts_with(relname, '_al_index_')
-    union all select 2, null, pg_get_triggerdef(oid) from pg_trigger
+    union all select 2, null, format('drop trigger if exists %I on %s; %s', tgname, {{name}}, pg_get_triggerdef(oid))
+    from pg_trigger
     where tgrelid = {{relation}} and not tgisinternal and tgenabled <> 'D'
     union all select 2, null, format('alter table %s %s row level security', {{name}}, verb)
     from pg_class, lateral (values ('enable', relrowsecurity), ('force', relforcerowsecurity)) v(verb, is_on)
@@ -46,7 +51,7 @@ select statement, cast(attname as text) from (
 ) s order by place
 """
 _POLICIES = """
-select format('drop policy %I on %s', policyname, {name}),
+select cast(policyname as text), format('drop policy %I on %s', policyname, {name}),
     format('create policy %I on %s as %s for %s to %s %s %s', policyname, {name}, permissive, cmd,
         (select string_agg(quote_ident(role), ', ') from unnest(roles) role),
         'using (' || qual || ')', 'with check (' || with_check || ')')
@@ -67,6 +72,8 @@ class _View:
     statements: list[str]
     attachments: Attachments
     holds_rows: bool
+    table: TableName
+    revived: bool = False
 
 
 class Dependents:
@@ -74,16 +81,17 @@ class Dependents:
         self._session = session
         self._views: list[_View] = []
         self._tables: dict[str, Attachments] = {}
-        self._policies: list[tuple[str, str]] = []
+        self._policies: list[tuple[str, str, str]] = []
+        self._regranted: set[str] = set()
 
     def set_aside(self, table: str, *, dropping: bool) -> None:
         session, qualified = self._session, self._session.table(table)
         if dropping:
             self._tables.setdefault(qualified, self._ask(_ATTACHMENTS, qualified))
-        for drop, create in self._ask(_POLICIES, qualified):
+        for policy, drop, create in self._ask(_POLICIES, qualified):
             session.execute(drop)
-            self._policies.append((qualified, create))
-        for name, materialized, populated, select, options, comment in self._ask(_VIEWS, qualified):
+            self._policies.append((qualified, policy, create))
+        for name, materialized, populated, select, options, comment, *table in self._ask(_VIEWS, qualified):
             view = f"{'materialized view' if materialized else 'view'} {name}"
             # It is filled by a refresh, which runs with its owner's rights and not with ours.
             body = select.rstrip().rstrip(";") + " with no data" * materialized
@@ -91,29 +99,63 @@ class Dependents:
                 f"create {view}{f' with ({options})' if options else ''} as {body}",
                 f"comment on {view} is {session.literal(comment)}",
             ]
-            self._views.append(_View(name, statements, self._ask(_ATTACHMENTS, name), materialized and populated))
+            attachments = self._ask(_ATTACHMENTS, name)
+            self._views.append(_View(name, statements, attachments, materialized and populated, TableName(*table)))
             session.execute(f"drop {view}")
+
+    def on(self, session: Session) -> Dependents:
+        """The same record, for a session on another dataset in the same transaction."""
+        shared = copy(self)
+        shared._session = session
+        return shared
+
+    def views_on(self, table: str) -> list[TableName]:
+        return [TableName(*row[-2:]) for row in reversed(self._ask(_VIEWS, self._session.table(table)))]
+
+    def revive(self, name: str, select: str | None) -> None:
+        """Makes a view that was set aside now, as it was or as `select`. The rest of it is restored later."""
+        for view in self._set_aside_as(name):
+            for statement in [f"create view {view.name} as {select}"] if select else view.statements:
+                self._session.execute(statement)
+            view.revived = True
+
+    def forget(self, name: str) -> None:
+        for view in self._set_aside_as(name):
+            self._views.remove(view)
+
+    def _set_aside_as(self, name: str) -> list[_View]:
+        return [view for view in self._views if view.table == (self._session.dataset, name)]
+
+    def regrant(self, table: str, *, is_view: bool) -> None:
+        """Restores the grants of a table that was just made again, so that a hook can go on to change them."""
+        qualified = self._session.table(table)
+        if attachments := self._tables.get(qualified):
+            self._attach(qualified, [each for each in attachments if each[0].startswith("grant ")])
+            self._regranted.add(qualified)
+            done = ("grant ", "CREATE ") if is_view else "grant "  # a view has no indexes
+            self._tables[qualified] = [each for each in attachments if not each[0].startswith(done)]
 
     def restore(self) -> None:
         """The tables that were made again come first, then the views, the last dropped first."""
         for table, attachments in self._tables.items():
             if attachments and self._exists(table):
                 self._attach(table, attachments)
-        views = [view for view in reversed(self._views) if not self._exists(view.name)]
+        views = [view for view in reversed(self._views) if view.revived or not self._exists(view.name)]
         for view in views:
-            for statement in view.statements:
+            for statement in () if view.revived else view.statements:
                 self._session.execute(statement)
             self._attach(view.name, view.attachments)
-        for table, policy in self._policies:
-            if self._exists(table):
-                self._session.execute(policy)
+        for table, policy, create in self._policies:
+            # A model's hook may have made it again.
+            if self._exists(table) and all(policy != row[0] for row in self._ask(_POLICIES, table)):
+                self._session.execute(create)
         for view in views:
             if view.holds_rows:
                 self._session.execute(f"refresh materialized view {view.name}")
 
     def _attach(self, relation: str, attachments: Attachments) -> None:
         # Default privileges have just applied again, also where someone had revoked them.
-        for (grantee,) in self._ask(_DEFAULT_GRANTEES, relation):
+        for (grantee,) in () if relation in self._regranted else self._ask(_DEFAULT_GRANTEES, relation):
             self._session.execute(f"revoke all on {relation} from {grantee}")
         columns = {None, *(name for (name,) in self._ask(_COLUMNS, relation))}
         for statement, column in attachments:

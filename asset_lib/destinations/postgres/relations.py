@@ -1,0 +1,126 @@
+"""The part of a Postgres session that serves models: tables and views made of selects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Self
+
+import pyarrow as pa
+from adbc_driver_postgresql import dbapi
+
+from asset_lib.description import TableName
+from asset_lib.destinations.base import quote
+from asset_lib.destinations.postgres.session import PostgresSession
+from asset_lib.errors import DataError
+from asset_lib.schema.naming import shortened
+
+_READ_EXACTLY = {"smallint", "integer", "bigint", "real", "double precision", "boolean", "text", "bytea"}
+_TIMES = ("date", "timestamp")
+_INVALID_SQL = "42"  # the class of SQL states for unknown names, mismatched types and the like
+
+
+class RelationSession(PostgresSession):
+    def at(self, dataset: str) -> Self:
+        other = super().at(dataset)
+        other._dependents = self._dependents.on(other)
+        return other
+
+    def result(self, select: str) -> pa.Table:
+        columns, rows = self.columns_of(select), f"({select}) s"
+        values, garbled = [], []
+        for name, type_ in columns.items():
+            if type_.removesuffix("[]") in _READ_EXACTLY:
+                values.append(quote(name))
+                garbled += [f"array_ndims({quote(name)}) > 1"] * type_.endswith("[]")
+            elif type_.startswith(_TIMES) and not type_.endswith(("[]", "range")):
+                values.append(quote(name))
+                garbled.append(f"not isfinite({quote(name)})")
+            else:
+                values.append(f"cast({quote(name)} as text) as {quote(name)}")
+        table = self.arrow(f"select {', '.join(values)}, {' or '.join(garbled) or 'false'} as _al_garbled from {rows}")
+        if True in table["_al_garbled"].unique().to_pylist():
+            raise DataError("Arrow cannot hold an infinite time or a nested array from Postgres. Cast it to text.")
+        for place, (name, type_) in enumerate(columns.items()):
+            if type_.partition("(")[0] == "numeric" and not type_.endswith("[]"):
+                numbers = [text and Decimal(text) for text in table[name].to_pylist()]
+                if all(number is None or number.is_finite() for number in numbers):
+                    typed = pa.array(numbers, None if table[name].null_count < len(table) else pa.decimal128(38, 9))
+                    table = table.set_column(place, name, typed)
+        return table.select(list(columns))
+
+    def columns_of(self, select: str) -> dict[str, str]:
+        name = self.scratch_name()
+        self.execute(self.temporary.format(name=name, select=f"select * from ({select}) s with no data"))
+        return self._columns(name)
+
+    def columns(self, table: str) -> dict[str, str]:
+        return self._columns(self.table(table))
+
+    def _columns(self, relation: str) -> dict[str, str]:
+        return dict(
+            self.fetch(
+                "select cast(attname as text), format_type(atttypid, atttypmod) from pg_attribute "
+                f"where attrelid = to_regclass({self.literal(relation)}) and attnum > 0 and not attisdropped "
+                "order by attnum"
+            )
+        )
+
+    def is_view(self, name: str) -> bool:
+        relation = f"to_regclass({self.literal(self.table(name))})"
+        return bool(self.value(f"select 1 from pg_class where oid = {relation} and relkind = 'v'"))
+
+    def replace_table(self, name: str, select: str) -> int:
+        # Readers wait only for the swap, not for the select.
+        draft = self.table(shortened(f"_al_new__{name}"))
+        count = self.modify(f"create table {draft} as {select}")
+        self.execute(f"analyze {draft}")
+        self._clear(name)
+        self.execute(f"alter table {draft} rename to {quote(name)}")
+        self._dependents.regrant(name, is_view=False)
+        return count
+
+    def replace_view(self, name: str, select: str) -> None:
+        self._clear(name)
+        self.execute(f"create view {self.table(name)} as {select}")
+        self._dependents.regrant(name, is_view=True)
+
+    def _clear(self, name: str) -> None:
+        self._take_turn()
+        if name in self.tables():
+            self.drop_view(name) if self.is_view(name) else self.drop_table(name)
+
+    def _take_turn(self) -> None:
+        """A view may join tables of any datasets, so one transaction at a time drops and makes views."""
+        self.at("").lock(["views"])
+
+    def drop_view(self, name: str) -> None:
+        self._dependents.forget(name)
+        self._dependents.set_aside(name, dropping=True)
+        super().drop_view(name)
+
+    def drop_column(self, table: str, column: str) -> None:
+        self._dependents.set_aside(table, dropping=False)
+        super().drop_column(table, column)
+
+    def views_on(self, name: str) -> list[TableName]:
+        self._take_turn()
+        return self._dependents.views_on(name)
+
+    def revive_view(self, name: str, select: str | None = None) -> bool:
+        self.execute("savepoint revival")
+        try:
+            self._dependents.revive(name, select)
+        except dbapi.Error as error:
+            if not (error.sqlstate or "").startswith(_INVALID_SQL):
+                raise
+            self.execute("rollback to savepoint revival")
+            return False
+        return True
+
+    def builtin_functions(self, names: Iterable[str]) -> set[str]:
+        rows = self.fetch(
+            f"select cast(proname as text) from pg_proc where {self.one_of('proname', names)} group by 1 "
+            "having bool_and(provolatile = 'i' or (provolatile = 's' and pronamespace = to_regnamespace('pg_catalog')))"
+        )
+        return {name for (name,) in rows}

@@ -1,0 +1,92 @@
+"""A write to a table that has no `_al_id`, such as a model's. Stored rows get ids for the time of the write."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from asset_lib.destinations.base import column_list, quote
+from asset_lib.schema.naming import ID, VALID_FROM, VALID_TO
+from asset_lib.write.target import Write
+
+ARRIVING_ID = f"{2**60} + row_number() over () as {ID}"
+"""A select item for the staged rows of a keyed write. It is above the id of any stored row."""
+
+
+@dataclass(frozen=True)
+class History:
+    """The columns in which a table keeps the life of each version."""
+
+    valid_from: str
+    valid_to: str
+    type: str
+    derived: Mapping[str, str] = field(default_factory=dict)
+    """Further columns of a new version, as SQL over its row and `_al_valid_from`."""
+
+
+@dataclass
+class PlainWrite(Write):
+    """A stored row is known by its key, and in a history by its dates too."""
+
+    history: History | None = None
+    compared: Sequence[str] | None = None
+    """The columns that tell two rows of one key apart, if not all."""
+    others: str = "false"
+    """The stored rows to number besides those of the arriving keys."""
+
+    @cached_property
+    def numbered(self) -> str:
+        keys, dates = self._keys, ""
+        if self.history and self.history.valid_from != VALID_FROM:
+            dates = f", {quote(self.history.valid_from)} as {VALID_FROM}, {quote(self.history.valid_to)} as {VALID_TO}"
+        arriving = f"({keys}) in (select {keys} from {self.staged()})"
+        return self.session.scratch(
+            f"select *, row_number() over () as {ID}{dates} from {self.stored} where {arriving} or {self.others}"
+        )
+
+    @property
+    def _keys(self) -> str:
+        return ", ".join(part.sql for part in self.key)
+
+    def insert(self, ids: str | None = None, history: str | None = None) -> None:
+        if not history or not self.history:
+            return super().insert(ids)
+        dates = {self.history.valid_from: VALID_FROM, self.history.valid_to: VALID_TO, **self.history.derived}
+        count = self.session.insert(
+            self.root.name,
+            [*self.root.columns, *dates],
+            f"select {column_list(self.root.columns)}, {', '.join(dates.values())} from (select s.*, "
+            f"cast(h.valid_from as {self.history.type}) as {VALID_FROM}, "
+            f"cast(h.valid_to as {self.history.type}) as {VALID_TO} "
+            f"from {self.staged()} s join {history} h on h.id = s.{ID} where s.{ID} in ({ids})) s",
+        )
+        self.inserted[self.root.name] += count
+        self.changed |= count > 0
+        return None
+
+    def remove_ids(self, ids: str) -> int:
+        identity = self._keys
+        if self.history:
+            identity += f", {quote(self.history.valid_from)}, {quote(self.history.valid_to)} is null"
+        return self.remove(f"({identity}) in (select {identity} from {self.numbered} where {ID} in ({ids}))")
+
+    def set_ends(self, ends: str) -> None:
+        assert self.history
+        kept = [name for name in self.session.columns(self.root.name) if name != self.history.valid_to]
+        moved = self.session.scratch(
+            f"select id as {ID}, cast(valid_to as {self.history.type}) as valid_to from {ends} e"
+        )
+        rows = f"from {self.numbered} s join {moved} e using ({ID}) where s.{VALID_TO} is distinct from e.valid_to"
+        if self.remove_ids(f"select {ID} {rows}"):
+            select = f"select {column_list(kept, 's')}, e.valid_to {rows}"
+            self.session.insert(self.root.name, [*kept, self.history.valid_to], select)
+
+    def checksum(self, scope: str) -> object:
+        digest = self.session.checksum.format(column_list(self.root.columns))
+        return self.session.fetch(f"select count(*), cast(sum({digest}) as text) from {self.stored} where {scope}")
+
+    def fingerprints(self, where: str, *, arriving: bool, hash_sql: str | None = None) -> str:
+        compared = column_list(self.root.columns if self.compared is None else self.compared) or "0"
+        relation = self.staged() if arriving else self.numbered
+        return f"select {ID} as id, {self.session.digest.format(compared)} as print from {relation} where {where}"
