@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from asset_lib.errors import DataError
 from asset_lib.normalize.arrow_types import Mask, arrow_type, true_mask, valid_mask
+from asset_lib.normalize.building import array_of
 from asset_lib.normalize.fit import cast_each, fit, matching, only
 from asset_lib.normalize.timestamps import DAY, NAIVE, ZONE, parse_timestamps
 from asset_lib.schema.types import ISO, TIMESTAMPS, is_number, natural
@@ -27,6 +28,7 @@ _OTHER_DATES = (
     rf"{NAIVE} ?([A-Z]{{2,5}}|[A-Z]\w+/\w+)|{NAIVE} [+-]\d\d:?\d\d.*|"
     r"(?i:.*\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b[ ,.-]+\d.*)"
 )
+_ENDS_OF_TIME = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 _PLACEHOLDERS = r"(?i:n/?a|null|none|nil|nan|nat|unknown|undefined|[-?\s]+)"
 
 
@@ -100,7 +102,10 @@ class Readings:
 
     def extremes(self) -> Iterator[Any]:
         for array in self.arrays:
-            yield from (end.as_py() for end in pc.min_max(array).values())
+            # Arrow would import pandas to attach the zone.
+            instants = pa.types.is_timestamp(array.type)
+            for end in pc.min_max(array.cast(pa.timestamp("us")) if instants else array).values():
+                yield end.as_py().replace(tzinfo=UTC) if instants else end.as_py()
 
     @property
     def ascending(self) -> bool:
@@ -119,7 +124,7 @@ def _comparable(array: pa.Array, bound: Any) -> tuple[pa.Array, Any]:
         # A day has no zone: it starts at midnight on the window's own clock.
         return array.cast(pa.timestamp("us")), bound.replace(tzinfo=None)
     if isinstance(bound, datetime):
-        return array, bound.astimezone(UTC)
+        return array, array_of([bound], array.type)[0]
     if pa.types.is_floating(array.type):
         return array, float(bound)
     if pa.types.is_decimal(array.type) or not (isinstance(bound, int) and abs(bound) < 2**63):
@@ -131,8 +136,8 @@ def _in_range(array: pa.Array) -> pa.Array:
     """Python's times run from year 1 to 9999."""
     if not pa.types.is_temporal(array.type):
         return array
-    low, high = (date.min, date.max) if pa.types.is_date(array.type) else (datetime.min, datetime.max)
-    bounds = pa.array([low, high], array.type)
+    low, high = (date.min, date.max) if pa.types.is_date(array.type) else _ENDS_OF_TIME
+    bounds = array_of([low, high], array.type)
     return only(array, pc.and_(pc.greater_equal(array, bounds[0]), pc.less_equal(array, bounds[1])))
 
 

@@ -13,6 +13,7 @@ from asset_lib.destinations.base import quote
 from asset_lib.extract.arrivals import Arrivals
 from asset_lib.extract.marks import path_token
 from asset_lib.normalize.arrow_types import Positions, arrow_schema
+from asset_lib.normalize.building import array_of, from_numpy
 from asset_lib.normalize.fit import always_fits, distribute, fit
 from asset_lib.normalize.frame import Frame
 from asset_lib.schema.evolve import Plan, Route, Slot
@@ -84,9 +85,9 @@ class Stager:
         arrays = dict(frame.marks)
         for link, ids in frame.links.items():
             of_root = link == ROOT_ID or len(table.path) == {ID: 0, PARENT_ID: 1}.get(link)
-            arrays[link] = pa.array(ids if link == INDEX else self.root_id(ids) if of_root else ids + self.first_id)
+            arrays[link] = from_numpy(ids if link == INDEX else self.root_id(ids) if of_root else ids + self.first_id)
         for name, value in self.constants.items() if not table.path else ():
-            arrays[name] = pa.repeat(pa.scalar(value, pa.string()), frame.size)
+            arrays[name] = pa.repeat(array_of([value], pa.string())[0], frame.size)
         routes = self.plan.routes.get(table.path, {})
         for slot, array in frame.values.items():
             for column, values in distribute(array, slot[1], routes[slot]) if slot in routes else [(None, array)]:

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from asset_lib.normalize.building import array_of
 from asset_lib.schema.types import ISO, MAX_DIGITS, decimal, decimal_digits
 
 Positions = NDArray[np.int64]
@@ -60,7 +62,7 @@ def arrow_schema(columns: Mapping[str, str]) -> pa.Schema:
 
 def record_batch(columns: Mapping[str, str], records: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
     """For rows of our own making, whose values are known to match their types."""
-    arrays = [pa.array([row.get(name) for row in records], arrow_type(t)) for name, t in columns.items()]
+    arrays = [array_of([row.get(name) for row in records], arrow_type(t)) for name, t in columns.items()]
     return pa.RecordBatch.from_arrays(arrays, schema=arrow_schema(columns))
 
 
@@ -93,5 +95,6 @@ def valid_mask(array: pa.Array) -> Mask:
 
 def true_mask(flags: pa.Array) -> Mask:
     """A null counts as false."""
-    mask: Mask = (flags.fill_null(False) if flags.null_count else flags).to_numpy(zero_copy_only=False)
+    flags = pc.and_kleene(flags, flags.is_valid()) if flags.null_count else flags
+    mask: Mask = flags.cast(pa.uint8()).to_numpy().view(np.bool_).copy()
     return mask

@@ -19,6 +19,7 @@ from asset_lib.normalize import scalars
 from asset_lib.normalize.arrow_types import Positions, arrow_type, column_type, is_list
 from asset_lib.normalize.chunks import Chunk, Records, check_unique, map_entries, python_values
 from asset_lib.normalize.frame import Batch, Frame
+from asset_lib.normalize.pivot import columns_of, keys_of
 from asset_lib.normalize.timestamps import text_kind
 from asset_lib.schema.declared import Declared
 from asset_lib.schema.naming import Path, TablePath, plain_name
@@ -26,7 +27,6 @@ from asset_lib.schema.naming import Path, TablePath, plain_name
 MAX_DEPTH = 64
 # Values are walked whole from this depth, before one that holds itself can multiply level by level.
 _DEPTH_CHECK = 6
-_SPARSE = 3  # objects that have under a third of their keys, on average
 Rows = Positions | None
 """The rows of a frame that some values belong to. `None` is all of them."""
 
@@ -49,7 +49,7 @@ class Flattener:
         return batch
 
     def _objects(self, table: TablePath, path: Path, objects: list[dict[Any, Any]], rows: Rows) -> None:
-        keys = _keys(objects)
+        keys, uniform = keys_of(objects)
         if not keys and path:
             self._batch[table].empty.add(path)
         if len(keys) + len(self._batch[table].values) > self._capabilities.max_columns:
@@ -59,13 +59,9 @@ class Flattener:
             )
         if not all(type(key) is str for key in keys):
             objects = [_with_text_keys(each) for each in objects]
-            keys = _keys(objects)
-        if len(keys) * len(objects) > _SPARSE * sum(map(len, objects)):
-            for key, values, owners in _sparse_columns(objects, keys):
-                self._values(table, (*path, key), values, owners if rows is None else rows[owners])
-            return
-        for key in keys:
-            self._values(table, (*path, key), list(map(dict.get, objects, repeat(key))), rows)
+            keys, uniform = keys_of(objects)
+        for key, values, owners in columns_of(objects, keys, uniform):
+            self._values(table, (*path, key), values, rows if owners is None else _among(rows, owners))
 
     def _values(self, table: TablePath, path: Path, values: list[Any], rows: Rows) -> None:
         try:
@@ -139,13 +135,13 @@ class Flattener:
             codes = np.frombuffer(array.buffers()[1], np.int8, len(array), array.offset)
             for position, code in enumerate(arrow.type_codes):
                 chosen = np.flatnonzero(codes == code)
-                self._array(table, path, array.field(position).take(chosen), chosen if rows is None else rows[chosen])
+                self._array(table, path, array.field(position).take(chosen), _among(rows, chosen))
         elif pa.types.is_struct(arrow):
             check_unique(arrow.names)
             if any(pa.types.is_union(each.type) for each in arrow):
                 # A union has no nulls of its own, and Arrow aborts the process when `flatten` gives it some.
                 chosen = np.flatnonzero(array.is_valid())
-                array, rows = array.take(chosen), chosen if rows is None else rows[chosen]
+                array, rows = array.take(chosen), _among(rows, chosen)
                 fields = [array.field(position) for position in range(arrow.num_fields)]
             else:
                 fields = array.flatten()
@@ -190,24 +186,8 @@ def _may_hold_nul(array: pa.Array) -> bool:
     return data is not None and not np.frombuffer(data, np.uint8)[ends[0] : ends[-1]].all()
 
 
-def _keys(objects: list[dict[Any, Any]]) -> list[Any]:
-    """Every key, in order of first appearance."""
-    first = objects[0] if objects else {}
-    if len(set().union(*objects)) == len(first):
-        return list(first)
-    return list(dict.fromkeys(chain.from_iterable(objects)))
-
-
-def _sparse_columns(objects: list[dict[Any, Any]], keys: list[str]) -> Iterator[tuple[str, list[Any], Positions]]:
-    """Each key's values and the objects that have it, by sorting the pairs that exist."""
-    numbers = {key: number for number, key in enumerate(keys)}
-    codes = np.fromiter(map(numbers.__getitem__, chain.from_iterable(objects)), np.uint16)
-    order = np.argsort(codes, kind="stable")
-    values = np.fromiter(chain.from_iterable(map(dict.values, objects)), object, len(codes))[order]
-    owners = np.repeat(np.arange(len(objects)), list(map(len, objects)))[order]
-    ends = np.cumsum(np.bincount(codes)).tolist()
-    for key, start, end in zip(keys, [0, *ends], ends, strict=False):
-        yield key, values[start:end].tolist(), owners[start:end]
+def _among(rows: Rows, chosen: Positions) -> Positions:
+    return chosen if rows is None else rows[chosen]
 
 
 def _with_text_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
@@ -221,7 +201,7 @@ def _by_type(values: list[Any], types: set[type], rows: Rows) -> Iterator[tuple[
     present = list(map(is_not, values, repeat(None)))
     values = list(compress(values, present))
     positions = np.flatnonzero(np.frombuffer(bytes(present), np.bool_))
-    positions = positions if rows is None else rows[positions]
+    positions = _among(rows, positions)
     if len(types - {NoneType}) == 1:
         yield type(values[0]), values, positions
         return

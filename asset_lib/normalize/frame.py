@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asset_lib.normalize.arrow_types import Mask, Positions, valid_mask
+from asset_lib.normalize.building import from_numpy
 from asset_lib.schema.evolve import Slot
 from asset_lib.schema.naming import ID, INDEX, PARENT_ID, ROOT_ID, Path, TablePath
 
@@ -52,7 +53,7 @@ class Frame:
             self.empty.add(path)
             return
         if rows is not None:
-            array = pc.scatter(array, rows, max_index=self.size - 1)
+            array = pc.scatter(array, from_numpy(rows), max_index=self.size - 1)
         earlier = self.values.get((path, kind))
         self.values[path, kind] = array if earlier is None else pc.coalesce(earlier, array)
 
@@ -68,7 +69,7 @@ class Frame:
         return present
 
     def filter(self, keep: Mask) -> Frame:
-        flags = pa.array(keep)
+        flags = from_numpy(keep)
         kept = Frame(int(keep.sum()), empty=set(self.empty))
         kept.links = {name: ids[keep] for name, ids in self.links.items()}
         kept.marks = {name: array.filter(flags) for name, array in self.marks.items()}

@@ -22,6 +22,7 @@ import pyarrow as pa
 
 from asset_lib.codec import RawJSON
 from asset_lib.normalize.arrow_types import arrow_type
+from asset_lib.normalize.building import array_of
 from asset_lib.schema.types import MAX_DIGITS, decimal
 
 _KINDS = {
@@ -119,7 +120,7 @@ def arrays(values: list[Any], python_type: type) -> Iterator[tuple[str, pa.Array
         yield from _typed(naive, "time")
     else:
         try:
-            yield _KINDS[python_type], pa.array(values, arrow_type(_KINDS[python_type]))
+            yield _KINDS[python_type], array_of(values, arrow_type(_KINDS[python_type]))
         except (OverflowError, UnicodeEncodeError, pa.ArrowInvalid):
             yield from _with_outliers(values, python_type)
 
@@ -162,7 +163,7 @@ def _split(values: list[Any], test: Any) -> tuple[list[Any], list[Any]]:
 
 
 def _typed(values: list[Any], kind: str) -> Iterator[tuple[str, pa.Array]]:
-    array = pa.array(values, arrow_type(kind))
+    array = array_of(values, arrow_type(kind))
     if array.null_count < len(array):
         yield kind, array
 
