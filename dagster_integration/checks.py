@@ -24,7 +24,7 @@ def check_specs(specs: StepSpecs) -> dict[str, dg.AssetCheckSpec]:
             dg.AssetCheckSpec(
                 check.name,
                 asset=specs.tables[root].key,
-                description=check.description,
+                description=f"{check.description}\n\nEach load evaluates this check, so executing it runs a load.",
                 blocking=check.blocking,
                 partitions_def=specs.partitions_def,
             )

@@ -81,11 +81,11 @@ def _partition_metadata(specs: StepSpecs, table: str, outcome: _Outcome) -> Iter
     loaded = load_metadata(report, table if specs.step.tables else None, is_root=table in specs.roots)
     tables = [table] if specs.step.tables else [name for name, each in report.tables.items() if not each.parent]
     for index, key in enumerate(windows or [None]):
-        metadata = dict(loaded)
+        metadata = loaded
         if key and len(windows) > 1:
             # Under their usual names, the counts of a range would be plotted once for each partition.
             metadata = {"window": str(windows[key]), "whole_range": loaded}
         if outcome.stored_rows:
             rows = sum(outcome.stored_rows[index].get(name, 0) for name in tables)
-            metadata["dagster/partition_row_count" if key else "dagster/row_count"] = rows
+            metadata = {"dagster/partition_row_count" if key else "dagster/row_count": rows, **metadata}
         yield key, metadata

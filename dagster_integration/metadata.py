@@ -24,7 +24,12 @@ def stored_metadata(pipeline: al.Pipeline, report: al.LoadReport, table: str) ->
 def load_metadata(report: al.LoadReport, table: str | None, *, is_root: bool) -> dict[str, Any]:
     """`table` is `None` for the one asset of a resource that routes its rows."""
     loaded = report.tables.get(table, al.TableReport(table)) if table else report
-    metadata: dict[str, Any] = {"rows_loaded": loaded.rows_loaded}
+    metadata: dict[str, Any] = {}
+    if report.window:
+        metadata["window"] = str(report.window)
+    elif report.cursor is not None:
+        metadata["cursor"] = str(report.cursor)
+    metadata["rows_loaded"] = loaded.rows_loaded
     if is_root:
         metadata |= {
             "rows_skipped": report.rows_skipped,
@@ -33,10 +38,6 @@ def load_metadata(report: al.LoadReport, table: str | None, *, is_root: bool) ->
             "rows_by_table": {name: counts.rows_loaded for name, counts in report.tables.items()},
             "load_id": report.load_id,
         }
-        if report.window:
-            metadata["window"] = str(report.window)
-        elif report.cursor is not None:
-            metadata["cursor"] = str(report.cursor)
     if changes := [str(change) for change in report.schema_changes if is_root or change.table == table]:
         metadata["schema_changes"] = changes
     return metadata

@@ -101,3 +101,9 @@ def test_checks_can_be_left_out_or_run_alone(duck):
     assert (loaded(without), outcomes(without)) == (["orders"], {})
     alone = run(assets, selection=dg.AssetSelection.checks(dg.AssetCheckKey(assets[0].key, "positive")))
     assert (loaded(alone), outcomes(alone)) == ([], {"positive": (True, ERROR)})
+
+
+def test_a_contract_that_blocks_only_for_a_required_column_says_so(duck):
+    orders = al.resource([], name="orders", columns={"id": {"type": "bigint", "nullable": False}})
+    contract, _ = build_assets(duck.pipeline(orders))[0].check_specs
+    assert contract.blocking and "required: id" in contract.description

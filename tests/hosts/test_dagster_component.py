@@ -118,3 +118,14 @@ def test_dg_scaffolds_and_launches_a_file_pipeline_with_no_python(tmp_path, monk
         assert result.returncode == 0, result.stdout + result.stderr
     loaded = al.Pipeline("orders", [], destination=f"duckdb:///{tmp_path}/warehouse.duckdb", dataset="raw")
     assert loaded.query("select zip from orders order by id")["zip"].to_pylist() == ["00501", "10001"]
+
+
+def test_the_yaml_of_the_manual_defines_its_three_tables(define, duck, monkeypatch):
+    monkeypatch.setenv("WAREHOUSE_URL", duck.url)
+    page = (Path(__file__).parents[2] / "docs" / "dagster-yaml.md").read_text()
+    written = yaml.safe_load(page.split("```yaml")[1].split("```")[0])["attributes"]
+    defs = define("rest", lambda attributes: attributes.update(written))
+    dg.Definitions.validate_loadable(defs)
+    partitioned = {spec.key.path[-1]: bool(spec.partitions_def) for spec in defs.resolve_all_asset_specs()}
+    assert partitioned == {"tickets": True, "customers": False, "orders": False}
+    assert [sensor.name for sensor in defs.sensors] == ["shop_orders_new_files"]
