@@ -24,6 +24,7 @@ from asset_lib.schema import naming
 from asset_lib.schema.naming import DELETED, RECORD, SET_FIELDS
 
 MAX_ROUTED_TABLES = 1000
+_REJECTION_GROUP_BYTES = 1 << 20
 
 
 @dataclass
@@ -57,10 +58,20 @@ class Cargo:
 
     def reject(self, rejections: list[Rejection]) -> None:
         self.rows_rejected += len(rejections)
-        self.spool.put(self._lanes[-1], rejections, sum(len(each.record) + 200 for each in rejections))
+        self.spool.put(self._lanes[-1], rejections, _size(rejections))
 
     def rejections(self) -> Iterator[list[Rejection]]:
-        return (group for lane in self._lanes for group in self.spool.read(lane))
+        """Small groups are joined: malformed lines come one by one, and each group costs a batch to write."""
+        joined: list[Rejection] = []
+        size = 0
+        for group in (group for lane in self._lanes for group in self.spool.read(lane)):
+            joined += group
+            size += _size(group)
+            if size >= _REJECTION_GROUP_BYTES:
+                yield joined
+                joined, size = [], 0
+        if joined:
+            yield joined
 
     def for_commit(self) -> Cargo:
         """A copy that takes the rejections of one try at committing, which another try must not see."""
@@ -165,6 +176,10 @@ def apply_steps(steps: Iterable[tuple[str, Callable[[Record], Any]]], records: l
         else:
             records = [_mapped(function(record)) for record in records]
     return records
+
+
+def _size(rejections: list[Rejection]) -> int:
+    return sum(len(each.record) + 200 for each in rejections)
 
 
 def _mapped(result: object) -> Record:
