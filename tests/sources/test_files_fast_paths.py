@@ -1,6 +1,7 @@
 """Reading a block with Arrow, and where blocks end, never changes a result."""
 
 import io
+import json
 import logging
 import random
 from collections import Counter
@@ -61,7 +62,7 @@ def random_rows(chance, kinds, oddities, empty):
 def flattened(items):
     """Each value with its row, path and kind; the paths that were seen; and what was rejected."""
     found, paths, rejected, rows = [], set(), [], 0
-    for item in items:
+    for item in filter(None, items):
         if isinstance(item, al.Unreadable):
             rejected.append(item)
             continue
@@ -124,3 +125,8 @@ def test_csv(monkeypatch):
             patch.setattr(blocks, "BLOCK_BYTES", chance.choice([25, 1 << 20]))
             assert read_csv(data, options) == plain, (data, options)
     assert len(with_arrow) > 150
+
+
+def test_keys_that_are_data_are_kept_from_arrow():
+    record = {"items": [{f"key{number}": 1} for number in range(40_000)]}
+    assert list(read_lines(io.BytesIO(json.dumps(record).encode()), "f", columnar=True)) == [[record]]

@@ -162,6 +162,12 @@ def test_a_later_file_follows_the_stored_types(load):
     ]
 
 
+def test_headers_may_change_their_case_from_file_to_file(load, tmp_path):
+    (tmp_path / "in/a.csv").write_text("Order ID\n1\n")
+    load("b.csv", "order_id\n2\n")
+    assert load("c.csv", "ORDER ID\n3\n") == [{"order_id": number} for number in (1, 2, 3)]
+
+
 def test_declared_columns_decide(load, db):
     columns = {"zip": "text", "price": "decimal(10,2)", "ok": "bool", "day": "date", "doc": "json", "n": "bigint"}
     content = 'ZIP;price;ok;day;doc;n\n10001;1.234,50;1;31.01.2024;"{""a"": 1}";NULL\n10002;1,00;0;45306;;2\n'
@@ -185,6 +191,11 @@ def test_malformed_csv_rows_are_rejected_with_their_line(load):
         ("in/a.csv, line 5: 3 fields, but the header has 2", "3,a,b"),
         ("in/a.csv, line 6: a quoted value goes on after its closing quote", '4,"open'),
     ]
+
+
+def test_many_malformed_rows_are_all_kept(load):
+    assert load("a.csv", "a,b\n1,2\n" + "3\n" * 6000) == [{"a": 1, "b": 2}]
+    assert len({reason for reason, _ in rejections(load)}) == 6000
 
 
 def test_malformed_json_lines_are_rejected_with_their_line(load):

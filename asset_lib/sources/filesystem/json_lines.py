@@ -23,8 +23,8 @@ from asset_lib.sources.filesystem.json_numbers import Doubt, with_exact_numbers
 from asset_lib.sources.filesystem.json_records import DECODER, parse_line
 
 _HEAD_BYTES = 1024
-# Arrow gives each key a column as long as its input, so keys that are data must show while that is short.
-_INFERENCE_BYTES, _MOST_FIELDS = 64 << 10, 2000
+# Arrow gives each key a cell in every object, so keys that are data must show while its input is short.
+_INFERENCE_BYTES, _MOST_FIELDS, _MOST_CELLS = 64 << 10, 2000, 16 << 20
 
 
 @dataclass
@@ -120,6 +120,9 @@ def _object_lines(data: bytes) -> Positions:
 
 
 def _read(data: bytes, schema: pa.Schema | None) -> pa.Table:
+    fields = _count_keys(data) if schema is None else _count_fields(pa.struct(schema))
+    if fields * np.count_nonzero(np.frombuffer(data, np.uint8) == ord("{")) > _MOST_CELLS:
+        raise Doubt
     return pj.read_json(
         pa.BufferReader(data),
         pj.ReadOptions(use_threads=False, block_size=len(data) + 1),
@@ -143,6 +146,11 @@ def _unified(first: pa.Schema, second: pa.Schema) -> pa.Schema:
     if _count_fields(pa.struct(schema)) > _MOST_FIELDS:
         raise Doubt
     return schema
+
+
+def _count_keys(data: bytes) -> int:
+    """Roughly: the different texts between quotes that a colon follows."""
+    return len({text for text, after in pairwise(data.split(b'"')) if after.lstrip().startswith(b":")})
 
 
 def _count_fields(arrow: pa.DataType) -> int:

@@ -25,8 +25,8 @@ from asset_lib.sources.filesystem.spellings import (
 Example = tuple[str, str]
 """A place and a value."""
 _SAMPLE = 64
-_MAY_BE_TYPED = r"(?i:true|false|[^\pL]*\d.*|[a-z]{3,9}\.? \d.*)"
-_NEARLY_TYPED = r"\d\d?/\d\d?/\d\d( .*)?|-?\p{Sc} ?-?[\d.,]+|-?[\d.,]+( ?[\p{Sc}%]| \pL{1,3})"
+_MAY_BE_TYPED = r"(?i:true|false|[^a-z]*\d.*|[a-z]{3,9}\.? \d.*)"
+_NEARLY_TYPED = r"\d\d?/\d\d?/\d\d( .*)?|-?[$€£¥₹] ?-?[\d.,]+|-?[\d.,]+( ?[$€£¥₹%]| [A-Za-zµ°]{1,3})"
 """Dates without their century, and numbers with a unit."""
 
 

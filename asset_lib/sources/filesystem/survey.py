@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -22,7 +23,7 @@ from asset_lib.schema.types import MAX_DIGITS, TIMESTAMPS, base, decimal, is_num
 from asset_lib.sources.filesystem.blocks import in_threads
 from asset_lib.sources.filesystem.cells import Cells
 from asset_lib.sources.filesystem.json_records import DECODER
-from asset_lib.sources.filesystem.profile import Profile, profile
+from asset_lib.sources.filesystem.profile import BlockProfile, Profile, profile
 from asset_lib.sources.filesystem.spellings import MARKS, ORDERS, flags, respelled, trimmed
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ class Survey:
         self._declared |= {plain_name((name,)): "text" for name in resource.pii}
         marks, orders = self._settings.decimal or MARKS, self._settings.date_order
         self._spellings = (*marks, *([orders] if orders else ORDERS), "bool")
+        self._first_names = {plain_name((name,)): name for name in stored}
         self._tables: dict[str, _Table] = {}
         self._spool = Spool()
 
@@ -80,14 +82,23 @@ class Survey:
 
     def add(self, cells: Cells) -> None:
         table = self._tables.setdefault(cells.file, _Table(cells.delimiter))
-        columns = {
-            n: text for n, text in cells.columns.items() if n not in cells.unnamed or text.null_count < len(text)
-        }
-        profiles = self.profiled(cells).profiles
-        for name in columns:
-            table.profiles.setdefault(name, Profile()).add(profiles.get(name) or Profile({}))
-        block = _Block(columns, cells.size, {name for name, found in profiles.items() if found.plain}, cells.numbers)
-        self._spool.put(cells.file, block, sum(text.nbytes for text in columns.values()))
+        profiles, block = self.profiled(cells).profiles, _Block({}, cells.size, set(), {})
+        for written, name in self._names(cells).items():
+            text = cells.columns[written]
+            if written in cells.unnamed and text.null_count == len(text):
+                continue
+            block.columns[name], block.numbers[name] = text, cells.numbers.get(written)
+            found = profiles.get(written) or BlockProfile({})
+            table.profiles.setdefault(name, Profile()).add(found)
+            if found.plain:
+                block.plain.add(name)
+        self._spool.put(cells.file, block, sum(text.nbytes for text in block.columns.values()))
+
+    def _names(self, cells: Cells) -> dict[str, str]:
+        """`Order ID` in one file and `order_id` in the next are one column, unless a file has both."""
+        plain = {name: plain_name((name,)) for name in cells.columns}
+        counts = Counter(plain.values())
+        return {n: self._first_names.setdefault(p, n) if counts[p] == 1 else n for n, p in plain.items()}
 
     def typed(self) -> Iterator[tuple[str, Columns]]:
         """Each block that was added, with its file's name."""
