@@ -96,5 +96,5 @@ def valid_mask(array: pa.Array) -> Mask:
 def true_mask(flags: pa.Array) -> Mask:
     """A null counts as false."""
     flags = pc.and_kleene(flags, flags.is_valid()) if flags.null_count else flags
-    mask: Mask = flags.cast(pa.uint8()).to_numpy().view(np.bool_).copy()
-    return mask
+    bits = np.unpackbits(np.frombuffer(flags.buffers()[1] or b"", np.uint8), bitorder="little")
+    return bits[flags.offset : flags.offset + len(flags)].view(np.bool_)
