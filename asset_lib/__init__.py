@@ -1,9 +1,10 @@
 """Data loading for Dagster and Airflow. Importing this package loads no data library."""
 
 from asset_lib.context import Context
-from asset_lib.description import CheckInfo, ColumnInfo, Step, TableInfo
+from asset_lib.description import CheckInfo, ColumnInfo, ColumnName, Step, TableInfo, TableName
 from asset_lib.destinations.function import Batch, destination
 from asset_lib.errors import (
+    ChecksFailed,
     ConfigError,
     ContractViolation,
     DataError,
@@ -16,6 +17,7 @@ from asset_lib.errors import (
     needs_extra,
 )
 from asset_lib.markers import Checkpoint, Truncate, Unreadable
+from asset_lib.models import Models, models
 from asset_lib.pipeline import Pipeline
 from asset_lib.report import CheckResult, LoadReport, Report, SchemaChange, TableReport
 from asset_lib.resources import Resource, resource
@@ -28,7 +30,9 @@ __all__ = [
     "CheckInfo",
     "CheckResult",
     "Checkpoint",
+    "ChecksFailed",
     "ColumnInfo",
+    "ColumnName",
     "ConfigError",
     "Context",
     "Contract",
@@ -39,6 +43,7 @@ __all__ = [
     "Expectation",
     "FileWatch",
     "LoadReport",
+    "Models",
     "Pipeline",
     "Report",
     "Resource",
@@ -47,6 +52,7 @@ __all__ = [
     "StateConflict",
     "Step",
     "TableInfo",
+    "TableName",
     "TableReport",
     "Truncate",
     "Unreadable",
@@ -54,6 +60,7 @@ __all__ = [
     "Window",
     "destination",
     "did_you_mean",
+    "models",
     "needs_extra",
     "resource",
 ]

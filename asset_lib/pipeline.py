@@ -11,18 +11,22 @@ from typing import TYPE_CHECKING, Any
 from asset_lib.description import Step
 from asset_lib.destinations import Destination, destination_from
 from asset_lib.destinations.base import until_it_lands
-from asset_lib.errors import ConfigError, did_you_mean
-from asset_lib.report import LoadReport, Report, SchemaChange
+from asset_lib.environment import Environment
+from asset_lib.errors import ConfigError
+from asset_lib.models import Models
+from asset_lib.report import CheckResult, LoadReport, Report, SchemaChange
 from asset_lib.resources import Resource
-from asset_lib.run import Run
+from asset_lib.run import Asset, Run
 from asset_lib.schema.file import read_schema_file
 from asset_lib.schema.naming import dataset_name
 from asset_lib.secrets import Resolver
+from asset_lib.selection import in_order, selected
 from asset_lib.window import Window
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from asset_lib.models.graph import Graph
     from asset_lib.schema.model import Family
 
 Selection = str | Iterable[str] | None
@@ -34,7 +38,7 @@ class Pipeline:
     def __init__(
         self,
         name: str,
-        assets: Resource | Iterable[Any],
+        assets: Resource | Models | Iterable[Any],
         *,
         destination: str | Destination | None = None,
         dataset: str | None = None,
@@ -46,8 +50,12 @@ class Pipeline:
         self.name = name
         self.dataset = dataset_name(dataset, default=name)
         self.on_schema_change = on_schema_change
-        self.assets: dict[str, Resource] = {}
-        for asset in _flattened(assets):
+        self.environment: Environment | None = None
+        self.graph: Graph | None = None
+        """How its models and tests join its resources, if it has any."""
+        self.assets: dict[str, Asset] = {}
+        self._given = list(dict.fromkeys(_flattened(assets)))
+        for asset in (each for each in self._given if isinstance(each, Resource)):
             if self.assets.setdefault(asset.name, asset) is not asset:
                 raise ConfigError(
                     f"Two assets of pipeline {name!r} are named {asset.name!r}. To feed one table from "
@@ -55,6 +63,17 @@ class Pipeline:
                 )
         self.known: dict[str, Family] = read_schema_file(schema_file) if schema_file else {}
         self._destination = None if destination is None else self._checked(destination)
+        self._link()
+
+    def _link(self) -> None:
+        """Adds the models' steps, whose tables and SQL depend on the dataset and the destination."""
+        if projects := [each.project for each in self._given if isinstance(each, Models)]:
+            from asset_lib.models.graph import Graph
+
+            self.assets = {each.name: each for each in self._given if isinstance(each, Resource)}
+            self.graph = Graph(self, projects, self._destination)
+            steps = {**self.assets, **self.graph.steps}
+            self.assets = {name: steps[name] for name in in_order(self.graph.needs)}
 
     @property
     def destination(self) -> Destination:
@@ -77,11 +96,28 @@ class Pipeline:
         moved = copy(self)
         moved._destination = self._checked(destination)
         moved.dataset = dataset_name(dataset, default=self.dataset)
+        moved._link()
+        return moved
+
+    def in_environment(self, name: str, *, sample: int | None = None) -> Pipeline:
+        """A copy that builds its models in schemas of their own, from the real loaded tables. It loads nothing."""
+        if self.graph is None:
+            raise ConfigError(f"An environment holds models, and pipeline {self.name!r} has none. Use another dataset.")
+        moved = copy(self)
+        moved.environment = Environment(name, sample)
+        moved._link()
         return moved
 
     def describe(self, select: Selection = None) -> list[Step]:
         """The selected steps, in an order in which they can run."""
-        return [asset.describe(self) for asset in self._selected(select)]
+        steps = [asset.describe(self) for asset in self._selected(select)]
+        return [self.graph.completed(step) for step in steps] if self.graph else steps
+
+    def compile(self, select: Selection = None) -> dict[str, Any]:
+        """The selected steps and their SQL as plain data, with the `problems` found anywhere in the models."""
+        from asset_lib.models.compiled import compiled
+
+        return compiled(self.graph, self.describe(select))
 
     def run(
         self,
@@ -96,11 +132,32 @@ class Pipeline:
         log: logging.Logger | None = None,
         on_progress: Callable[[LoadReport], object] | None = None,
     ) -> Report:
-        """Runs the selected assets in turn. Each commits on its own; the first failure stops the rest."""
+        """Runs the selected assets in order. Each commits on its own; the first failure stops the rest.
+
+        A failed data test stops only what is downstream of it, and then raises `ChecksFailed`.
+        """
         assets = self._selected(select)
         run = Run(self, window, partition, run_id, limit, full_refresh, secrets, log, on_progress)
         run.check(assets)
+        if self.graph:
+            from asset_lib.models.running import run_steps
+
+            return run_steps(self.graph, run, assets)
         return Report([run.execute(asset) for asset in assets])
+
+    def test(self, select: Selection = None) -> Report:
+        """Runs the data tests on the tables as they are. It raises `ChecksFailed` as `run` does."""
+        from asset_lib.models.running import test_steps
+
+        names = [asset.name for asset in self._selected(select)]
+        return test_steps(self.graph, Run(self), names) if self.graph else Report([])
+
+    def unit_test(self, select: Selection = None) -> dict[str, CheckResult]:
+        """The result of each unit test of the selected models. It needs no destination."""
+        from asset_lib.models.unit_tests import run_unit_tests
+
+        names = None if select is None else {asset.name for asset in self._selected(select)}
+        return run_unit_tests(self.graph, names) if self.graph else {}
 
     def pending(self, select: Selection = None, *, secrets: Resolver | None = None) -> dict[str, list[str]]:
         """For each pollable asset, a fingerprint of each input that a run would find new or changed. Writes nothing."""
@@ -110,7 +167,7 @@ class Pipeline:
 
     def query(self, sql: str) -> pa.Table:
         """Runs a select in the destination. Plain table names are those of the dataset."""
-        return self.destination.query(sql, self.dataset)
+        return self.destination.query(sql, self.environment.dataset(self.dataset) if self.environment else self.dataset)
 
     def count_rows(
         self, name: str, windows: Sequence[Window] | None = None, *, partition: str | None = None
@@ -118,19 +175,24 @@ class Pipeline:
         """How many rows of one asset each of its tables holds: in each of `windows`, or else in all."""
         from asset_lib.load.counts import count_rows
 
-        return until_it_lands(lambda: count_rows(self, self._selected(name)[0], windows, partition))
+        asset = self._selected(name)[0]
+        if isinstance(asset, Resource):
+            return until_it_lands(lambda: count_rows(self, asset, windows, partition))
+        from asset_lib.models.windows import count_model_rows
+
+        return until_it_lands(lambda: count_model_rows(self, asset.name, windows))
 
     def rejected(self, select: Selection = None) -> pa.Table:
         """The rows that were not loaded whole, each with its original record and the reason."""
         from asset_lib.load.upkeep import rejected_rows
 
-        return rejected_rows(self, self._selected(select))
+        return rejected_rows(self, self._resources(select))
 
     def replay(self, select: Selection = None) -> Report:
         """Loads the rejected rows that the contract now allows. The others stay rejected."""
         from asset_lib.load.replay import replay
 
-        return Report([replay(asset, Run(self)) for asset in self._selected(select)])
+        return Report([replay(asset, Run(self)) for asset in self._resources(select)])
 
     def loads(self, select: Selection = None, *, limit: int = 100) -> pa.Table:
         """The latest rows of `_al_loads`, newest first."""
@@ -142,41 +204,47 @@ class Pipeline:
         """The stored `cursor` and `state` of each `resource` and `partition`."""
         from asset_lib.load.upkeep import stored_state
 
-        return stored_state(self, self._selected(select))
+        return stored_state(self, self._resources(select))
 
     def reset_state(self, select: Selection = None) -> None:
         """Forgets cursors and `ctx.state`, so that the next run reads from the beginning. Rows stay."""
         from asset_lib.load.upkeep import reset_state
 
-        reset_state(self, self._selected(select))
+        reset_state(self, self._resources(select))
 
     def schema(self) -> dict[str, Family]:
         """The stored schema of this pipeline's tables, by root table."""
         from asset_lib.load.upkeep import stored_schema
 
-        return stored_schema(self, self._selected(None))
+        return stored_schema(self, self._resources(None))
 
-    def _selected(self, select: Selection) -> list[Resource]:
-        if select is None:
-            return list(self.assets.values())
-        names = [select] if isinstance(select, str) else list(select)
-        for name in names:
-            if name not in self.assets:
-                raise ConfigError(f"Pipeline {self.name!r} has no asset {name!r}. {did_you_mean(name, self.assets)}")
-        return [asset for name, asset in self.assets.items() if name in names]
+    def _selected(self, select: Selection) -> list[Asset]:
+        given = None if select is None else [select] if isinstance(select, str) else list(select)
+        names = self.assets if given is None else selected(self, given)
+        assets = [asset for name, asset in self.assets.items() if name in names]
+        if self.environment is None:
+            return assets
+        for name in (name for name in given or () if isinstance(self.assets.get(name), Resource)):
+            raise ConfigError(
+                f"{name!r} is a resource, and an environment only builds models. It reads the real table."
+            )
+        return [asset for asset in assets if not isinstance(asset, Resource)]
+
+    def _resources(self, select: Selection) -> list[Resource]:
+        return [asset for asset in self._selected(select) if isinstance(asset, Resource)]
 
     def __repr__(self) -> str:
         return f"Pipeline({self.name!r}, {list(self.assets)}, {self._destination!r}, dataset={self.dataset!r})"
 
 
-def _flattened(assets: Any) -> Iterator[Resource]:
-    if isinstance(assets, Resource):
+def _flattened(assets: Any) -> Iterator[Resource | Models]:
+    if isinstance(assets, Resource | Models):
         yield assets
     elif isinstance(assets, list | tuple | Iterator):
         for asset in assets:
             yield from _flattened(asset)
     else:
         raise ConfigError(
-            f"A pipeline holds resources, or lists of them, not a {type(assets).__name__}. "
+            f"A pipeline holds resources, al.models(folder), or lists of them, not a {type(assets).__name__}. "
             "Wrap a function or data with al.resource, and pass the resource without calling it."
         )

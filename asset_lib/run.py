@@ -5,8 +5,10 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Protocol
 
+from asset_lib.description import Step
 from asset_lib.errors import ConfigError
 from asset_lib.report import LoadReport
 from asset_lib.resources import Resource
@@ -15,6 +17,16 @@ from asset_lib.window import Window
 
 if TYPE_CHECKING:
     from asset_lib.pipeline import Pipeline
+
+
+class Asset(Protocol):
+    """What a pipeline runs as one step: a resource or a model."""
+
+    name: str
+
+    def describe(self, pipeline: Pipeline) -> Step: ...
+
+    def execute(self, run: Run) -> LoadReport: ...
 
 
 @dataclass
@@ -30,8 +42,13 @@ class Run:
     on_progress: Callable[[LoadReport], object] | None = None
     refreshed: set[str] = field(default_factory=set)
     """Tables that this full refresh has made anew, which a second resource must not drop again."""
+    started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
-    def check(self, selected: Sequence[Resource]) -> None:
+    @property
+    def logger(self) -> logging.Logger:
+        return self.log or logging.getLogger("asset_lib")
+
+    def check(self, selected: Sequence[Asset]) -> None:
         if self.window is not None and not isinstance(self.window, Window):
             raise ConfigError("window takes al.Window(start, end).")
         for name, value in (("partition", self.partition), ("run_id", self.run_id)):
@@ -39,21 +56,27 @@ class Run:
                 raise ConfigError(f"{name} takes text, not {value!r}.")
         if self.limit is not None and (type(self.limit) is not int or self.limit < 0):
             raise ConfigError("limit is a whole number, 0 or more.")
-        for resource in selected:
+        if self.full_refresh and self.window and not all(isinstance(asset, Resource) for asset in selected):
+            raise ConfigError("A full refresh builds models again from all their rows, so it takes no window.")
+        for resource in (asset for asset in selected if isinstance(asset, Resource)):
             if resource.partitioned and self.partition is None and self.window is None:
                 raise ConfigError(f"Resource {resource.name!r} is partitioned: run it with a partition or a window.")
             if self.full_refresh:
                 self._check_refresh(resource, selected)
 
-    def execute(self, asset: Resource) -> LoadReport:
+    def execute(self, asset: Asset) -> LoadReport:
         notify = self.on_progress or (lambda report: None)
         notify(LoadReport(asset.name))
         report = asset.execute(self)
+        if graph := self.pipeline.graph:
+            from asset_lib.models.checking import run_tests
+
+            report.checks |= run_tests(graph, asset.name, self)
         report.finished = True
         notify(report)
         return report
 
-    def _check_refresh(self, resource: Resource, selected: Sequence[Resource]) -> None:
+    def _check_refresh(self, resource: Resource, selected: Sequence[Asset]) -> None:
         scoped = (self.window or self.partition) and not resource.partitioned  # which cannot run without one
         if scoped or self.limit is not None or resource.limit is not None:
             raise ConfigError("A full refresh loads everything again, so it takes no window, partition or limit.")

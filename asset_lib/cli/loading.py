@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from asset_lib.cli.models import checks_of, print_checks
 from asset_lib.cli.output import print_rows
 from asset_lib.cli.target import command, confirm, pipeline_of
 from asset_lib.report import LoadReport
@@ -27,7 +28,7 @@ def add_commands(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    """Load from the stored cursors, or load one window."""
+    """Load from the stored cursors, or load one window; then build the models and run their tests."""
     pipeline, select = pipeline_of(arguments), arguments.select or None
     window = Window(arguments.start, arguments.end) if arguments.start or arguments.end else None
     if arguments.full_refresh:
@@ -54,7 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
     finally:
         _summarize(list(done.values()))  # after a failure too, since these are committed
     for load in done.values():
-        if window and not load.window and not load.partition:
+        if window and not load.window and not load.partition and not load.action:
             print(f"{load.name} ignored the window: it has no partition_by, and no cursor of that kind.")
 
 
@@ -79,7 +80,8 @@ def _progress() -> Iterator[Callable[[LoadReport], None]]:
 
 def _summarize(loads: list[LoadReport]) -> None:
     rows: list[list[Any]] = []
-    for load in loads:
+    built = [load for load in loads if load.action]
+    for load in (load for load in loads if not load.action):
         counts = [load.rows_loaded, load.rows_skipped, load.rows_rejected, load.rows_deleted]
         seconds = round(load.extract_seconds + load.commit_seconds, 2)
         rows.append([load.name, *counts, seconds, "" if load.cursor is None else load.cursor])
@@ -87,5 +89,9 @@ def _summarize(loads: list[LoadReport]) -> None:
         rows += [[f"  {table.name}", table.rows_loaded, "", "", "", "", ""] for table in others]
     if rows:
         print_rows(["asset", "loaded", "skipped", "rejected", "deleted", "seconds", "cursor"], rows)
+    if built:
+        rows = [[load.name, load.action, load.rows_loaded, round(load.commit_seconds, 2)] for load in built]
+        print_rows(["model", "result", "rows", "seconds"], rows)
+        print_checks(checks_of(loads))
     for change in (change for load in loads for change in load.schema_changes):
         print(f"schema: {change}")

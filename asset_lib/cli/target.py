@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from asset_lib.errors import ConfigError, did_you_mean
+from asset_lib.models import models
 from asset_lib.pipeline import Pipeline
 
 Handler = Callable[[argparse.Namespace], int | None]
@@ -20,19 +21,34 @@ def command(commands: Any, name: str, handler: Handler, *, select: bool = True) 
     """Adds a command, with the handler's docstring for its help."""
     parser: argparse.ArgumentParser = commands.add_parser(name, help=handler.__doc__, description=handler.__doc__)
     parser.set_defaults(handler=handler)
-    parser.add_argument("pipeline", help="FILE.py or a module, with :NAME if it has several pipelines")
+    parser.add_argument(
+        "pipeline", help="FILE.py or a module, with :NAME if it has several pipelines; or a folder of models"
+    )
     if select:
-        parser.add_argument("select", nargs="*", metavar="asset", help="default: all")
+        parser.add_argument(
+            "select", nargs="*", metavar="asset", help="names or selectors, such as +orders; default: all"
+        )
     parser.add_argument("--destination", metavar="URL", help="use this destination instead")
     parser.add_argument("--dataset", help="use this dataset instead")
+    parser.add_argument("--env", metavar="NAME", help="build models in schemas of their own, and load nothing")
+    parser.add_argument("--sample", type=int, metavar="ROWS", help="with --env: read at most this many rows a table")
     return parser
 
 
 def pipeline_of(arguments: argparse.Namespace) -> Pipeline:
-    pipeline = _find(arguments.pipeline)
-    if arguments.destination or arguments.dataset:
-        return pipeline.with_destination(arguments.destination or pipeline.destination, dataset=arguments.dataset)
-    return pipeline
+    if arguments.sample is not None and not arguments.env:
+        raise ConfigError("--sample needs --env, or it would replace the real models by samples.")
+    if Path(arguments.pipeline).is_dir() and not Path(arguments.pipeline, "__init__.py").exists():
+        found = models(arguments.pipeline)
+        pipeline = Pipeline(
+            found.project.root.name, found, destination=arguments.destination, dataset=arguments.dataset
+        )
+    else:
+        pipeline = _find(arguments.pipeline)
+        if arguments.destination or arguments.dataset:
+            destination = arguments.destination or pipeline.destination
+            pipeline = pipeline.with_destination(destination, dataset=arguments.dataset)
+    return pipeline.in_environment(arguments.env, sample=arguments.sample) if arguments.env else pipeline
 
 
 def _find(target: str) -> Pipeline:

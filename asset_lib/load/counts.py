@@ -40,7 +40,7 @@ def count_rows(
             if windows:
                 fields = family.root.fields
                 field = fields.get(family.option_paths.get(along) or find_path(along, fields) or ())
-                place = _place(windows, range(len(windows)), lambda each, of=field: in_window(session, of, each))  # type: ignore[misc]
+                place = window_place(windows, range(len(windows)), lambda each, of=field: in_window(session, of, each))  # type: ignore[misc]
             where = " and ".join(own) or "true"
             roots = f"(select {ID} as id, {place} as place from {session.table(family.name)} where {where}) r"
             for table in family.tables.values():
@@ -56,16 +56,20 @@ def count_rows(
 def _check(resource: Resource, windows: Sequence[Window]) -> None:
     if not (resource.partition_by or resource.cursor):
         raise ConfigError(f"Resource {resource.name!r} has no partition_by or cursor to count windows by.")
+    check_windows(windows)
+
+
+def check_windows(windows: Sequence[Window]) -> None:
     for earlier, later in pairwise(windows):
         comparable = earlier.end is not None and later.start is not None and earlier.is_time == later.is_time
         if not comparable or sort_key(earlier.end) > sort_key(later.start):
             raise ConfigError(f"Windows to count must be in order and must not overlap: {earlier}, {later}.")
 
 
-def _place(windows: Sequence[Window], indexes: range, inside: Callable[[Window], str]) -> str:
+def window_place(windows: Sequence[Window], indexes: range, inside: Callable[[Window], str]) -> str:
     """SQL for the index of a row's window. It halves the list, so that many windows cost little more than one."""
     half = len(indexes) // 2
     if not half:
         return f"case when {inside(windows[indexes[0]])} then {indexes[0]} end"
-    before, after = _place(windows, indexes[:half], inside), _place(windows, indexes[half:], inside)
+    before, after = window_place(windows, indexes[:half], inside), window_place(windows, indexes[half:], inside)
     return f"case when {inside(Window(None, windows[indexes[half]].start))} then {before} else {after} end"

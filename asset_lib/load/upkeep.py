@@ -16,22 +16,30 @@ from asset_lib.schema.model import Family
 
 if TYPE_CHECKING:
     from asset_lib.pipeline import Pipeline
+    from asset_lib.run import Asset
 
 _REJECTED_COLUMNS = ("resource", "table_name", "action", "reason", "record", "load_id", "rejected_at")
 
 
 def rejected_rows(pipeline: Pipeline, resources: Sequence[Resource]) -> pa.Table:
-    return _rows(pipeline, REJECTED, _REJECTED_COLUMNS, resources, "order by load_id, row_id")
+    return _rows(pipeline, REJECTED, _REJECTED_COLUMNS, resources, "order by load_id, row_id", pipeline.dataset)
 
 
-def recent_loads(pipeline: Pipeline, resources: Sequence[Resource], limit: int) -> pa.Table:
-    return _rows(pipeline, LOADS, list(TABLES[LOADS]), resources, f"order by committed_at desc limit {int(limit)}")
+def recent_loads(pipeline: Pipeline, assets: Sequence[Asset], limit: int) -> pa.Table:
+    """A model's are recorded in its own dataset."""
+    models = pipeline.graph.steps if pipeline.graph else {}
+    datasets = {models[each.name].target.dataset if each.name in models else pipeline.dataset for each in assets}
+    order = f"order by committed_at desc limit {int(limit)}"
+    found = [
+        _rows(pipeline, LOADS, list(TABLES[LOADS]), assets, order, each) for each in datasets or [pipeline.dataset]
+    ]
+    return pa.concat_tables(found).sort_by([("committed_at", "descending")]).slice(0, limit)
 
 
 def _rows(
-    pipeline: Pipeline, table: str, columns: Sequence[str], resources: Sequence[Resource], order: str
+    pipeline: Pipeline, table: str, columns: Sequence[str], resources: Sequence[Any], order: str, dataset: str
 ) -> pa.Table:
-    with pipeline.destination.read(pipeline.dataset) as session:
+    with pipeline.destination.read(dataset) as session:
         catalog = Catalog(session)
         tests = [
             catalog.where(pipeline=pipeline.name, resource=each.name)

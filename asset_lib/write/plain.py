@@ -31,7 +31,7 @@ class PlainWrite(Write):
 
     history: History | None = None
     compared: Sequence[str] | None = None
-    """The columns that tell two rows of one key apart, if not all."""
+    """The expressions that tell two rows of one key apart, if not all."""
     others: str = "false"
     """The stored rows to number besides those of the arriving keys."""
 
@@ -87,6 +87,6 @@ class PlainWrite(Write):
         return self.session.fetch(f"select count(*), cast(sum({digest}) as text) from {self.stored} where {scope}")
 
     def fingerprints(self, where: str, *, arriving: bool, hash_sql: str | None = None) -> str:
-        compared = column_list(self.root.columns if self.compared is None else self.compared) or "0"
+        compared = column_list(self.root.columns) if self.compared is None else ", ".join(self.compared) or "0"
         relation = self.staged() if arriving else self.numbered
         return f"select {ID} as id, {self.session.digest.format(compared)} as print from {relation} where {where}"

@@ -112,12 +112,18 @@ class Dependents:
     def views_on(self, table: str) -> list[TableName]:
         return [TableName(*row[-2:]) for row in reversed(self._ask(_VIEWS, self._session.table(table)))]
 
-    def revive(self, name: str, select: str | None) -> None:
-        """Makes a view that was set aside now, as it was or as `select`. The rest of it is restored later."""
+    def revive(self, name: str, select: str | None) -> bool:
+        """Tries to make a view that was set aside, as it was or as `select`. The rest of it is restored later."""
+        literal = self._session.literal
         for view in self._set_aside_as(name):
-            for statement in [f"create view {view.name} as {select}"] if select else view.statements:
-                self._session.execute(statement)
-            view.revived = True
+            statements = [f"create view {view.name} as {select}"] if select else view.statements
+            # The driver cannot go back to a savepoint, so the server catches the error.
+            tried = "".join(f"execute {literal(statement)}; " for statement in statements)
+            caught = "exception when syntax_error_or_access_rule_violation then null;"
+            self._session.execute(f"do {literal(f'begin {tried}{caught} end')}")
+            view.revived = self._exists(view.name)
+            return view.revived
+        return True
 
     def forget(self, name: str) -> None:
         for view in self._set_aside_as(name):

@@ -7,7 +7,6 @@ from decimal import Decimal
 from typing import Self
 
 import pyarrow as pa
-from adbc_driver_postgresql import dbapi
 
 from asset_lib.description import TableName
 from asset_lib.destinations.base import quote
@@ -17,7 +16,6 @@ from asset_lib.schema.naming import shortened
 
 _READ_EXACTLY = {"smallint", "integer", "bigint", "real", "double precision", "boolean", "text", "bytea"}
 _TIMES = ("date", "timestamp")
-_INVALID_SQL = "42"  # the class of SQL states for unknown names, mismatched types and the like
 
 
 class RelationSession(PostgresSession):
@@ -108,15 +106,7 @@ class RelationSession(PostgresSession):
         return self._dependents.views_on(name)
 
     def revive_view(self, name: str, select: str | None = None) -> bool:
-        self.execute("savepoint revival")
-        try:
-            self._dependents.revive(name, select)
-        except dbapi.Error as error:
-            if not (error.sqlstate or "").startswith(_INVALID_SQL):
-                raise
-            self.execute("rollback to savepoint revival")
-            return False
-        return True
+        return self._dependents.revive(name, select)
 
     def builtin_functions(self, names: Iterable[str]) -> set[str]:
         rows = self.fetch(

@@ -1,0 +1,124 @@
+"""The objects that dbt's templates expect: relations, `target` and `adapter`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from asset_lib.description import TableName
+from asset_lib.destinations.base import quote
+from asset_lib.errors import ConfigError
+from asset_lib.models.sql import relation
+
+if TYPE_CHECKING:
+    from asset_lib.models.names import Names
+    from asset_lib.models.project import Project
+    from asset_lib.models.rendering import Rendering
+
+
+@dataclass(frozen=True)
+class Relation:
+    _table: TableName
+    database: str | None = None
+
+    @property
+    def schema(self) -> str:
+        return self._table.dataset
+
+    @property
+    def name(self) -> str:
+        return self._table.name
+
+    identifier = table = name
+
+    def render(self) -> str:
+        return (f"{quote(self.database)}." if self.database else "") + relation(self._table)
+
+    __str__ = render
+
+
+class Target:
+    def __init__(self, names: Names, project: Project, *, at_home: bool) -> None:
+        self._names = names
+        away = None if at_home else names.environment
+        self.name = away.name if away else project.target
+        self.schema = away.dataset(names.dataset) if away else names.dataset
+        self.type, self.threads = names.dialect, project.threads
+
+    @property
+    def database(self) -> str:
+        destination = self._names.destination
+        return destination.lineage_name("", "")[1].removesuffix("..") if destination else ""
+
+    dbname = database
+
+
+class _Row(tuple[Any, ...]):
+    """Its values go by place or by name."""
+
+    names: list[str]
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str) and key not in self.names:
+            raise KeyError(key)
+        return super().__getitem__(self.names.index(key) if isinstance(key, str) else key)
+
+    def values(self) -> tuple[Any, ...]:
+        return tuple(self)
+
+
+def _row(values: Any, names: list[str]) -> _Row:
+    row = _Row(values)
+    row.names = names
+    return row
+
+
+class Result(list[_Row]):
+    """What `run_query` gives."""
+
+    def __init__(self, names: list[str], columns: list[list[Any]]) -> None:
+        super().__init__(_row(values, names) for values in zip(*columns, strict=True))
+        self.column_names, self.rows = names, self
+        self.columns = _row([_row(values, []) for values in columns], names)
+
+
+class Adapter:
+    quote = staticmethod(quote)
+
+    def __init__(self, rendering: Rendering) -> None:
+        self._rendering = rendering
+
+    def type(self) -> str:
+        return self._rendering.names.dialect
+
+    def dispatch(self, macro_name: str, macro_namespace: str | None = None) -> Any:
+        rendering, project = self._rendering, self._rendering.node.project
+        packages = [project.root.name, macro_namespace or rendering.node.package.name]
+        for entry in project.root.settings.entries("dispatch", "macro_namespace"):
+            packages = entry.items_of("search_order") if entry["macro_namespace"] == macro_namespace else packages
+        for package in packages:
+            for prefix in (self.type(), "default"):
+                if found := rendering.macro(f"{prefix}__{macro_name}", package):
+                    return found
+        raise ConfigError(f"there is no macro {self.type()}__{macro_name} or default__{macro_name}.")
+
+    def run_query(self, sql: str) -> Result | None:
+        self._rendering.dynamic = True
+        live = self._rendering.live
+        table = live.run_query(str(sql), self._rendering.node) if live else None
+        return None if table is None else Result(table.column_names, [each.to_pylist() for each in table.columns])
+
+    def get_columns_in_relation(self, relation: Relation) -> list[SimpleNamespace]:
+        self._rendering.dynamic = True
+        live = self._rendering.live
+        found = live.columns(relation._table, self._rendering.node) if live else {}
+        return [
+            SimpleNamespace(name=name, column=name, quoted=quote(name), dtype=type_, data_type=type_)
+            for name, type_ in found.items()
+        ]
+
+    def get_relation(self, database: str | None = None, schema: str = "", identifier: str = "") -> Relation | None:
+        self._rendering.dynamic = True
+        table, live = TableName(schema, identifier), self._rendering.live
+        return Relation(table) if live and live.exists(table) else None

@@ -1,0 +1,156 @@
+"""Turns rendered SQL into what the destination runs: full table names, with ephemeral models and samples as CTEs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from asset_lib.description import TableName
+from asset_lib.destinations import Session
+from asset_lib.destinations.base import quote
+from asset_lib.models.nodes import Model, Node
+from asset_lib.models.rendering import Rendering
+from asset_lib.models.sql import Mention, Query, relation
+from asset_lib.schema.naming import shortened
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from asset_lib.models.graph import Graph
+    from asset_lib.run import Run
+
+
+class Binder:
+    """Needs no destination. `standing_in` gives a select to read in place of a table."""
+
+    def __init__(self, graph: Graph, standing_in: Mapping[TableName, str] | None = None) -> None:
+        self.graph, self._names, self._standing_in = graph, graph.names, standing_in or {}
+        self.reads: dict[TableName, None] = {}
+        """The stored tables and views that the SQL bound so far reads."""
+        self.queries: list[Query] = []
+        self.borrowed = False
+        """It reads a sample, or a model outside its environment."""
+
+    def select(self, node: Node, text: str) -> str:
+        ctes: dict[str, str] = {}
+        body = self._body(node, text, ctes)
+        if not ctes:
+            return body
+        listed = ",\n".join(f"{name} as (\n{select})" for name, select in ctes.items())
+        return f"with {listed}\nselect * from (\n{body}) as _al_model"
+
+    def script(self, node: Node, text: str) -> list[str]:
+        def swap(mention: Mention) -> str | None:
+            if (table := self._names.resolve(mention, node)) is None:
+                return None
+            if (model := self._names.model(table)) and model.kind == "ephemeral":
+                raise node.place.error(f"a hook or operation cannot read the ephemeral model {model.ref}.")
+            environment = self._names.environment
+            if environment and mention.written and not environment.holds(table.dataset):
+                raise node.place.error(
+                    f"this would change {table}, which is outside the environment {environment.name}."
+                )
+            return self._named(mention, table if mention.written else self.stored_as(table))
+
+        return node.project.query(text, self._names.dialect).rewritten(swap)
+
+    def _body(self, node: Node, text: str, ctes: dict[str, str]) -> str:
+        query = node.project.query(text, self._names.dialect)
+        if not query.is_select:
+            raise node.place.error("this must render as one select.")
+        self.queries.append(query)
+        hook_reads = node.hook_reads if isinstance(node, Model) else {}
+
+        def swap(mention: Mention) -> str | None:
+            if (table := self._names.resolve(mention, node)) is None:
+                return None
+            model = self._names.model(table)
+            if model and model is not node and table not in node.reads and table not in hook_reads:
+                raise node.place.error(
+                    f"it reads {model.ref} only as it runs, so nothing builds that first. "
+                    f"Add the line: -- depends_on: {{{{ ref('{model.ref}') }}}}"
+                )
+            name = quote(shortened(f"_al_{table.dataset}__{table.name}"))
+            if name not in ctes:
+                if table in self._standing_in:
+                    ctes[name] = self._standing_in[table]
+                elif model and model.kind == "ephemeral":
+                    body = self._body(model, self.text(model), ctes)
+                    ctes[name] = body
+                else:
+                    stored = table if model is node else self.stored_as(table)
+                    self.reads[stored] = None
+                    if (sample := self._sample(stored)) is None:
+                        return self._named(mention, stored)
+                    ctes[name], self.borrowed = f"select * from {relation(stored)} limit {sample}", True
+            return self._aliased(name, mention)
+
+        # The last line may be a comment.
+        return query.rewritten(swap)[0].strip() + "\n"
+
+    def _aliased(self, name: str, mention: Mention) -> str:
+        return name if mention.aliased else f"{name} as {quote(mention.parts[-1])}"
+
+    def _named(self, mention: Mention, table: TableName) -> str | None:
+        if mention.parts[-2:] == table:
+            return None
+        same = mention.parts[-1] == table.name
+        return relation(table) if same else self._aliased(relation(table), mention)
+
+    def _sample(self, table: TableName) -> int | None:
+        environment = self._names.environment
+        return environment.sample if environment and not environment.holds(table.dataset) else None
+
+    def text(self, ephemeral: Model) -> str:
+        return ephemeral.queries[0].text
+
+    def stored_as(self, table: TableName) -> TableName:
+        return table
+
+
+class Binding(Binder):
+    """Inside a transaction, where templates may look at the destination."""
+
+    def __init__(
+        self, graph: Graph, run: Run, session: Session, standing_in: Mapping[TableName, str] | None = None
+    ) -> None:
+        super().__init__(graph, standing_in)
+        self.run, self.session = run, session
+
+    def text(self, ephemeral: Model) -> str:
+        return Rendering(self._names, ephemeral, live=self).text(ephemeral.code)
+
+    def stored_as(self, table: TableName) -> TableName:
+        """An environment reads the models that it has not built from where they usually are."""
+        model = self._names.model(table)
+        if model and model.home != table and not self.exists(table) and self.exists(model.home):
+            self.borrowed = True
+            return model.home
+        return table
+
+    def exists(self, table: TableName) -> bool:
+        return table.name in self.session.at(table.dataset).tables()
+
+    def evaluated(self, node: Node, text: str) -> str:
+        """The rows of a rendered select, as a select for the session's own methods."""
+        return self.session.evaluate(self.select(node, text), list(self.reads))
+
+    def run_script(self, node: Node, text: str) -> None:
+        for statement in self.script(node, text):
+            self.session.script(statement)
+
+    def run_query(self, text: str, node: Node) -> pa.Table | None:
+        if node.project.query(text, self._names.dialect).is_select:
+            return self.session.result(self._aside().evaluated(node, text))
+        self.run_script(node, text)
+        return None
+
+    def columns(self, table: TableName, node: Node) -> dict[str, str]:
+        model = self._names.model(table)
+        if not (model and model.kind == "ephemeral") and not self.exists(self.stored_as(table)):
+            return {}
+        return self.session.columns_of(self._aside().evaluated(node, f"select * from {relation(table)}"))
+
+    def _aside(self) -> Binding:
+        """What a template looks up shows in the SQL that it renders, so it is no input of the model."""
+        return Binding(self.graph, self.run, self.session, self._standing_in)

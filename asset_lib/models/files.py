@@ -1,0 +1,124 @@
+"""Reads a project's text and YAML files, so that every error can name its file and line."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from asset_lib.errors import ConfigError, did_you_mean
+
+
+@dataclass(frozen=True)
+class Place:
+    path: str
+    line: int = 1
+
+    def below(self, lines: int) -> Place:
+        return Place(self.path, self.line + lines)
+
+    def error(self, problem: str) -> ConfigError:
+        return ConfigError(f"{self}: {problem}")
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Code:
+    """Template or Python text, and where it starts."""
+
+    text: str
+    place: Place
+
+
+class Entry(dict[Any, Any]):
+    """A YAML mapping that knows where it and its keys were written."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.lines: dict[Any, int] = {}
+
+    def at(self, key: object) -> Place:
+        return Place(self.place.path, self.lines.get(key, self.place.line))
+
+    def only(self, known: Collection[str], what: str) -> Entry:
+        for key in self:
+            if key not in known:
+                raise self.at(key).error(f"{key!r} is not supported in {what}. {did_you_mean(key, known)}")
+        return self
+
+    def child(self, key: str) -> Entry:
+        value = self.get(key) or Entry(self.at(key))
+        if not isinstance(value, Entry):
+            raise self.at(key).error(f"{key} takes a mapping of names to values.")
+        return value
+
+    def items_of(self, key: str) -> list[Any]:
+        value = self.get(key) or []
+        if not isinstance(value, list):
+            raise self.at(key).error(f"{key} takes a list.")
+        return value
+
+    def entries(self, key: str, needing: str | None = "name") -> list[Entry]:
+        for each in self.items_of(key):
+            if not isinstance(each, Entry) or (needing and not isinstance(each.get(needing), str)):
+                place = each.place if isinstance(each, Entry) else self.at(key)
+                raise place.error(f"each item of {key} is a mapping{f' with a {needing}' if needing else ''}.")
+        return self.items_of(key)
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    path = ""
+
+    def entry(self, node: yaml.MappingNode) -> Entry:
+        entry = Entry(Place(self.path, node.start_mark.line + 1))
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in entry.lines and key.value != "<<":
+                    raise Place(self.path, key.start_mark.line + 1).error(f"{key.value!r} is given twice.")
+                entry.lines[key.value] = key.start_mark.line + 1
+        entry.update(self.construct_mapping(node, deep=True))
+        return entry
+
+
+_Loader.add_constructor("tag:yaml.org,2002:map", _Loader.entry)
+
+
+def read_code(path: Path) -> Code:
+    shown = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+    try:
+        return Code(path.read_text(encoding="utf-8-sig"), Place(shown))
+    except (OSError, UnicodeDecodeError) as error:
+        raise ConfigError(f"Cannot read {shown} as UTF-8 text: {error}") from None
+
+
+def read_yaml(path: Path) -> Entry:
+    code = read_code(path)
+    loader = _Loader(code.text)
+    loader.path = code.place.path
+    try:
+        content = loader.get_single_data() or Entry(code.place)
+    except (yaml.YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        problem = getattr(error, "problem", error)
+        raise code.place.below(mark.line if mark else 0).error(f"this is not valid YAML: {problem}.") from None
+    if not isinstance(content, Entry):
+        raise code.place.error("expected a mapping, with keys such as models and sources.")
+    return content
+
+
+def files_under(folder: Path, skipped: Collection[Path] = ()) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        here = Path(parent)
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and here / name not in skipped)
+        yield from (here / name for name in sorted(names) if not name.startswith((".", "#", "~")))
+
+
+def listed(value: Any) -> list[Any]:
+    """For settings that take one value or several."""
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]

@@ -1,0 +1,103 @@
+"""One model's transaction: what is stored, what arrives, and the steps that every materialization shares."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from asset_lib.destinations import Session
+from asset_lib.load.work import new_load_id
+from asset_lib.models.binding import Binding
+from asset_lib.models.files import Code
+from asset_lib.models.nodes import Model
+from asset_lib.models.rendering import Rendering
+from asset_lib.models.state import ModelState, Store, digest
+from asset_lib.report import LoadReport
+from asset_lib.run import Run
+
+_HISTORIES = ("snapshot", "scd2")
+_UNSEEN_IN_TABLE = ("tags", "docs", "group", "access", "description", "pre_hook", "post_hook")
+
+
+def definition_of(model: Model) -> str:
+    settings = {key: value for key, value in model.config.items() if key not in _UNSEEN_IN_TABLE}
+    hooks = [[hook.text for hook in model.config.get(key, ())] for key in ("pre_hook", "post_hook")]
+    promises = [[entry.get(key) for key in ("name", "data_type", "constraints")] for entry in model.columns.values()]
+    contract = (promises, model.properties and model.properties.get("constraints")) if "contract" in settings else None
+    texts = [query.text for query in model.queries] or model.code.text
+    return digest(texts, repr(sorted(settings.items())), hooks, contract)
+
+
+class Job:
+    def __init__(self, model: Model, run: Run, session: Session) -> None:
+        assert run.pipeline.graph
+        self.model, self.run, self.session, self.graph = model, run, session, run.pipeline.graph
+        self.name, self.config = model.target.name, model.config
+        self.window = run.window if "partition_by" in model.config else None
+        self.report = LoadReport(model.name, new_load_id(), self.window)
+        self.binding = Binding(self.graph, run, session)
+        self.store = Store(session, self.graph.hand_written)
+        self.definition = definition_of(model)
+        self.previous = self.store.state(model.target)
+        self.state = ModelState(model.kind, self.definition)
+        """What will be saved."""
+        # As in dbt, a snapshot's history outlives a full refresh.
+        self.refresh = bool(model.config.get("full_refresh", run.full_refresh)) and model.kind != "snapshot"
+        self.exists = self.store.exists(model.target)
+        self.keeps_rows = self.exists and not self.refresh and not session.is_view(self.name)
+        """There is a table to add to."""
+        if model.kind in _HISTORIES and self.previous and self.previous.kind not in _HISTORIES:
+            self.keeps_rows = False
+        self.asked_window = False
+
+    @property
+    def is_incremental(self) -> bool:
+        """With `partition_by`, a run with no window replaces everything, so it must select everything."""
+        if "partition_by" in self.config:
+            return self.window is not None
+        return self.model.kind == "incremental" and self.keeps_rows
+
+    def claim_table(self) -> None:
+        """Refuses to overwrite what cannot be built again."""
+        model, previous = self.model, self.previous
+        if self.exists and not previous and self.store.family(model.target):
+            raise model.place.error(f"{model.target} is a loaded table. Give the model another name, alias or schema.")
+        if self.run.full_refresh:
+            return
+        if self.exists and not previous and not model.project.root.is_dbt:
+            raise model.place.error(
+                f"{model.target} exists already, and was not built by asset-lib. "
+                "Give the model another name, or replace that table with a full refresh."
+            )
+        if previous and previous.kind in _HISTORIES and previous.kind != model.kind:
+            raise model.place.error(f"{model.target} holds a history, which only a full refresh may replace.")
+
+    def rendering(self, *, incremental: bool | None = None) -> Rendering:
+        incremental = self.is_incremental if incremental is None else incremental
+        return Rendering(self.graph.names, self.model, live=self.binding, incremental=incremental, window=self.window)
+
+    def render(self, *, incremental: bool | None = None) -> str:
+        rendering = self.rendering(incremental=incremental)
+        text = rendering.text(self.model.code)
+        self.asked_window |= rendering.asked_window
+        return text
+
+    def run_script(self, code: Code) -> None:
+        self.binding.run_script(self.model, self.rendering().text(code))
+
+    @cached_property
+    def sql(self) -> str:
+        """The model's select, with full table names."""
+        return self.binding.select(self.model, self.render()) if self.model.language == "sql" else ""
+
+    @cached_property
+    def select(self) -> str:
+        """The arriving rows, whatever the model's language."""
+        if self.model.language == "sql":
+            return self.session.evaluate(self.sql, list(self.binding.reads))
+        if self.model.language == "csv":
+            from asset_lib.models.seeds import seed_select
+
+            return seed_select(self.model, self.session)
+        from asset_lib.models.python_models import python_select
+
+        return python_select(self)

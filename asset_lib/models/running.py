@@ -1,0 +1,84 @@
+"""Runs a graph's steps: each after those it needs, several at once where that helps, and none behind a failed test."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from graphlib import TopologicalSorter
+from heapq import heappop, heappush
+from typing import TYPE_CHECKING
+
+from asset_lib.errors import ChecksFailed, Violation
+from asset_lib.models.checking import run_tests
+from asset_lib.models.graph import Graph
+from asset_lib.report import LoadReport, Report
+
+if TYPE_CHECKING:
+    from asset_lib.run import Asset, Run
+
+
+def run_steps(graph: Graph, run: Run, assets: Sequence[Asset]) -> Report:
+    """A step that is not selected still orders those around it."""
+    chosen = {asset.name: asset for asset in assets}
+    places = {name: place for place, name in enumerate(run.pipeline.assets)}
+    parallel = run.pipeline.destination.capabilities.parallel_builds
+    threads = min(project.threads for project in graph.projects) if parallel else 1
+    sorter = TopologicalSorter(graph.needs)
+    sorter.prepare()
+    reports: dict[str, LoadReport] = {}
+    stopped: set[str] = set()
+    ready: list[tuple[int, str]] = []
+    running: dict[Future[LoadReport], str] = {}
+
+    def finish(name: str, report: LoadReport | None = None) -> None:
+        if report:
+            reports[name] = report
+        if (report and _errors(report)) or not stopped.isdisjoint(graph.parents[name]):
+            stopped.add(name)
+        sorter.done(name)
+
+    # Leaving the block waits for the steps under way, so an error finds each either committed or undone.
+    with ThreadPoolExecutor(threads, thread_name_prefix="asset-lib") as pool:
+        while sorter.is_active():
+            for name in sorter.get_ready():
+                heappush(ready, (places[name], name))
+            if not ready or len(running) == threads:
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    finish(running.pop(future), future.result())
+                continue
+            _, name = heappop(ready)
+            if name not in chosen or not stopped.isdisjoint(graph.parents[name]):
+                finish(name)
+            elif threads == 1 or len(chosen) == 1 or name not in graph.steps:
+                finish(name, run.execute(chosen[name]))  # in the caller's thread, which a host can interrupt
+            else:
+                running[pool.submit(run.execute, chosen[name])] = name
+    return _judged([reports[name] for name in chosen if name in reports], [n for n in chosen if n not in reports])
+
+
+def test_steps(graph: Graph, run: Run, names: Sequence[str]) -> Report:
+    reports = [
+        LoadReport(name, checks=run_tests(graph, name, run, alone=True), action="checked", finished=True)
+        for name in names
+        if name in graph.tests
+    ]
+    return _judged(reports, [])
+
+
+def _errors(report: LoadReport) -> list[Violation]:
+    return [
+        Violation(
+            report.name, None, f"{check.name} to pass", "; ".join(check.details), check.failed_rows, (), check.name
+        )
+        for check in report.checks.values()
+        if not check.passed and check.severity == "error"
+    ]
+
+
+def _judged(reports: Sequence[LoadReport], held_back: Sequence[str]) -> Report:
+    if not (errors := [error for report in reports for error in _errors(report)]):
+        return Report(reports)
+    lines = "".join(f"\n  {error.table}: {error.check}: {error.found}" for error in errors)
+    rest = f"\nThese did not run: {', '.join(held_back)}." if held_back else ""
+    count = f"{len(errors)} {'test' if len(errors) == 1 else 'tests'}"
+    raise ChecksFailed(f"{count} failed:{lines}{rest}", errors, Report(reports))

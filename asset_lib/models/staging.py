@@ -1,0 +1,120 @@
+"""Stages a model's rows beside its stored table, with the columns of the two brought into line."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+
+from asset_lib.destinations.base import quote
+from asset_lib.errors import DataError, did_you_mean
+from asset_lib.models.contracts import changed_by_cast
+from asset_lib.models.files import listed
+from asset_lib.models.job import Job
+from asset_lib.models.tables import keeping_views
+from asset_lib.report import SchemaChange
+from asset_lib.write.merge import keys_are_unique
+from asset_lib.write.plain import ARRIVING_ID, PlainWrite
+from asset_lib.write.target import Expression, Part
+
+_LADDERS = (
+    ("tinyint", "smallint", "integer", "bigint", "hugeint", "numeric"),
+    ("float", "real", "double", "double precision"),
+)
+_UNTYPED = '"NULL"'
+
+
+def column_sql(job: Job, given: str, columns: Mapping[str, str], setting: str) -> Expression:
+    """A setting names a column or, as dbt allows, gives an expression."""
+    name = next((name for name in columns if given in (name, quote(name)) or given.lower() == name.lower()), None)
+    if name is not None:
+        return Expression(quote(name), columns[name])
+    if re.fullmatch(r"\w+", given):
+        raise job.config.at(setting).error(f"the select has no column {given!r}. {did_you_mean(given, columns)}")
+    return Expression(f"({given})", "")
+
+
+def staged_write(job: Job, rows: str, on_change: str, ours: Collection[str] = ()) -> PlainWrite:
+    """`rows` is a scratch relation, and `ours` are stored columns that the select does not give."""
+    session = job.session
+    arriving = session.columns_of(f"select * from {rows}")
+    sources = _align(job, rows, arriving, on_change, ours)
+    columns = {name: type_ for name, type_ in session.columns(job.name).items() if name in sources}
+    values = ", ".join(f"cast({quote(sources[name])} as {type_}) as {quote(name)}" for name, type_ in columns.items())
+    keys = [column_sql(job, each, columns, "unique_key") for each in listed(job.config.get("unique_key"))]
+    count = job.report.rows_read = session.value(f"select count(*) from {rows}")
+    staged = session.scratch(f"select {values}, {ARRIVING_ID} from {rows}") if keys else None
+    part = Part(job.name, columns, staged or session.scratch(f"select {values} from {rows}"), count)
+    return PlainWrite(session, part, 0, keys)
+
+
+def _align(job: Job, rows: str, arriving: Mapping[str, str], on_change: str, ours: Collection[str]) -> dict[str, str]:
+    """Changes the table as `on_change` allows. Returns the arriving column for each stored one."""
+    session, changes = job.session, job.report.schema_changes
+    stored = {name: type_ for name, type_ in session.columns(job.name).items() if name not in ours}
+    folded = {name.lower(): name for name in stored}
+    sources = {name if name in stored else folded.get(name.lower(), name): name for name in arriving}
+    added = {name: arriving[source] for name, source in sources.items() if name not in stored}
+    removed = [name for name in stored if name not in sources]
+    retyped = {n: arriving[s] for n, s in sources.items() if n in stored and arriving[s] not in (stored[n], _UNTYPED)}
+    if (on_change == "fail" and (added or removed or retyped)) or (on_change == "ignore" and removed):
+        found = {"new": added, "missing": removed, "retyped": retyped}
+        listing = "; ".join(f"{label}: {', '.join(names)}" for label, names in found.items() if names)
+        raise job.model.place.error(
+            f"its columns differ from those of {job.model.target} ({listing}). "
+            "Set on_schema_change to append_new_columns or sync_all_columns, or run a full refresh."
+        )
+    if added and on_change == "ignore":
+        job.run.logger.warning("%s: on_schema_change is ignore, so %s is left out.", job.model.name, ", ".join(added))
+        sources, added = {name: source for name, source in sources.items() if name in stored}, {}
+    converted = {}
+    for name, type_ in retyped.items():
+        if _is_wider(type_, stored[name]) or (
+            on_change == "sync_all_columns"
+            and not changed_by_cast(session, session.table(job.name), name, stored[name], type_)
+        ):
+            converted[name] = type_
+        elif not _is_wider(stored[name], type_) and changed_by_cast(session, rows, sources[name], type_, stored[name]):
+            raise DataError(
+                f"{job.model.target}.{name} is {stored[name].lower()}, which would change some of the arriving "
+                f"{type_.lower()} values. Cast them in the select, or run a full refresh."
+            )
+    dropped = removed if on_change == "sync_all_columns" else []
+    if added or converted or dropped:
+        after = {name: type_ for name, type_ in (session.columns(job.name) | converted).items() if name not in dropped}
+        with keeping_views(job, after):
+            session.add_columns(job.name, added)
+            for name, type_ in converted.items():
+                session.convert_column(job.name, name, type_)
+            for name in dropped:
+                session.drop_column(job.name, name)
+        job.report.changed = True
+    changes += [SchemaChange("new_column", job.name, name, type_.lower()) for name, type_ in added.items()]
+    changes += [SchemaChange("widened", job.name, n, t.lower(), stored[n].lower()) for n, t in converted.items()]
+    return sources
+
+
+def _is_wider(one: str, other: str) -> bool:
+    one, other = one.lower(), other.lower()
+    if other == _UNTYPED.lower():
+        return True
+    if sized := re.fullmatch(r"(numeric|decimal|character varying)\((\d+)(,\d+)?\)", other):
+        larger = re.fullmatch(rf"{sized[1]}\((\d+){sized[3] or ''}\)", one)
+        unbounded = ("numeric",) if sized[3] else ("text", "character varying")
+        return one in unbounded or bool(larger and int(larger[1]) > int(sized[2]))
+    return any(one in ladder and other in ladder[: ladder.index(one)] for ladder in _LADDERS)
+
+
+def require_keys(job: Job, write: PlainWrite, version: Expression | None = None) -> None:
+    """A select's rows have no order, so nothing could choose between two of one key and version."""
+    probe = PlainWrite(job.session, write.root, 0, [*write.key, *filter(None, [version])])
+    if not keys_are_unique(probe, write.staged()):
+        named = ", ".join(part.sql.strip('"') for part in probe.key)
+        raise DataError(f"{job.model.place.path}: ({named}) is null or repeated in its select. Nothing was written.")
+
+
+def report_write(job: Job, write: PlainWrite) -> None:
+    report = job.report
+    report.rows_loaded, report.rows_deleted = write.inserted[job.name], write.deleted
+    report.rows_skipped = max(0, report.rows_read - report.rows_loaded)
+    report.changed |= write.changed
+    report.action = report.action or "updated"

@@ -1,0 +1,167 @@
+"""What each dataset remembers of its models, and the version of the data in any table."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, TypeVar
+
+from asset_lib.description import TableName
+from asset_lib.destinations import Destination, Session
+from asset_lib.errors import DestinationError
+from asset_lib.load.catalog import FORMAT_VERSION, LOADS, TABLES, Catalog
+from asset_lib.models.sql import Query
+from asset_lib.schema.model import Family
+
+T = TypeVar("T")
+MODELS, CHECKS = "_al_models", "_al_checks"
+_OURS = {
+    LOADS: TABLES[LOADS],
+    MODELS: {"table_name": "text", "content": "text", "format_version": "bigint"},
+    CHECKS: {
+        **dict.fromkeys(("pipeline", "step", "check_name", "status", "details", "failures"), "text"),
+        "failed_rows": "bigint",
+        "checked_at": "timestamp",
+        "format_version": "bigint",
+    },
+}
+_MOST_DEADLOCKS = 5
+
+
+class IdUse(IntEnum):
+    """A replace that loads the same data again still gives its rows new ids. This is whether a select can tell."""
+
+    NONE = 0
+    BY_STAR = 1
+    BY_NAME = 2
+
+    @classmethod
+    def of(cls, queries: Collection[Query]) -> IdUse:
+        if any("_al_" in query.text.lower() for query in queries):
+            return cls.BY_NAME
+        return cls.BY_STAR if any(query.has_star for query in queries) else cls.NONE
+
+
+@dataclass
+class ModelState:
+    kind: str
+    definition: str
+    """A hash of its text and settings."""
+    inputs: str = ""
+    """A hash of `definition` and its inputs' versions, or nothing if they have none."""
+    done: list[str] = field(default_factory=list)
+    """A hash for each SQL text and window that has run on these inputs."""
+    data_version: str = ""
+    reads: list[list[str]] | None = None
+    """A view's inputs, whose versions make its own. `None` if it can change without them."""
+    id_use: int = IdUse.NONE
+    extra: dict[str, Any] = field(default_factory=dict)
+    """For its materialization to use."""
+
+
+class Store:
+    """One transaction's view of the state of every dataset."""
+
+    def __init__(self, session: Session, unversioned: Collection[TableName] = ()) -> None:
+        self._session, self._unversioned = session, unversioned
+        self._catalogs: dict[str, Catalog] = {}
+        self._states: dict[str, dict[str, str]] = {}
+        self._versions: dict[tuple[TableName, int], str | None] = {}
+
+    def catalog(self, dataset: str) -> Catalog:
+        if dataset not in self._catalogs:
+            self._catalogs[dataset] = Catalog(self._session.at(dataset))
+        return self._catalogs[dataset]
+
+    def exists(self, table: TableName) -> bool:
+        return table.name in self.catalog(table.dataset).tables
+
+    def state(self, table: TableName) -> ModelState | None:
+        """`None` also if someone has dropped the table."""
+        if not self.exists(table):
+            return None
+        if table.dataset not in self._states:
+            self._states[table.dataset] = dict(
+                self.catalog(table.dataset).select(MODELS, list(_OURS[MODELS])[:2], "true")
+            )
+        content = self._states[table.dataset].get(table.name)
+        return ModelState(**json.loads(content)) if content else None
+
+    def save(self, table: TableName, state: ModelState) -> None:
+        catalog = self.catalog(table.dataset)
+        catalog.session.delete(MODELS, catalog.where(table_name=table.name))
+        self.add(table.dataset, MODELS, [{"table_name": table.name, "content": json.dumps(vars(state))}])
+
+    def add(self, dataset: str, table: str, rows: Iterable[dict[str, Any]]) -> None:
+        """As SQL, which for a few rows is much quicker than staging them."""
+        session, columns = self._session.at(dataset), _OURS[table]
+        selects = [
+            "select "
+            + ", ".join(session.cast(session.literal(row.get(name)), type_) for name, type_ in columns.items())
+            for row in ({**each, "format_version": FORMAT_VERSION} for each in rows)
+        ]
+        if selects:
+            session.insert(table, list(columns), " union all ".join(selects))
+
+    def family(self, table: TableName) -> Family | None:
+        """The loaded tables that it is one of."""
+        parts = table.name.split("__")
+        roots = ["__".join(parts[:length]) for length in range(1, len(parts) + 1)]
+        families = self.catalog(table.dataset).families(roots).values()
+        return next((each for each in families if table.name in each.layout()), None)
+
+    def version(self, table: TableName, id_use: int = IdUse.NONE) -> str | None:
+        """Changes whenever the table's rows do. `None` for a table that we do not track."""
+        if (table, id_use) not in self._versions:
+            self._versions[table, id_use] = None if table in self._unversioned else self._version(table, id_use)
+        return self._versions[table, id_use]
+
+    def _version(self, table: TableName, id_use: int) -> str | None:
+        state = self.state(table)
+        if state and state.kind != "view":
+            return state.data_version
+        if state:
+            versions = [self.version(TableName(*each), max(id_use, state.id_use)) for each in state.reads or ()]
+            if state.reads is None or None in versions:
+                return None
+            return newest([state.data_version, *map(str, versions)])
+        if family := self.family(table):
+            # Ids that a star passes on matter only where child tables are joined by them.
+            sees_ids = id_use == IdUse.BY_NAME or (id_use == IdUse.BY_STAR and len(family.tables) > 1)
+            ids = f"/{family.next_id}" if sees_ids and family.disposition == "replace" else ""
+            return f"{family.data_version}/{family.epoch}{ids}"
+        return None
+
+
+def newest(versions: list[str]) -> str:
+    """Sorts by time as a load's id does, and changes with any of them, whatever the workers' clocks say."""
+    return max(versions)[:11] + digest(versions)[:16]
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, default=str, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def transact(destination: Destination, dataset: str, lock: str, work: Callable[[Session], T]) -> T:
+    """`destination.transact`, in a dataset that has our tables."""
+
+    def prepared(session: Session) -> list[T]:
+        # Making them takes a lock that all writers need, so it gets a short transaction of its own.
+        if not session.tables() >= _OURS.keys():
+            session.create_shared_tables(_OURS)
+            return []
+        return [work(session)]
+
+    deadlocks = 0
+    while True:
+        try:
+            for result in destination.transact(dataset, [lock], prepared):
+                return result
+        except DestinationError as error:
+            # Two runs may each read what the other replaces. Nothing is lost by doing a select again.
+            deadlocks += 1
+            if not (error.retryable and "deadlock" in str(error) and deadlocks < _MOST_DEADLOCKS):
+                raise

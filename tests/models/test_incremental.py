@@ -1,0 +1,161 @@
+"""Incremental models and histories."""
+
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, date, datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+
+import asset_lib as al
+from tests.models.folder import configured, loaded
+from tests.warehouse import day, days
+
+NEWER = "{% if is_incremental() %} where u > (select max(u) from {{ this }}) {% endif %}"
+DAILY = "select cast(seen as date) as day, count(*) as n from t where {{ in_window('seen') }} group by 1"
+
+
+def incremental(select, **settings):
+    return configured(select, materialized="incremental", **settings)
+
+
+def rows(names, *values):
+    return loaded("t", *(dict(zip(names.split(), each, strict=True)) for each in values))
+
+
+def test_by_key(each):
+    each.write(m=incremental(f"select id, u from t {NEWER}", unique_key="id"))
+    each.run(rows("id u", (1, 1), (2, 2)))
+    report = each.run(rows("id u", (1, 3), (3, 4), (4, 0)))["m"]
+    assert (report.action, report.rows_loaded) == ("updated", 2)
+    assert each.rows("m") == [(1, 3), (2, 2), (3, 4)]
+    each.run(rows("id u", (4, 0)), full_refresh=True)
+    assert each.rows("m") == [(4, 0)]
+
+
+def test_a_key_may_stand_for_a_group_or_be_null(each):
+    each.write(m=incremental("select a, b, n from t", unique_key=["a", "b"]))
+    each.run(rows("a b n", (1, 1, 1), (1, 1, 2), (1, None, 3), (2, 2, 4)))
+    each.run(rows("a b n", (1, 1, 5), (1, 1, 6), (1, None, 7)))
+    assert each.rows("m", "n") == [(4,), (5,), (6,), (7,)]
+
+
+def test_with_a_version_the_newest_wins(each):
+    each.write(m=incremental("select id, u, v from t", unique_key="id", version="u"))
+    each.run(rows("id u v", (1, 5, "new"), (1, 4, "old"), (2, 1, "first")))
+    each.run(rows("id u v", (1, 3, "older"), (2, 1, "tie")))
+    assert each.rows("m") == [(1, 5, "new"), (2, 1, "tie")]
+    assert not each.run(rows("id u v", (2, 1, "tie")))["m"].changed
+
+
+@pytest.mark.parametrize("ids", [(1, 1), (1, None)])
+def test_a_merge_refuses_repeated_and_null_keys(one, ids):
+    one.write(m=incremental("select id from t", unique_key="id", incremental_strategy="merge"))
+    with pytest.raises(al.DataError, match=r"\(id\) is null or repeated"):
+        one.run(loaded("t", *({"id": each} for each in ids)))
+    assert "m" not in one.db.tables()
+
+
+def test_an_append_is_not_doubled_by_a_retry(one):
+    one.write(m=incremental("select n from t"), timed=incremental("select now() as at"))
+    for run_id in ("first", "first", "second", "second"):
+        one.run(rows("n", (1,)), run_id=run_id)
+    assert (len(one.rows("m")), len(one.rows("timed"))) == (1, 2)
+
+
+def test_new_and_wider_columns_lose_no_value(each):
+    def build(select, **settings):
+        return each.write(m=incremental(select, **settings), v="select * from m").run()["m"]
+
+    build("select 1 as n")
+    changes = build("select 5000000000 as n, cast('x' as text) as extra").schema_changes
+    assert sorted(change.kind for change in changes) == ["new_column", "widened"]
+    with pytest.raises(al.DataError, match="would change some of the arriving"):
+        build("select cast(2.5 as float8) as n")
+    with pytest.raises(al.ConfigError, match="missing: extra"):
+        build("select cast(3 as bigint) as n", on_schema_change="fail")
+    assert each.rows("v") == [(1, None), (5000000000, "x")]
+    build("select cast(3 as bigint) as n", on_schema_change="sync_all_columns")
+    assert each.rows("v") == [(1,), (3,), (5000000000,)]
+
+
+def events(*numbers):
+    return loaded(
+        "t", *({"id": place, "seen": day(number)} for place, number in enumerate(numbers)), partition_by="seen"
+    )
+
+
+def test_a_window_replaces_its_own_rows(each):
+    each.write(m=configured(DAILY, partition_by="day"))
+    for number in (3, 1, 3, 2):
+        each.run(events(1, 1, 2, 3), window=days(number))
+    assert each.rows("m") == [(date(2024, 3, 1), 2), (date(2024, 3, 2), 1), (date(2024, 3, 3), 1)]
+    assert each.actions(events(1, 1, 2, 3), window=days(2)) == {"m": "unchanged"}
+    assert each.run(events(3), window=days(1))["m"].rows_deleted == 1
+    assert each.pipeline(events()).count_rows("m", [days(1), days(2, 3)]) == [{"m": 0}, {"m": 2}]
+    each.run(events(9))
+    assert each.rows("m") == [(date(2024, 3, 9), 1)]
+
+
+def test_partitions_race_repeat_and_come_in_any_order(each):
+    each.write(
+        daily=configured(DAILY, partition_by="day"),
+        latest=configured("select id % 2 as key, seen from t", partition_by="seen", unique_key="key"),
+        total=configured("select sum(n) as n from daily", materialized="table"),
+    )
+    pipeline = each.pipeline(events(1, 2, 3, 4))
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda number: pipeline.run(window=days(number)), (4, 2, 3, 4, 1, 2)))
+    assert each.rows("daily") == [(date(2024, 3, number), 1) for number in (1, 2, 3, 4)]
+    assert [(key, seen.day) for key, seen in each.rows("latest")] == [(0, 3), (1, 4)]
+    assert each.rows("total") == [(4,)]
+
+
+def test_rows_that_fit_no_window_are_an_error(one):
+    one.write(
+        daily=configured(DAILY, partition_by="day"),
+        undated=configured("select cast(null as date) as day", partition_by="day"),
+        numbered=configured("select 1 as day", partition_by="day"),
+    )
+    one.run(events(1), select="t")
+    with pytest.raises(al.DataError, match="outside the window"):
+        one.run(events(), select="daily", window=al.Window("2024-03-01T12:00Z", "2024-03-01T13:00Z"))
+    with pytest.raises(al.DataError, match="null, so in no window"):
+        one.run(events(), select="undated", window=days(1))
+    with pytest.raises(al.ConfigError, match="cannot be compared with the window"):
+        one.run(events(), select="numbered", window=days(1))
+
+
+def test_a_date_belongs_to_the_window_of_its_local_day(one):
+    one.write(m=configured("select unnest([date '2024-03-01', date '2024-03-02']) as day", partition_by="day"))
+    zone = ZoneInfo("America/New_York")
+    one.run(window=al.Window(datetime(2024, 3, 1, tzinfo=zone), datetime(2024, 3, 2, tzinfo=zone)))
+    assert one.rows("m") == [(date(2024, 3, 1),)]
+
+
+def test_scd2_with_a_version_is_the_same_in_any_order(each):
+    each.write(m=configured("select id, u, v from t", materialized="scd2", unique_key="id", version="u"))
+    for version in ((1, 3, "c"), (1, 1, "a"), (1, 2, "b"), (1, 1, "a")):
+        each.run(rows("id u v", version))
+    assert each.rows("m", "v, _al_valid_from, _al_valid_to") == [("a", 1, 2), ("b", 2, 3), ("c", 3, None)]
+
+
+def test_scd2_without_one_retires_missing_keys(each):
+    each.write(m=configured("select id, v from t", materialized="scd2", unique_key="id"))
+    for state in ([(1, "a"), (2, "b"), (3, "c")], [(1, "a"), (2, "B")], [(1, "a"), (2, "B"), (3, "c")]):
+        each.run(rows("id v", *state))
+    current = each.rows("m", "id, v, _al_valid_to is null")
+    assert current == [(1, "a", True), (2, "B", True), (2, "b", False), (3, "c", False), (3, "c", True)]
+    with pytest.raises(al.ConfigError, match="holds a history"):
+        each.write(m="select 1 as id").run()
+
+
+def test_a_snapshot_keeps_its_history_through_a_full_refresh(each):
+    snapshot = (
+        "{% snapshot s %}{{ config(unique_key='id', strategy='timestamp', updated_at='u', hard_deletes='invalidate') }}"
+    )
+    each.write({"snapshots/any.sql": snapshot + "select id, u from t {% endsnapshot %}"})
+    each.run(rows("id u", (1, day(1)), (2, day(1))))
+    each.run(rows("id u", (1, day(2))), full_refresh=True)
+    (first, _, gone) = each.rows("s", "id, dbt_valid_from, dbt_valid_to")
+    assert first[1:] == (datetime(2024, 3, 1, 12, tzinfo=UTC), datetime(2024, 3, 2, 12, tzinfo=UTC))
+    assert gone[2].year > 2024
