@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
@@ -35,7 +36,7 @@ def test_another_engine_reads_every_type(db):
     db.load([plain | lacking | fine], columns={"doc": "json", "money": "decimal(5,2)"})
     stand_ins = {"time": "23:59:59.999999", "span": -400 * 86_400_000_000 + 1, "doc": '{"a":1}'}
     assert outside(db) == [plain | stand_ins | fine]
-    for name in ("text", "low", "day", "naive", "aware"):  # no file is skipped by its statistics
+    for name in plain:  # no file is skipped by its statistics
         assert len(outside(db, where=pl.col(name) == plain[name])) == 1
     assert db.rows("select time, epoch_us(span), doc ->> 'a', file_row_number from t") == [
         (lacking["time"], stand_ins["span"], "1", 7)
@@ -127,6 +128,15 @@ def test_a_partition_that_cannot_work_is_refused_and_leaves_no_file(db, split, e
     with pytest.raises(error, match=message):
         db.load([{"region": "", "n": 0.5}], file_partitions=split)
     assert not list(folder(db).parent.rglob("*.parquet"))
+
+
+@on(*FORMATS)
+def test_times_beyond_pythons_are_stored_but_make_no_partition(db):
+    far = pa.table({"on": pa.array([2**30], pa.date32()), "at": pa.array([2**62], pa.timestamp("us", "UTC"))})
+    with pytest.raises(al.DataError, match="years 1 to 9999"):
+        db.load(far, file_partitions="on")
+    db.load(far)
+    assert db.rows('select "on" - date \'1970-01-01\', epoch_us("at") from t') == [(2**30, 2**62)]
 
 
 def test_a_database_ignores_file_partitions(duck):

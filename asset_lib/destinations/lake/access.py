@@ -58,7 +58,7 @@ def _translating(lake: Lake) -> Iterator[None]:
 
 
 def _connect(store: Store) -> duckdb.DuckDBPyConnection:
-    # Named, so that no dataset's name is ambiguous. The folder is made only if something spills.
+    # The folder is made only if something spills.
     connection = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,

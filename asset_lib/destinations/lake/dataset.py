@@ -113,8 +113,9 @@ class Dataset:
             )
 
     def _lost(self, table: str, change: Change) -> bool:
-        folder = self.format.folder(table)
-        return any(not self.store.exists(self._found(table, file).under(folder)) for file in change.added[:1])
+        # In the order in which another writer may be moving it.
+        folders = (self.format.draft_folder(table), self.format.folder(table))
+        return any(not any(self.store.exists(file.under(each)) for each in folders) for file in change.added[:1])
 
     def _against(self, table: str, change: Change, on: Snapshot) -> Change:
         """The change in the format's own descriptions of the files, allowing for another tool's commits."""

@@ -72,7 +72,7 @@ class DeltaFormat(TableFormat):
 
         actions = [
             {"commitInfo": {"timestamp": now, "operation": "OPTIMIZE" if change.same_rows else "WRITE"}},
-            *_table_actions(on and on.native, definition, now),
+            *_table_actions(on.native if on else None, definition, now),
             {"txn": {"appId": WRITER, "version": number}},
             *({"remove": {**described(file), "deletionTimestamp": now}} for file in change.removed),
         ]

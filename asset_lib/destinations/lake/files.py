@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -95,9 +96,12 @@ class ParquetFiles:
         ]
 
     def check_partitions(self, table: str, definition: Definition, files: Sequence[DataFile]) -> None:
-        for file in () if self.self_contained else files:
+        for file in files:
             for split, value in zip(definition.splits, file.partition, strict=True):
-                if value in ("", NULL_FOLDER):
+                dated = split.period or definition.columns[split.column] == "date"
+                if dated and value and not re.fullmatch(r"(?!0000)\d{4}(-\d\d){0,2}", value):
+                    raise DataError(f"{table}.{split.column} holds {value}, and partitions cover the years 1 to 9999.")
+                if value in ("", NULL_FOLDER) and not self.self_contained:
                     raise DataError(
                         f"{table}.{split.column} holds {value!r}, which other engines read as null in a partition's "
                         "name. Replace it with add_map, or take the column out of file_partitions."

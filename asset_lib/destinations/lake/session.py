@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from asset_lib.destinations.base import Split, quote
 from asset_lib.destinations.duckdb import DuckDBSession
@@ -216,7 +216,7 @@ class LakeSession(DuckDBSession):
         self._files.check_partitions(table.name, table.definition, files)
         return files, sum(rows for _, rows in written)
 
-    def _refuse(self, *arguments: object) -> NoReturn:
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise ConfigError("SQL models run on DuckDB and Postgres, not on a lake.")
 
     # As inherited, these would change only the embedded database, and be gone with it.
