@@ -5,7 +5,7 @@ import os
 import sys
 from contextlib import ExitStack
 
-from deployments.dagster_cluster.cluster import running_dagster
+from deployments.dagster_cluster.cluster import GRAPH, running_dagster
 from deployments.sample_api import serve
 from deployments.sample_issues import sample_issues
 from deployments.services import ROOT, ServiceError
@@ -22,7 +22,7 @@ def main(port: int, celery: bool) -> None:
             source["FIRST_MONTH"] = f"{issues[0]['updated_at'][:7]}-01"
         print(f"Starting Dagster. Its logs are in {folder / 'logs'}.", flush=True)
         cluster = stack.enter_context(running_dagster(folder, port, celery=celery, **source))
-        print(f"\nOpen {cluster.url}/asset-groups")
+        print(f"\nOpen {cluster.url}{GRAPH}")
         print("Choose Materialize all, Show all partitions, All, and Launch backfill.")
         if not os.environ.get("WAREHOUSE_URL"):
             print(f"The tables will be in the schema raw of {cluster.warehouse}")

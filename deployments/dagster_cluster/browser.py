@@ -6,10 +6,9 @@ from pathlib import Path
 
 from playwright.sync_api import Page
 
-from deployments.dagster_cluster.cluster import LOCATION
+from deployments.dagster_cluster.cluster import GRAPH
 
 Picture = Callable[[str], None]
-GRAPH = f"/locations/{LOCATION}/asset-groups/github"
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from deployments.services import Processes, ServiceError, free_port, is_listenin
 HERE = Path(__file__).parent
 WORKERS = ("worker-1", "worker-2")
 LOCATION = "example"
+GRAPH = f"/locations/{LOCATION}/asset-groups/github"
 
 
 @dataclass

@@ -18,7 +18,9 @@ from tests.hosts.dagster_runs import materialize
 
 # Dagster's own loader of YAML gives these warnings.
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:`parse_obj_as` is deprecated", "ignore:Class `.*CodeReference.*` is currently in beta"
+    "ignore:`parse_obj_as` is deprecated",
+    "ignore:Class `.*CodeReference.*` is currently in beta",
+    "ignore:Parameter `owners` of initializer `S.*Definition",
 )
 
 

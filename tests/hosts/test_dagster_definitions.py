@@ -50,6 +50,7 @@ def test_with_no_cron_and_no_time_partitions_there_is_no_schedule(duck):
         ),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Non-compliant tag keys like ..dagster/partition/")  # Dagster's own tags
 def test_a_tick_asks_for_every_partition_that_may_have_gained_rows(duck, partitions, cron, time, keys):
     defs = build_definitions(duck.pipeline(al.resource(asked, partitioned=True)), partitions, schedule=cron)
     assert [request.partition_key for request in tick(defs, time)] == keys
