@@ -18,6 +18,8 @@ Resolver = Callable[[str], str | None]
 MASK = "***"
 _SHORT_ESCAPES = {" ": r"\+", "\n": r"\\{1,4}n", "\r": r"\\{1,4}r", "\t": r"\\{1,4}t", "'": "&apos;"}
 _FACTORY_LOCK = Lock()
+# A URL, base64, or a long run of letters and digits in no word's order.
+_LIKE_A_VALUE = re.compile(r"://|[@=+]|(?=[A-Za-z0-9]{8})[A-Za-z]*\d+[A-Za-z]+\d+[A-Za-z]|[A-Za-z0-9]{32}")
 
 
 class Secrets:
@@ -29,6 +31,11 @@ class Secrets:
     def get(self, name: str) -> str:
         if value := self.find(name):
             return value
+        if _LIKE_A_VALUE.search(name):
+            raise ConfigError(
+                "A secret is not set, and its name is not shown, since it looks like the value itself. "
+                "Give a name, such as 'api_token', and put the value in the host or in API_TOKEN."
+            )
         where = "in the host, or " if self._resolver else ""
         raise ConfigError(f"The secret {name!r} is not set. Set it {where}as {_variable(name)} in the environment.")
 
@@ -43,6 +50,10 @@ class Secrets:
         """Masks a value from now on, also as a URL, JSON, HTML or `repr` would spell it."""
         if plain := value.strip():
             self._patterns.setdefault(plain, None)
+
+    def within(self, text: str) -> list[str]:
+        """The masked values that `text` holds as they are."""
+        return [value for value in self._patterns.copy() if value in text]
 
     def mask(self, text: str) -> str:
         for value in sorted(self._patterns.copy(), key=len, reverse=True):

@@ -197,3 +197,23 @@ def test_an_optional_token_may_be_absent(api):
     assert "Authorization" not in api.calls[0].headers
     with pytest.raises(al.ConfigError, match="as ABSENT in the environment"):
         api.read(client={"auth": {"type": "bearer", "secret": "absent"}})
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "stored"),
+    [
+        ({"params": {"api_key": "{secret.password}"}}, "***"),
+        ({"path": "things?token={secret.password}"}, "***"),
+        ({"client": {"headers": {"Authorization": "Token {secret.password}"}}}, "***"),
+        ({"client": {"auth": {"type": "basic", "username": "{secret.password}"}}}, "***"),
+        ({"params": {"account": "{secret.password}"}}, SECRETS["password"]),
+    ],
+)
+def test_a_key_sent_through_a_placeholder_is_masked_in_records_but_an_account_is_data(api, endpoint, stored):
+    api.answers([{"echo": SECRETS["password"]}])
+    assert api.read(**endpoint) == [{"echo": stored}]
+
+
+def test_a_placeholder_in_place_of_a_secrets_name_fails_at_definition(api):
+    with pytest.raises(al.ConfigError, match="bare name"):
+        api.resources("t", auth={"type": "bearer", "secret": "{secret.token}"})

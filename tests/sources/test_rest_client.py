@@ -205,3 +205,19 @@ def test_redirects_and_cookies(api):
     api.answers(Reply(b"", 302, {"Location": "/things"}))
     with pytest.raises(al.SourceError, match="redirected more than 10 times"):
         api.read()
+
+
+def test_a_parameter_never_loses_its_members(api):
+    with pytest.raises(al.ConfigError, match=r"'filter' is a mapping.*filter\[key\]"):
+        api.read(params={"filter": {"state": "open"}})
+    api.read(params={"filter[state]": "open", "flag": [True, False]})
+    assert [call.target for call in api.calls] == ["/things?filter%5Bstate%5D=open&flag=true&flag=false"]
+
+
+@pytest.mark.parametrize(
+    "reply", [Reply([], 302, {"Location": "http://[x"}), Reply([], 200, {"Link": "<http://[x>; rel=next"})]
+)
+def test_a_broken_link_is_a_clear_error(api, reply):
+    api.answers(reply, [])
+    with pytest.raises(al.SourceError, match="not a plain http"):
+        api.read()

@@ -169,6 +169,17 @@ def test_a_server_may_refuse_or_repeat_past_its_total(api, past_the_end):
         {"things": ROWS, "region": "eu", "total": 20},
         Reply(ROWS, headers={"X-Total-Count": 20}),
         Reply(ROWS, headers={"X-Next-Page": 2}),
+        Reply(ROWS, 206, {"Content-Range": "0-6/20"}),
+        {"records": ROWS, "offset": "itrAb/rec7"},
+        {"items": ROWS, "cursor": "abc"},
+        {"items": ROWS, "links": [{"rel": "next", "href": "/things?page=2"}]},
+        {"items": ROWS, "has_more": "true"},
+        {"items": ROWS, "has_more": 1},
+        {"items": ROWS, "IsTruncated": True},
+        {"items": ROWS, "LastEvaluatedKey": {"id": 6}},
+        {"data": ROWS, "additional_data": {"pagination": {"more_items_in_collection": True}}},
+        {"items": ROWS, "page_context": {"has_more_page": True}},
+        {"hits": ROWS, "total": {"value": 20, "relation": "eq"}},
     ],
 )
 def test_a_response_that_plainly_has_more_is_not_cut_short(api, reply):
@@ -184,6 +195,9 @@ def test_a_response_that_plainly_has_more_is_not_cut_short(api, reply):
     [
         {"items": ROWS, "next": None, "total": 7, "has_more": False},
         {"items": ROWS, "next_cursor": "sync-1", "has_more": False},
+        {"items": ROWS, "cursor": "sync-1", "has_more": 0},
+        {"items": ROWS, "cursor": "", "offset": "0", "links": [{"rel": "self", "href": "/things"}]},
+        {"items": ROWS, "total": {"value": 99, "currency": "EUR"}},
         [{"id": 1, "next": "/things/2", "total": 99}],
         {"id": 1, "total": 99, "lines": ROWS},
     ],
@@ -274,3 +288,25 @@ def test_pages_of_any_sizes_give_each_row_once():
             assert api.read(paginator={"type": "offset", "limit": 5}) == things(total)
 
         check()
+
+
+@pytest.mark.parametrize(
+    ("link", "target"),
+    [
+        ('</t;jsessionid=1?page=2>; rel="next"', "/t;jsessionid=1?page=2"),
+        ('</t?f=a;b,c&page=2>; rel="next"', "/t?f=a;b,c&page=2"),
+        ('</2>; title="a=b, <c>; rel=last"; rel="next", </9>; title="; rel=next"; rel=last', "/2"),
+        ("</1>; rel=first,</2>;REL=next", "/2"),
+    ],
+)
+def test_a_link_header_is_followed_however_it_is_spelt(api, link, target):
+    api.answers(Reply(things(2), headers={"Link": link}), things(3, 2))
+    assert (api.read(), api.calls[1].target) == (things(3), target)
+
+
+@pytest.mark.parametrize("failure", [{"success": False}, {"ok": False}, {"error": "busy"}])
+def test_an_empty_page_that_tells_of_a_failure_is_not_the_end(api, failure):
+    api.answer = lambda call: {"items": things(2)} if call.query["offset"] == "0" else {"items": [], **failure}
+    with pytest.raises(al.SourceError, match="tells of a failure"):
+        api.read(data_selector="items", paginator="offset")
+    assert api.read(data_selector="items", paginator="offset", allow_errors=True) == things(2)

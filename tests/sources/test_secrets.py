@@ -117,3 +117,12 @@ def test_runs_that_overlap_each_mask_their_own_and_leave_logging_as_it_was(caplo
         run.__exit__(None, None, None)
     assert caplog.messages == ["*** ***", "first ***"]
     assert logging.getLogRecordFactory() is before
+
+
+@pytest.mark.parametrize("value", ["ghp_16C7e42F292c6912E7710c8", "postgresql://ada:hunter2@db/shop", "aHVudGVyMg=="])
+def test_a_value_given_in_place_of_a_name_is_not_shown(value):
+    with pytest.raises(al.ConfigError, match="looks like the value itself") as raised:
+        Secrets().get(value)
+    assert value not in everything_in(raised.value)
+    with pytest.raises(al.ConfigError, match="as S3_OAUTH2CLIENT_KEY_2024 in"):
+        Secrets().get("s3_oauth2client_key_2024")

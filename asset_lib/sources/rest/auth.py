@@ -11,7 +11,7 @@ from typing import Any, Literal
 from urllib.parse import quote_plus
 
 from asset_lib.context import Context
-from asset_lib.errors import SourceError
+from asset_lib.errors import ConfigError, SourceError
 from asset_lib.sources.rest.messages import Request, Response
 from asset_lib.sources.rest.plain_data import function
 from asset_lib.sources.rest.templates import Filler, only_secrets
@@ -51,6 +51,9 @@ class Login:
 class Auth:
     def __post_init__(self) -> None:
         only_secrets(vars(self), "auth")
+        for key in ("secret", "refresh_token_secret"):
+            if "{" in (getattr(self, key, None) or ""):
+                raise ConfigError(f"In auth, {key!r} takes a secret's bare name, such as 'api_token'.")
 
     def sign(self, request: Request, login: Login) -> Request:
         return request
@@ -77,7 +80,10 @@ class Basic(Auth):
 
     def sign(self, request: Request, login: Login) -> Request:
         password = login.secret(self.secret) if self.secret else ""
-        return request.with_headers(login.basic(login.text(self.username), password))
+        username = login.text(self.username)
+        if not self.secret:  # then the user name is the key
+            login.credentials.update(login.ctx.secrets.within(username))
+        return request.with_headers(login.basic(username, password))
 
 
 @dataclass(repr=False)

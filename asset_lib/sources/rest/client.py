@@ -10,14 +10,14 @@ from dataclasses import replace
 from functools import partial
 from threading import Event
 from typing import Any
-from urllib.parse import urljoin
+from urllib.parse import parse_qsl, urlsplit
 
 from asset_lib.context import Context
 from asset_lib.errors import ConfigError, SourceError
 from asset_lib.resources import Record
 from asset_lib.secrets import Secrets
 from asset_lib.sources.rest.auth import Login
-from asset_lib.sources.rest.messages import Request, Response, without_params
+from asset_lib.sources.rest.messages import Request, Response, joined, without_params
 from asset_lib.sources.rest.pacing import quota_wait, retry_after
 from asset_lib.sources.rest.paging import Reading, Walk, status_rules
 from asset_lib.sources.rest.plain_data import build
@@ -29,6 +29,7 @@ _PASSING = {408, 425, 429, *range(500, 600)} - {501, 505}
 _THROTTLED = re.compile(r"RATE_?LIMIT|THROTTLED")
 _MAX_BACKOFF = 30
 _RENEWALS = 3
+_CREDENTIAL_NAME = re.compile("key|token|secret|auth|passw|signature", re.IGNORECASE)
 _CREDENTIAL_LENGTH = 12
 """A shorter one could be ordinary data."""
 
@@ -100,6 +101,7 @@ class RestClient:
 
     def read(self, request: Request, reading: Reading, concurrency: int) -> Generator[list[Record]]:
         fetch = partial(self._send, idempotent=reading.idempotent, check_errors=not reading.allow_errors)
+        self._note_credentials(request)
         walk = Walk(fetch, reading, concurrency if reading.idempotent else 1)
         with closing(walk.pages(request)) as pages:
             while True:
@@ -179,7 +181,7 @@ class RestClient:
                 return response
             if response.status == 303:
                 request = replace(request, method="GET", json=None, form=None)
-            request = request.with_url(urljoin(response.url, response.headers["location"]))
+            request = request.with_url(joined(response.url, response.headers["location"]))
         raise SourceError(f"{request} was redirected more than {_MAX_REDIRECTS} times.")
 
     def _signed(self, request: Request) -> Response:
@@ -216,6 +218,14 @@ class RestClient:
         if is_secret(url, request.json, request.form):
             raise SourceError(f"{request} would take a secret to another origin than base_url, so it was not sent.")
         return replace(request, url=url, params=params, headers={})
+
+    def _note_credentials(self, request: Request) -> None:
+        """Secrets that are sent without `auth`. One under another name, such as an account's id, is data."""
+        in_url = dict(parse_qsl(urlsplit(request.url).query))
+        parts = (in_url, request.params, request.headers, request.form, request.json)
+        for name, value in (pair for part in parts if isinstance(part, Mapping) for pair in part.items()):
+            if isinstance(value, str) and _CREDENTIAL_NAME.search(str(name)):
+                self._login.credentials.update(self._ctx.secrets.within(value))
 
     def _without_credentials(self, records: list[Record], response: Response) -> list[Record]:
         """Some APIs repeat the key in each record's links, and it must not reach a table."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
@@ -16,6 +17,9 @@ from asset_lib.errors import SourceError
 _GRAPHQL = re.compile(
     r"\s*(#[^\n]*\n\s*)*((query|mutation|fragment)\b[^{]*\{|\{(?!(start|end|last|partition)[:}]|(parent|secret)\.))"
 )
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_LINK = re.compile(rf'<([^<>]*)>((?:[^"<]|{_QUOTED})*)')
+_LINK_PARAMETER = re.compile(rf";\s*([\w*-]+)\s*=\s*({_QUOTED}|[^;,]*)")
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,7 +45,7 @@ class Request:
 
     def with_url(self, url: str) -> Request:
         """Goes to a link, which carries its own parameters."""
-        return replace(self, url=urljoin(self.url, url), params={})
+        return replace(self, url=joined(self.url, url), params={})
 
     @property
     def is_graphql(self) -> bool:
@@ -84,6 +88,23 @@ class Response:
 
 def is_graphql(query: object) -> bool:
     return isinstance(query, str) and bool(_GRAPHQL.match(query))
+
+
+def header_links(header: str) -> dict[str, str]:
+    """The targets of a Link header, by relation. requests' parser loses those with a `;` or a title with a `=`."""
+    return {
+        relation: target.strip()
+        for target, parameters in _LINK.findall(header)
+        for name, value in _LINK_PARAMETER.findall(parameters)
+        if name.lower() == "rel"
+        for relation in value.strip("\"' ").lower().split()
+    }
+
+
+def joined(url: str, link: str) -> str:
+    with suppress(ValueError):  # its message may quote the link
+        return urljoin(url, link)
+    raise SourceError("The API pointed to a link that is not a plain http or https address.")
 
 
 def without_params(url: str, unwanted: Callable[[str, str], bool]) -> str:

@@ -6,12 +6,11 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
-from urllib.parse import urljoin
 
 from asset_lib.errors import ConfigError, SourceError
 from asset_lib.resources import Record
 from asset_lib.sources.rest import selectors
-from asset_lib.sources.rest.messages import Request, Response
+from asset_lib.sources.rest.messages import Request, Response, joined
 from asset_lib.sources.rest.plain_data import build_by_type, function
 from asset_lib.sources.rest.signs import Signs, count
 
@@ -37,7 +36,7 @@ class Page:
             return None
         if not isinstance(link, str):
             raise SourceError(f"{self.request}: the next link is a {type(link).__name__}. Use the cursor paginator.")
-        return self.request.with_url(urljoin(self.response.url, link))
+        return self.request.with_url(joined(self.response.url, link))
 
 
 class Paginator:

@@ -146,6 +146,12 @@ class Walk:
                 f"{request}: data_selector={selector!r} finds nothing: {error} "
                 "If the API leaves it out of an empty result, end it with '?'."
             ) from None
+        if not records and not self._reading.allow_errors and _tells_of_failure(body):
+            raise SourceError(
+                f"{response.describe(response)}\nThat page is empty and tells of a failure, so rows may be missing. "
+                "If it only means that there are no rows, set allow_errors.",
+                retryable=True,
+            )
         rows = len(records)
         if not self._selector and not listed and isinstance(body, dict):
             self._check_lone_record(request, response, paged=bool(previous) or "next" in response.links)
@@ -189,6 +195,8 @@ class Walk:
             found = f"the total is {rows}"
         elif pages and page.rows_seen not in (0, pages) and page.number - (not page.records) < pages:
             found = f"there are {pages} pages"
+        elif signs.token and page.records and page.number == 1 and rows is None and type(self._paginator) is HeaderLink:
+            found = f"{signs.token} looks like the token of another page"
         else:
             return
         raise SourceError(
@@ -197,6 +205,10 @@ class Walk:
             "to disregard a total, set the paginator's total_path to false.",
             retryable=page.number > 1,
         )
+
+
+def _tells_of_failure(body: Any) -> bool:
+    return isinstance(body, dict) and bool(body.get("error") or body.get("ok") is False or body.get("success") is False)
 
 
 def _total_reached(page: Page, signs: Signs) -> bool:

@@ -7,20 +7,35 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
+from urllib.parse import unquote
 
 from asset_lib.sources.rest.messages import Response
 
 # Names are compared in lower case, without punctuation, and without a leading "x" or "odata" part.
-_MORE = re.compile(r"has(more|next)(page|pages|results|items|records)?|more(results|records|itemsincollection)?")
+_MORE = re.compile(
+    r"has(more|next)(page|pages|results|items|records|data)?|more(results|records|available|itemsincollection)?|"
+    r"istruncated"
+)
 _LAST = re.compile(r"islast(page)?|endofstream")
-_NEXT = re.compile(r"next(page|records)?(url|uri|link|href|cursor|token|offset)?|continuation(token)?")
-_ROWS = re.compile(r"(wp)?total(count|results|items|records|entries|elements|size|rows|hits)?|count|nbhits")
+_NEXT = re.compile(
+    r"next(page|records)?(url|uri|link|href|cursor|token|offset|marker)?|nextpagenumber|(next)?continuation(token)?|"
+    r"lastevaluatedkey"
+)
+_TOKEN = re.compile(r"(after|end)?cursor|offset|after|scrollid")
+_ROWS = re.compile(
+    r"(wp)?total((record|result|item|row)?count|results|items|records|entries|elements|size|rows|hits)?|"
+    r"count|nbhits|numfound"
+)
 _PAGES = re.compile(r"(wp)?totalpages|pagecount|lastpage|n(um|b)pages|pages")
-_HOLDERS = re.compile(r"(response)?meta(data)?|pag(e|es|ing|ination|einfo)|links|cursors?|info")
+_HOLDERS = re.compile(
+    r"(response)?meta(data)?|pag(e|es|ing|ination)(info|context)?|links|cursors?|(result)?info|additionaldata"
+)
 _OTHER = re.compile(
     r"prev(ious)?(page)?(url|uri|link|cursor|token)?|(current|per)page|pagesize|limit|offset|startat|maxresults|"
     r"ok|success|object|context|errors|incompleteresults"
 )
+_CONTENT_RANGE = re.compile(r"(?!bytes)(?:\w+[ =])?\d+-\d+/(\d+)")
+_YES_OR_NO = {"true": True, "1": True, "false": False, "0": False}
 
 
 @dataclass(frozen=True)
@@ -32,16 +47,20 @@ class Signs:
     total_pages: int | None = None
     flagged: bool = False
     """Whether `more` is a yes or no of the server's, rather than a link."""
+    token: str | None = None
+    """A field that looks like a page token, where nothing else tells. After page 1, it may be that page's own."""
 
 
 def read_signs(response: Response, body: Any, path: list[str], listed: bool) -> Signs:
     """Looks beside the records at `path`, never inside them."""
     members: list[tuple[str, str, Any]] = [(f"the header {k}", _plain(k), v) for k, v in response.headers.items()]
     members += [(repr(key), _plain(key), value) for key, value in _members(body, path)]
+    if whole := _CONTENT_RANGE.fullmatch(response.headers.get("content-range", "")):
+        members.append(("the header Content-Range", "total", whole[1]))
     flags = {
-        label: value == bool(_MORE.fullmatch(name))
+        label: _YES_OR_NO[str(value).lower()] == bool(_MORE.fullmatch(name))
         for label, name, value in members
-        if isinstance(value, bool) and (_MORE.fullmatch(name) or _LAST.fullmatch(name))
+        if (_MORE.fullmatch(name) or _LAST.fullmatch(name)) and str(value).lower() in _YES_OR_NO
     }
     links = {label: bool(value) for label, name, value in members if _NEXT.fullmatch(name)}
     if "next" in response.links:
@@ -53,7 +72,14 @@ def read_signs(response: Response, body: Any, path: list[str], listed: bool) -> 
         counts = (count(value) for _, name, value in members if listed and names.fullmatch(name))
         return max((each for each in counts if each is not None), default=None)
 
-    return Signs(more, bool(said) and not more, highest(_ROWS), highest(_PAGES), bool(flags))
+    tokens = (
+        label
+        for label, name, value in members
+        if _TOKEN.fullmatch(name) and isinstance(value, str) and count(value) is None
+        if value not in unquote(response.url)  # not the request's own parameter, repeated
+    )
+    token = next(tokens, None) if listed and not said else None
+    return Signs(more, bool(said) and not more, highest(_ROWS), highest(_PAGES), bool(flags), token)
 
 
 def is_about_paging(key: str, value: Any) -> bool:
@@ -76,6 +102,13 @@ def _members(value: Any, path: list[str]) -> Iterator[tuple[str, Any]]:
                 yield from _members(item, path[1:])
         elif isinstance(item, dict) and _HOLDERS.fullmatch(_plain(key)):
             yield from _members(item, [])
+        elif isinstance(item, list) and _plain(key) in ("link", "links"):
+            links = (each for each in item if isinstance(each, dict))
+            yield from (
+                (str(each.get("rel", each.get("relation"))), each.get("href", each.get("url"))) for each in links
+            )
+        elif isinstance(item, dict) and item.keys() == {"value", "relation"}:  # a search engine's total
+            yield key, item["value"]
         else:
             yield key, item
 

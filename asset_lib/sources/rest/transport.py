@@ -6,18 +6,18 @@ import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
-from urllib.parse import parse_qsl, urljoin, urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 from requests.cookies import RequestsCookieJar, extract_cookies_to_jar
 from requests.structures import CaseInsensitiveDict
-from requests.utils import default_headers, parse_header_links
+from requests.utils import default_headers
 
 from asset_lib.errors import ConfigError, Error, SourceError
 from asset_lib.secrets import Secrets
-from asset_lib.sources.rest.messages import Request, Response
+from asset_lib.sources.rest.messages import Request, Response, header_links, joined
 
 Signer = Callable[[requests.PreparedRequest], requests.PreparedRequest]
 _TIMEOUTS_PER_BODY = 10
@@ -84,11 +84,7 @@ class Transport:
                     raise TimeoutError(f"the body took over {self._timeout * _TIMEOUTS_PER_BODY:g} seconds")
             extract_cookies_to_jar(cookies, prepared, answer.raw)  # type: ignore[no-untyped-call,unused-ignore]
         url = prepared.url or ""
-        links = {
-            relation: urljoin(url, link["url"])
-            for link in parse_header_links(answer.headers.get("link", ""))
-            for relation in link.get("rel", "").lower().split()
-        }
+        links = {name: joined(url, link) for name, link in header_links(answer.headers.get("link", "")).items()}
 
         def describe(response: Response) -> str:
             # Masked before it is cut, so that no part of a secret is left at the cut.
@@ -143,7 +139,17 @@ def _prepared(request: Request, cookies: RequestsCookieJar, signer: Signer | Non
 
 
 def _spelt(params: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: str(value).lower() if isinstance(value, bool) else value for name, value in params.items()}
+    def spelt(name: str, value: Any) -> Any:
+        if isinstance(value, Mapping):  # requests would send its keys alone
+            raise ConfigError(
+                f"The parameter {name!r} is a mapping, which APIs spell in different ways. "
+                f"Give each member as the API names it, such as '{name}[key]', or send it in json."
+            )
+        if isinstance(value, list | tuple):
+            return [spelt(name, item) for item in value]
+        return str(value).lower() if isinstance(value, bool) else value
+
+    return {name: spelt(name, value) for name, value in params.items()}
 
 
 def _query(prepared: requests.PreparedRequest) -> Secrets:
