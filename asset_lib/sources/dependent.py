@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from asset_lib.context import Context
 from asset_lib.errors import ConfigError, DataError, did_you_mean
-from asset_lib.markers import Checkpoint
+from asset_lib.markers import Checkpoint, Unreadable
 from asset_lib.resources import Options, Record, Resource
 from asset_lib.schema.naming import PARTITION, Path, find_path, plain_name
 from asset_lib.sources.fan_out import FanOut
@@ -92,11 +92,14 @@ class Dependent(Resource):
         cursors = ParentCursors(self, ctx.state) if self._keeps_cursors and not ctx.window else None
         # The fetch is closed before its threads are waited for, which ends their waits.
         with FanOut(self.concurrency) as fan, self.data(ctx) as fetch, closing(self._parents(ctx, fan)) as parents:
-            yield from fan.merged(self._children(fetch, parent, key, ctx, cursors, fan) for key, parent in parents)
+            yield from fan.merged(
+                self._lost(each) if isinstance(each, Unreadable) else self._children(fetch, *each, ctx, cursors, fan)
+                for each in parents
+            )
         if cursors:
             cursors.save()
 
-    def _parents(self, ctx: Context, fan: FanOut) -> Generator[tuple[str | None, Record]]:
+    def _parents(self, ctx: Context, fan: FanOut) -> Generator[tuple[Record, str | None] | Unreadable]:
         """Every parent, whatever the window or the cursor: one that has not changed may have a new child."""
         from asset_lib.extract.extraction import apply_steps
         from asset_lib.extract.items import Chunker, Marker
@@ -113,12 +116,18 @@ class Dependent(Resource):
         )
         with closing(Chunker(parent.limit).chunks(fan.synchronous(parent.read(whole)))) as chunks:
             for chunk in chunks:
+                if isinstance(chunk, Unreadable):
+                    yield chunk
                 for record in () if isinstance(chunk, Marker) else apply_steps(parent.steps, chunk.records()):
                     values = [parent_field(record, name) for name in self.parent_key]
                     key = parent_id(values) if values and None not in values else None
                     if key is None or key not in seen:
                         seen.add(key)
-                        yield key, record
+                        yield record, key
+
+    def _lost(self, parent: Unreadable) -> Generator[Unreadable]:
+        """A parent that cannot be read has children that cannot be fetched."""
+        yield Unreadable("" if self.parent.pii else parent.raw, f"its parent {self.parent.name!r}: {parent.reason}")
 
     def _children(
         self, fetch: Fetch, parent: Record, key: str | None, ctx: Context, cursors: ParentCursors | None, fan: FanOut

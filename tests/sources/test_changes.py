@@ -12,7 +12,7 @@ import psycopg
 import pytest
 
 import asset_lib as al
-from asset_lib.sources import postgres_changes
+from asset_lib.sources import dependent, postgres_changes
 from tests import postgres_values as values
 from tests.servers import running_postgres
 from tests.sql_databases import pg, postgres_database  # noqa: F401
@@ -338,3 +338,12 @@ def test_the_copy_equals_the_source_under_a_live_writer_and_killed_loaders(pg, d
     assert_equal(pg, db)
     # Rows came by the stream, not by one last snapshot.
     assert db.value("select count(distinct _cdc_version) from t") > 10
+
+
+def test_a_filter_and_a_dependent_resource_are_refused(pg, duck):
+    pg.execute("create table t (id int primary key)")
+    with pytest.raises(al.ConfigError, match="would drop deletes"):
+        postgres_changes(pg.url, "t").with_options(name="other").add_filter(bool)
+    with pytest.raises(al.ConfigError, match="For a parent, use sql_table"):
+        duck.pipeline(dependent(postgres_changes(pg.url, "t"), lambda row: [row], name="children")).run()
+    assert not pg.execute("select 1 from pg_replication_slots where database = current_database()")

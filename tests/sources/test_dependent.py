@@ -198,3 +198,10 @@ def test_a_bad_definition_fails_at_once(parent, function, options, message):
 def test_what_a_child_cannot_yield(item, message):
     with pytest.raises(al.Error, match=message):
         records(dependent(parents(things(1)), lambda row: [item], name="t", include_from_parent="id"))
+
+
+def test_a_parent_that_cannot_be_read_is_rejected(duck):
+    rows = parents([{"id": 1}, al.Unreadable("2;", "line 3")])
+    pipeline = duck.pipeline(dependent(rows, lambda parent: [{"of": parent["id"]}], name="t"))
+    assert pipeline.run()["t"].rows_loaded == 1
+    assert pipeline.rejected()["reason"].to_pylist() == ["its parent 'parents': line 3"]

@@ -309,3 +309,30 @@ def test_sqlite_values_that_defy_their_column_are_kept(lite, duck):
             "doc__v_text": "{broken",
         },
     ]
+
+
+@pytest.mark.parametrize(("kind", "no_instant"), [("pg", "-infinity"), ("maria", "0000-00-00")])
+def test_a_new_row_whose_cursor_is_no_instant_is_rejected_once_and_not_passed_over(request, duck, kind, no_instant):
+    source = request.getfixturevalue(kind)
+    source.execute(f"create table t (u {timestamp(source)}, d date); insert into t values ('2024-03-01', '2024-03-01')")
+    pipeline = duck.pipeline([sql_table(source.url, "t", name=name, cursor=name) for name in "ud"])
+    pipeline.run()
+    source.execute(f"insert into t values ('{no_instant}', '{no_instant}')")
+    for _ in range(2):
+        pipeline.run()
+        assert sorted(pipeline.rejected()["resource"].to_pylist()) == ["d", "u"]
+
+
+def test_sqlite_types_that_it_does_not_know_follow_their_values(lite, duck):
+    lite.execute(
+        "create table t (id uuid primary key, s string, u timestamptz, n numeric, x numeric, later uuid);"
+        "insert into t values ('a-1', 'x', '2024-03-01T00:00:00Z', 9007199254740993, 1, null),"
+        "('a-2', 'y', '2024-03-02T00:00:00Z', 1, 2.5, null)"
+    )
+    load(duck, lite, write_disposition="merge", cursor="u")
+    lite.execute("update t set later = 'b-1' where id = 'a-2'")
+    load(duck, lite, write_disposition="merge", cursor="u")
+    assert duck.rows("select id, s, u, n, x, later from t order by id") == [
+        ("a-1", "x", datetime(2024, 3, 1, tzinfo=UTC), 9007199254740993, 1, None),
+        ("a-2", "y", datetime(2024, 3, 2, tzinfo=UTC), 1, 2.5, "b-1"),
+    ]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Unpack
+from collections.abc import Callable
+from typing import Any, Literal, Unpack
 
 from asset_lib.context import Context
 from asset_lib.errors import ConfigError, needs_extra
-from asset_lib.resources import Options, Resource
+from asset_lib.resources import Options, Record, Resource
 from asset_lib.sources.sql.selection import Location, Selection, Url
 from asset_lib.sources.sql.table import ColumnOptions, check_options, take_column_options
 
@@ -19,6 +20,24 @@ _FIXED: dict[str, Any] = {"version": VERSION, "delete_flag": DELETED, "keep_omit
 
 class ChangeOptions(Options, ColumnOptions, total=False):
     slot: str | None
+
+
+class _Captured(Resource):
+    def _add_step(self, kind: Literal["map", "filter"], function: Callable[[Record], Any]) -> Resource:
+        if kind == "filter":
+            raise ConfigError(
+                "postgres_changes takes no add_filter: it would drop deletes, and keep rows that no longer pass. "
+                "Copy the whole table, and filter the copy."
+            )
+        return super()._add_step(kind, function)
+
+    def read(self, ctx: Context) -> Any:
+        if self.reflect:  # a load has reflected it by now
+            raise ConfigError(
+                f"Only a pipeline can read {self.name!r}, since its slot keeps WAL until a load commits. "
+                "For a parent, use sql_table."
+            )
+        return super().read(ctx)
 
 
 def postgres_changes(url: Url, table: str, **options: Unpack[ChangeOptions]) -> Resource:
@@ -37,7 +56,7 @@ def postgres_changes(url: Url, table: str, **options: Unpack[ChangeOptions]) -> 
             from asset_lib.sources.postgres_changes.capture import capturing
         return capturing(resource, ctx, location, selection, slot)
 
-    return Resource((), reflect=reflect, **given)
+    return _Captured((), reflect=reflect, **given)
 
 
 def _check(options: dict[str, Any]) -> None:

@@ -153,6 +153,13 @@ class MySQL(Dialect):
         )
         return SourceColumn(name, next((ours for kind, ours in others if isinstance(type_, kind)), _our_type(type_)))
 
+    def within(self, wanted: Range) -> Expression:
+        inside = super().within(wanted)
+        if wanted.type not in ("date", "timestamp", "timestamp_ntz"):
+            return inside
+        # No range holds a zero date, and the loader keeps it aside.
+        return sa.or_(inside, _column(wanted.column) < "0001-01-01")
+
     def bytewise(self, column: Expression) -> Expression:
         return sa.type_coerce(sa.cast(sa.cast(column, mysql.CHAR(charset="utf8mb4")), sa.BINARY()), sa.Text)
 
@@ -174,14 +181,19 @@ class SQLite(Dialect):
     setup = ("pragma query_only = on",)
 
     def table_columns(self, link: sa.Connection, table: sa.TableClause, types: Mapping[str, Any]) -> list[SourceColumn]:
+        def first(column: SourceColumn) -> Any:
+            value = _column(column.name)
+            return link.scalar(sa.select(value).select_from(table).where(value != "").limit(1))
+
         columns = super().table_columns(link, table, types)
         for column in columns:
             if isinstance(types[column.name], sa.Numeric) and not types[column.name].precision:
-                column.type = "double"
+                # Every type that SQLite does not know, such as uuid or timestamptz, is reflected as numeric.
+                value = 0.0 if isinstance(types[column.name], sa.Float) else first(column)
+                column.type = _time_type(value) or ("text" if isinstance(value, str) else None)
+                column.convert = _day if column.type == "date" else None
             elif column.type in ("date", "time", "timestamp_ntz"):
-                value = _column(column.name)
-                first = link.scalar(sa.select(value).select_from(table).where(value != "").limit(1))
-                column.type = _time_type(first) or column.type
+                column.type = _time_type(first(column)) or column.type
                 column.convert = {"date": _day, "time": _clock}.get(column.type)
         return columns
 

@@ -156,6 +156,8 @@ def _within(wanted: Range, relation: Relation) -> str:
     if column.type == "text":
         value = f'({column.text}) collate "C"'
         always += f" or {value} not like '{ISO_DAY}'" if wanted.order == "time" else f" or {value} = ''"
+    elif wanted.order == "time":  # no range holds these, and the loader keeps them aside
+        always += f" or {value} < '0001-01-01' or {value} > '9999-12-31 23:59:59.999999'"
     elif column.base_type == "money":
         value = f"cast({value} as numeric)"
     # Without a type of its own, a time takes the column's, in the session's zone: UTC.
