@@ -24,10 +24,12 @@ class Truncate:
 
     `where` narrows it to rows whose fields have these values, and a run's window to the rows inside it.
     In a table with a version column, it deletes each key as of `version`, so that later versions stay.
+    With `unreadable_only`, rows stay, and only `Unreadable` input whose `origin` matches is withdrawn.
     """
 
     where: Mapping[str, Any] = field(default_factory=dict)
     version: Any = None
+    unreadable_only: bool = False
 
     def __post_init__(self) -> None:
         if not all(type(value) in (str, int, date) for value in self.where.values()):

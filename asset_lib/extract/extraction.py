@@ -45,6 +45,7 @@ class Cargo:
     spool: Spool = field(default_factory=Spool)
     arrivals: dict[str, Arrivals] = field(default_factory=dict)
     truncations: list[Truncate] = field(default_factory=list)
+    unreadable_truncations: list[Truncate] = field(default_factory=list)
     rows_read: int = 0
     rows_rejected: int = 0
     final: bool = True
@@ -93,7 +94,7 @@ class Extraction:
             raise DataError(
                 f"Truncate cannot pick rows by {personal[0]!r}, since pii keeps its values out of the table."
             )
-        self.cargo.truncations.append(item)
+        (self.cargo.unreadable_truncations if item.unreadable_only else self.cargo.truncations).append(item)
 
     def add_unreadable(self, item: Unreadable, mask: Callable[[str], str]) -> None:
         # Personal fields cannot be found in input that does not parse.

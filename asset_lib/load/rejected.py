@@ -16,6 +16,7 @@ from asset_lib.extract.extraction import Cargo, Rejection
 from asset_lib.load.catalog import FORMAT_VERSION, REJECTED, TABLES, Catalog
 from asset_lib.load.overruled import overruled
 from asset_lib.load.work import Work
+from asset_lib.markers import Truncate
 from asset_lib.normalize.arrow_types import record_batch
 from asset_lib.resources import Resource
 from asset_lib.schema.naming import RECORD
@@ -62,10 +63,16 @@ class RejectedRows:
         return self._settled
 
     def _overruled_ids(self) -> list[str]:
-        if self._work.cut_short or not (self._work.resource.is_whole or self._cargo.truncations):
-            return []
-        waiting = self._catalog.select(REJECTED, ("record_id", "origin", "record"), self._ours)
-        return overruled(self._work, self._cargo.truncations, waiting)
+        def among(where: str, truncations: list[Truncate]) -> list[str]:
+            waiting = self._catalog.select(REJECTED, ("record_id", "origin", "record"), where)
+            return overruled(self._work, truncations, waiting)
+
+        cargo, found = self._cargo, []
+        if not self._work.cut_short and (self._work.resource.is_whole or cargo.truncations):
+            found += among(self._ours, cargo.truncations)
+        if not self._work.cut_short and cargo.unreadable_truncations:
+            found += among(f"{self._ours} and action = 'unreadable'", cargo.unreadable_truncations)
+        return found
 
     def _arriving_ids(self) -> Iterator[pa.RecordBatch]:
         for group in self._cargo.rejections():

@@ -19,6 +19,7 @@ import pytest
 
 import asset_lib as al
 from asset_lib.sources import files
+from tests.sources.http_server import Reply, serving
 from tests.warehouse import day, days
 
 
@@ -314,3 +315,25 @@ def test_defining_imports_no_data_library():
         "print({'pyarrow', 'duckdb', 'pandas', 'numpy', 'fsspec', 'openpyxl', 'clevercsv'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("disposition", ["append", "replace", "merge"])
+def test_a_changed_files_earlier_malformed_lines_are_withdrawn(duck, disposition):
+    pipeline = pipeline_of(duck, write_disposition=disposition, primary_key="id" if disposition == "merge" else ())
+    write("in/a.csv", "id,v\n1,a\n2\n")
+    write("in/b.jsonl", '{"id": 3}\n{"id":\n')
+    pipeline.run()
+    write("in/a.csv", "id,v\n1,a\n2,b\n4\n")
+    pipeline.run()
+    places = [reason.partition(":")[0] for reason in pipeline.rejected()["reason"].to_pylist()]
+    assert sorted(places) == ["in/a.csv, line 4", "in/b.jsonl, line 2"]
+    assert duck.column("select id from t order by id") == [1, 2, 3]
+
+
+@pytest.mark.parametrize("login", ["t0ken-t0ken", "ada:p@ss-t0ken"])
+def test_a_login_in_the_address_is_in_no_name_or_error(duck, login):
+    with serving() as server:
+        server.answers(Reply(b"id\n1\n"))
+        url = server.url.replace("://", f"://{login}@")
+        pipeline_of(duck, f"{url}/a.csv").run()
+    assert duck.records() == [{"id": 1, "source_file": f"{server.url}/a.csv"}]

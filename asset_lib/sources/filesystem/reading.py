@@ -10,6 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -74,6 +75,8 @@ class Reading:
                     raise DataError(f"{item.reason}. Mend the file, or pass on_malformed='reject' to load the rest.")
                 else:
                     first_problem = first_problem or item.reason
+                    if column := self._settings.file_column:
+                        item = replace(item, origin={column: file.name})
                 yield item
         if first_problem and not rows and self._resource.is_whole:
             raise DataError(f"{first_problem}. With no readable row in that file, the stored rows were not replaced.")

@@ -82,9 +82,10 @@ class FileResource(Resource):
             group = wanted[start : start + count]
             if start:
                 yield Checkpoint()
-            if self.write_disposition == "append" and self.origin_field:
+            if self.origin_field and not self.is_whole:
                 # For files that seem new too: a window, or a run before `reset_state`, may have loaded them.
-                yield from (Truncate({self.origin_field: n}) for file in group for n in ledger.names_in_rows(file))
+                for name in (name for file in group for name in ledger.names_in_rows(file)):
+                    yield Truncate({self.origin_field: name}, unreadable_only=self.write_disposition != "append")
             yield from reading.items(group)
             for file in group:
                 ledger.note(file, reading.digests.pop(file.name))

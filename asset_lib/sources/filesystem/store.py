@@ -22,7 +22,8 @@ from asset_lib.window import Window
 
 PLACEHOLDER = re.compile(r"\{partition\}|\{start:([^{}]+)\}")
 _MOST_PERIODS = 100_000
-_CREDENTIALS = re.compile(r"(?<=://)([^/@]*)@")
+# A lone user name is a token on the web, but a container or an account elsewhere.
+_CREDENTIALS = re.compile(r"(?<=://)[^/:?]*:([^/]*)@|(?:(?<=http://)|(?<=https://))([^/:?]*)@")
 _WEB_QUERY = re.compile(r"(https?://[^?]*)\?((?:(?!::).)*)")
 _SECRET_OPTION = re.compile("key|secret|token|passw|credential|auth|connection_string", re.IGNORECASE)
 _NOT_DATA = re.compile(r"\.|~\$|_SUCCESS$")
@@ -46,7 +47,7 @@ class Store:
         from fsspec.implementations.local import LocalFileSystem
 
         self._ctx = ctx
-        for secret in (*(user.partition(":")[2] for user in _CREDENTIALS.findall(url)), *_queries(url)):
+        for secret in (*map("".join, _CREDENTIALS.findall(url)), *_queries(url)):
             ctx.secrets.hide(secret)
         self.shown = _public(url)
         with reaching(self.shown):
@@ -147,7 +148,7 @@ def _queries(url: str) -> list[str]:
 
 
 def _public(url: str) -> str:
-    return _WEB_QUERY.sub(r"\1", re.sub(r"(?<=://)[^/@:]*:[^/@]*@", "", url))
+    return _WEB_QUERY.sub(r"\1", _CREDENTIALS.sub("", url))
 
 
 def _resolved(options: Mapping[str, Any], ctx: Context) -> dict[str, Any]:
