@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from asset_lib.description import TableName
@@ -28,6 +28,8 @@ class Binder:
         self.reads: dict[TableName, None] = {}
         """The stored tables and views that the SQL bound so far reads."""
         self.queries: list[Query] = []
+        self.inlined: Collection[Model] = ()
+        """Views to read as their SQL, so that `standing_in` reaches through them."""
         self.borrowed = False
         """It reads a sample, or a model outside its environment."""
 
@@ -74,7 +76,7 @@ class Binder:
             if name not in ctes:
                 if table in self._standing_in:
                     ctes[name] = self._standing_in[table]
-                elif model and model.kind == "ephemeral":
+                elif model and (model.kind == "ephemeral" or model in self.inlined):
                     body = self._body(model, self.text(model), ctes)
                     ctes[name] = body
                 else:

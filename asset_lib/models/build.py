@@ -14,12 +14,15 @@ from asset_lib.load.catalog import LOADS
 from asset_lib.load.work import new_load_id
 from asset_lib.models import contracts
 from asset_lib.models.config import HOOKS
+from asset_lib.models.feeds import forget_feed
 from asset_lib.models.files import listed
 from asset_lib.models.incremental import incremental
 from asset_lib.models.job import Job
+from asset_lib.models.materialized import materialized_view
 from asset_lib.models.nodes import CHECKS_ONLY, Model
 from asset_lib.models.snapshots import snapshot
 from asset_lib.models.state import IdUse, ModelState, Store, digest, transact
+from asset_lib.models.streaming import streaming_table
 from asset_lib.models.tables import table, view
 from asset_lib.report import LoadReport, TableReport
 from asset_lib.run import Run
@@ -29,6 +32,8 @@ MATERIALIZATIONS: dict[str, Callable[[Job], None]] = {
     "table": table,
     "seed": table,
     "incremental": incremental,
+    "streaming_table": streaming_table,
+    "materialized_view": materialized_view,
     "snapshot": snapshot,
     "scd2": snapshot,
 }
@@ -93,6 +98,8 @@ def _materialize(job: Job) -> None:
         job.state = state
         for hook in model.config.get("pre_hook", ()):
             job.run_script(hook)
+        if before and before.kind != model.kind:
+            forget_feed(job)
         MATERIALIZATIONS[model.kind](job)
         contracts.check_constraints(job)
         for index in listed(model.config.get("indexes")) if state.kind != "view" else ():

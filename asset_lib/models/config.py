@@ -18,6 +18,8 @@ SETTINGS = {
     "ephemeral": set(),
     "operation": set(),
     "incremental": {"unique_key", "incremental_strategy", "on_schema_change", "partition_by", "version"},
+    "streaming_table": {"stream", "unique_key", "version", "on_schema_change", "ignore_deletes"},
+    "materialized_view": set(),
     "scd2": {"unique_key", "version"},
     "snapshot": {"unique_key", "strategy", "updated_at", "check_cols", "hard_deletes", "invalidate_hard_deletes"}
     | {"target_schema", "snapshot_meta_column_names"},
@@ -36,8 +38,8 @@ _CHOICES = {
     "severity": ("warn", "error"),
 }
 _NAMES = {"materialized", "schema", "alias", "partition_by", "version", "updated_at", "target_schema", "delimiter"}
-_NAMES |= {"where", "warn_if", "error_if", "fail_calc"}
-_FLAGS = {"enabled", "full_refresh", "invalidate_hard_deletes", "quote_columns"}
+_NAMES |= {"stream", "where", "warn_if", "error_if", "fail_calc"}
+_FLAGS = {"ignore_deletes", "enabled", "full_refresh", "invalidate_hard_deletes", "quote_columns"}
 _INSTEAD = {
     "microbatch": "Use partition_by, which takes the host's window.",
     "grants": "Grant in a post_hook.",

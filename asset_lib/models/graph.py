@@ -21,6 +21,7 @@ from asset_lib.models.lineage import Lineage
 from asset_lib.models.names import Names
 from asset_lib.models.nodes import CHECKS_ONLY, DataTest, Model, Node
 from asset_lib.models.project import Package, Project
+from asset_lib.models.streams import check_stream
 
 if TYPE_CHECKING:
     from asset_lib.pipeline import Pipeline
@@ -57,6 +58,8 @@ class Graph:
             self._attach(test)
         self._add_run_hooks(dependencies)
         self.hand_written = dependencies.hand_written
+        for model in (each for each in self.ordered if each.kind == "streaming_table"):
+            check_stream(self, model)
 
     def __deepcopy__(self, memo: object) -> Graph:
         return self
@@ -91,7 +94,8 @@ class Graph:
         return [name for name in dict.fromkeys(found) if name != but]
 
     def ancestors(self, step: str) -> set[str]:
-        found, waiting = set(), [step]
+        found: set[str] = set()
+        waiting = [step]
         while waiting:
             new = set(self.needs[waiting.pop()]) - found
             found |= new

@@ -12,7 +12,7 @@ from asset_lib.models.columns import NOWHERE, Shape, Tracer
 from asset_lib.models.names import Names
 from asset_lib.models.nodes import Model, Node
 from asset_lib.models.seeds import seed_header
-from asset_lib.models.settings import history_columns, is_enforced
+from asset_lib.models.settings import BATCH_ID, history_columns, is_enforced
 from asset_lib.models.sql import Query
 
 
@@ -92,6 +92,7 @@ class Lineage:
         traced = self.trace(model, model.queries[0])
         shape = self._shapes[model] = Shape(dict(traced.columns), traced.open, traced.spellings)
         shape.columns |= dict.fromkeys(history_columns(model).values(), NOWHERE)
+        shape.columns |= {BATCH_ID: NOWHERE} if model.kind == "streaming_table" else {}
         for later in model.queries[1:]:
             self.trace(model, later)
         return shape

@@ -9,6 +9,7 @@ from asset_lib.models.files import Entry, listed
 from asset_lib.models.nodes import Model
 from asset_lib.schema.naming import VALID_FROM, VALID_TO
 
+BATCH_ID = "_al_batch_id"
 _SNAPSHOT_COLUMNS = ("dbt_scd_id", "dbt_updated_at", "dbt_valid_from", "dbt_valid_to")
 
 

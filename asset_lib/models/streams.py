@@ -1,0 +1,78 @@
+"""Which table a streaming table or materialized view follows. It touches no destination."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from asset_lib.description import TableName
+from asset_lib.errors import did_you_mean
+from asset_lib.models.binding import Binder
+from asset_lib.models.config import HOOKS
+from asset_lib.models.nodes import Model
+from asset_lib.models.row_wise import obstacle
+from asset_lib.models.settings import is_enforced
+
+if TYPE_CHECKING:
+    from asset_lib.models.graph import Graph
+
+
+def beneath_views(graph: Graph, model: Model) -> dict[TableName, set[Model]]:
+    """The tables that it reads, each with the views that lie between."""
+    seen: dict[Model, dict[TableName, set[Model]]] = {}
+
+    def walk(reader: Model) -> dict[TableName, set[Model]]:
+        if reader not in seen:
+            tables: dict[TableName, set[Model]] = {}
+            for table in (
+                each for each in graph.inputs(reader) if each in reader.reads or each not in reader.hook_reads
+            ):
+                view = graph.names.model(table)
+                if view and view.kind == "view" and not (is_enforced(view) or view.config.keys() & HOOKS):
+                    for inner, views in walk(view).items():
+                        tables.setdefault(inner, set()).update(views, [view])
+                else:
+                    tables.setdefault(table, set())
+            seen[reader] = tables
+        return seen[reader]
+
+    return walk(model)
+
+
+def stream_of(graph: Graph, model: Model) -> tuple[TableName, set[Model]]:
+    """The table whose loads it reads, and the views between. Any other table is only looked up."""
+    tables, names = beneath_views(graph, model), graph.names
+    streams = [
+        table
+        for table in tables
+        if names.loaders(table)
+        or (upstream.kind == "streaming_table" if (upstream := names.model(table)) else table.name[:4] != "_al_")
+    ]
+    if given := model.config.get("stream"):
+        named = [table for table in streams if given in (table.name, str(table))]
+        if len(named) != 1:
+            raise model.config.at("stream").error(
+                f"{given!r} is not one of the loaded or streaming tables that it reads. "
+                f"{did_you_mean(given, [table.name for table in streams])}"
+            )
+        streams = named
+    if not streams:
+        raise model.place.error("a streaming table must read a loaded table or another streaming table.")
+    if len(streams) > 1:
+        raise model.place.error(
+            f"it reads {' and '.join(map(str, streams))}. Say whose loads it follows, as in stream='{streams[0].name}'."
+        )
+    return streams[0], tables[streams[0]]
+
+
+def check_stream(graph: Graph, model: Model, binder: Binder | None = None, text: str | None = None) -> None:
+    """Refuses a select whose result would depend on how many loads each run finds."""
+    table, views = stream_of(graph, model)
+    if binder is None and any(each.dynamic for each in (model, *views)):
+        return
+    binder = binder or Binder(graph)
+    binder.inlined = views
+    query = model.project.query(binder.select(model, text or model.queries[0].text), graph.names.dialect)
+    if found := obstacle(query, table, allow_distinct=bool(model.config.get("unique_key"))):
+        raise model.place.error(
+            f"a streaming table sees only new rows, so it cannot have {found}. Make it a materialized_view."
+        )
