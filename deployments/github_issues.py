@@ -6,6 +6,7 @@ WAREHOUSE_URL    the destination, by default duckdb:///warehouse.duckdb
 """
 
 import os
+from pathlib import Path
 
 import asset_lib as al
 from asset_lib.sources import rest_api
@@ -40,11 +41,20 @@ GITHUB = {
     ],
 }
 
+MODELS = Path(__file__).parent / "models"
+# The models read these, which must exist before any issue is closed or has a label.
+MODEL_INPUTS = {"closed_at": "timestamp", "labels": [{"name": "text"}]}
 
-def build_pipeline(partition_by: str | None = None) -> al.Pipeline:
-    """With `partition_by`, a host loads period by period. Without, each run goes on from the cursor."""
+
+def build_pipeline(partition_by: str | None = None, *, models: bool = False) -> al.Pipeline:
+    """With `partition_by`, a host loads period by period. Without, each run goes on from the cursor.
+
+    `models` adds the staging models and the mart `issue_facts`, which need DuckDB or Postgres.
+    """
     destination = os.environ.get("WAREHOUSE_URL", "duckdb:///warehouse.duckdb")
-    return al.Pipeline("github", rest_api(GITHUB, partition_by=partition_by), destination=destination, dataset="raw")
+    issues = rest_api(GITHUB, partition_by=partition_by, columns=MODEL_INPUTS if models else None)
+    assets = [issues, al.models(MODELS)] if models else issues
+    return al.Pipeline("github", assets, destination=destination, dataset="raw")
 
 
 pipeline = build_pipeline()
