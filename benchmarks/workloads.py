@@ -9,6 +9,7 @@ from typing import Any
 import asset_lib as al
 from benchmarks.inputs import Inputs, flat_tables
 from benchmarks.measure import Contender, measure
+from benchmarks.model_project import write_project
 
 Size = Callable[[int], int]
 OURS, BARE = Contender("asset-lib", "ours"), Contender("bare", "bare")
@@ -68,6 +69,18 @@ def workloads(size: Size) -> list[Workload]:
     def nothing(inputs: Inputs) -> dict[str, Any]:
         return {}
 
+    def project(contender: Contender, inputs: Inputs, folder: Path) -> None:
+        write_project(folder, size(300))
+
+    def compiled_once(contender: Contender, inputs: Inputs, folder: Path) -> None:
+        project(contender, inputs, folder)
+        measure(contender, "compile_models", {}, folder, whole_process=True)
+
+    def models(name: str, title: str, before: Any) -> Workload:
+        kind, target, to = ("build_models", None, "duckdb") if name == "build" else ("compile_models", 5, None)
+        rivals = (OURS, Contender("dbt-core", "with_dbt", rival=True))
+        return Workload(name, f"{title}, whole process", kind, nothing, rivals, target, to, True, before=before)
+
     connectorx, pyarrow = _dlt("connectorx", backend="connectorx"), _dlt("pyarrow", backend="pyarrow")
     as_csv = {"loader_file_format": "csv"}
     return [
@@ -120,6 +133,9 @@ def workloads(size: Size) -> list[Workload]:
             4,
         ),
         Workload(
+            "delta", "300,000 flat dicts → Delta, merge", "dicts", dicts("flat", 300_000), (OURS, TUNED), None, "delta"
+        ),
+        Workload(
             "increment",
             "A 10-row incremental run, whole process",
             "increment",
@@ -132,6 +148,9 @@ def workloads(size: Size) -> list[Workload]:
         Workload(
             "import", "Import and define 200 resources, against importing dlt", "define", nothing, (OURS, DLT), 4, None
         ),
+        models("compile", "Compiling 300 models, cold", project),
+        models("recompile", "Compiling 300 models, warm", compiled_once),
+        models("build", "Building and testing 300 models", project),
         Workload(
             "merge-growth",
             "Merging 1,000 rows into 100,000, and into 10,000,000",

@@ -58,6 +58,24 @@ def update(stored: int, to: str) -> None:
     dicts([rows], to)
 
 
+def _command(name: str) -> None:
+    from asset_lib.cli import main
+
+    with open("project.py", "w") as file:
+        file.write("import asset_lib as al\n")
+        file.write("pipeline = al.Pipeline('bench', al.models('.'), destination='duckdb:///out.duckdb')\n")
+    if main([name, "project.py"]):
+        raise SystemExit(f"asset-lib {name} failed")
+
+
+def compile_models() -> None:
+    _command("compile")
+
+
+def build_models(to: str) -> None:
+    _command("run")
+
+
 def define() -> None:
     resources = [al.resource(list, name=f"table_{n}", cursor="updated_at", **MERGE) for n in range(200)]
     al.Pipeline("bench", resources, destination="duckdb:///never.duckdb")
