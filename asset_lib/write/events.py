@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from asset_lib.destinations.base import quote
-from asset_lib.schema.naming import DELETED, ID, shortened
+from asset_lib.schema.naming import DELETED, shortened
 from asset_lib.write.target import Expression, Write
 
 NEWEST_FIRST = "version desc nulls last, trails desc, id desc, origin = 'new' desc"
@@ -60,7 +60,7 @@ def gather(write: Write, feed: Feed, stored_where: str = "true") -> str:
     """Returns the relation of events."""
     session, keys = write.session, key_list(write)
     version = write.version.sql if write.version else "cast(null as bigint)"
-    shape = f"{key_values(write)}, {version} as version, {ID} as id, false as trails"
+    shape = f"{key_values(write)}, {version} as version, {write.row_id} as id, false as trails"
     arriving = [
         f"select {shape}, {DELETED if feed.deletes and write.root.source else 'false'} as deleted from {write.staged()}"
     ]
@@ -125,8 +125,8 @@ def contest(write: Write, events: str, slot: str, feed: Feed) -> str:
         return f"(select *, newest as wins from {ranked})"
     equal = session.scratch(
         f"select t.ours as id from (select id, ours {ties}) t "
-        f"join ({write.fingerprints(f'{ID} in (select id {ties})', arriving=True)}) a on a.id = t.id "
-        f"join ({write.fingerprints(f'{ID} in (select ours {ties})', arriving=False)}) s on s.id = t.ours "
+        f"join ({write.fingerprints(f'{write.row_id} in (select id {ties})', arriving=True)}) a on a.id = t.id "
+        f"join ({write.fingerprints(f'{write.row_id} in (select ours {ties})', arriving=False)}) s on s.id = t.ours "
         "where a.print = s.print"
     )
     return session.scratch(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import UTC, datetime, timedelta
 
-from asset_lib.schema.naming import ID, VALID_FROM, VALID_TO
+from asset_lib.schema.naming import VALID_FROM, VALID_TO
 from asset_lib.write.events import Feed, bury, contest, gather, key_list, key_values, same_key
 from asset_lib.write.patches import fill_omitted
 from asset_lib.write.target import Write
@@ -28,7 +28,7 @@ def versioned_history(write: Write, feed: Feed) -> None:
         f"lead(deleted) {following} as then_deleted from {results} r where wins"
     )
     write.deleted += session.value(
-        f"select count(*) from {timeline} t join {write.numbered} s on s.{ID} = t.id "
+        f"select count(*) from {timeline} t join {write.numbered} s on s.{write.row_id} = t.id "
         f"where t.origin = 'row' and t.then_deleted and s.{CURRENT}"
     )
     write.remove_ids(f"select id from {results} r where origin = 'row' and not wins")
@@ -58,12 +58,16 @@ def snapshot_history(
             f" union all select {key_values(write)} from {spared}" if spared else ""
         )
         retired += (
-            f" union select id from (select {key_values(write)}, {ID} as id from {write.numbered} where {CURRENT} "
-            f"and ({scope})) s "
+            f" union select id from (select {key_values(write)}, {write.row_id} as id from {write.numbered} "
+            f"where {CURRENT} and ({scope})) s "
             f"where not exists (select 1 from ({present}) p where {same_key(write, 's', 'p')})"
         )
     write.deleted += session.value(f"select count(*) from ({retired}) r")
-    dates = f"join (select {ID}, {changed_at} as moment from {write.staged()}) d on d.{ID} = r.id" if changed_at else ""
+    dates = (
+        f"join (select {write.row_id}, {changed_at} as moment from {write.staged()}) d on d.{write.row_id} = r.id"
+        if changed_at
+        else ""
+    )
     arriving = (
         f"(select id, ours, {'moment' if changed_at else now} as valid_from, "
         f"{session.cast('null', 'timestamp')} as valid_to "

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from asset_lib.destinations.base import column_list, quote
-from asset_lib.schema.naming import ID, VALID_FROM, VALID_TO
+from asset_lib.schema.naming import VALID_FROM, VALID_TO
 from asset_lib.write.target import Write
 
-ARRIVING_ID = f"{2**60} + row_number() over () as {ID}"
+_ROW = "_al_row"  # a select may pass on the `_al_id` of a loaded table, as a value like any other
+ARRIVING_ID = f"{2**60} + row_number() over () as {_ROW}"
 """A select item for the staged rows of a keyed write. It is above the id of any stored row."""
 
 
@@ -29,6 +30,7 @@ class History:
 class PlainWrite(Write):
     """A stored row is known by its key, and in a history by its dates too."""
 
+    row_id = _ROW
     history: History | None = None
     compared: Sequence[str] | None = None
     """The expressions that tell two rows of one key apart, if not all."""
@@ -42,7 +44,7 @@ class PlainWrite(Write):
             dates = f", {quote(self.history.valid_from)} as {VALID_FROM}, {quote(self.history.valid_to)} as {VALID_TO}"
         arriving = f"({keys}) in (select {keys} from {self.staged()})"
         return self.session.scratch(
-            f"select *, row_number() over () as {ID}{dates} from {self.stored} where {arriving} or {self.others}"
+            f"select *, row_number() over () as {_ROW}{dates} from {self.stored} where {arriving} or {self.others}"
         )
 
     @property
@@ -59,7 +61,7 @@ class PlainWrite(Write):
             f"select {column_list(self.root.columns)}, {', '.join(dates.values())} from (select s.*, "
             f"cast(h.valid_from as {self.history.type}) as {VALID_FROM}, "
             f"cast(h.valid_to as {self.history.type}) as {VALID_TO} "
-            f"from {self.staged()} s join {history} h on h.id = s.{ID} where s.{ID} in ({ids})) s",
+            f"from {self.staged()} s join {history} h on h.id = s.{_ROW} where s.{_ROW} in ({ids})) s",
         )
         self.inserted[self.root.name] += count
         self.changed |= count > 0
@@ -69,16 +71,16 @@ class PlainWrite(Write):
         identity = self._keys
         if self.history:
             identity += f", {quote(self.history.valid_from)}, {quote(self.history.valid_to)} is null"
-        return self.remove(f"({identity}) in (select {identity} from {self.numbered} where {ID} in ({ids}))")
+        return self.remove(f"({identity}) in (select {identity} from {self.numbered} where {_ROW} in ({ids}))")
 
     def set_ends(self, ends: str) -> None:
         assert self.history
         kept = [name for name in self.session.columns(self.root.name) if name != self.history.valid_to]
         moved = self.session.scratch(
-            f"select id as {ID}, cast(valid_to as {self.history.type}) as valid_to from {ends} e"
+            f"select id as {_ROW}, cast(valid_to as {self.history.type}) as valid_to from {ends} e"
         )
-        rows = f"from {self.numbered} s join {moved} e using ({ID}) where s.{VALID_TO} is distinct from e.valid_to"
-        if self.remove_ids(f"select {ID} {rows}"):
+        rows = f"from {self.numbered} s join {moved} e using ({_ROW}) where s.{VALID_TO} is distinct from e.valid_to"
+        if self.remove_ids(f"select {_ROW} {rows}"):
             select = f"select {column_list(kept, 's')}, e.valid_to {rows}"
             self.session.insert(self.root.name, [*kept, self.history.valid_to], select)
 
@@ -89,4 +91,4 @@ class PlainWrite(Write):
     def fingerprints(self, where: str, *, arriving: bool, hash_sql: str | None = None) -> str:
         compared = column_list(self.root.columns) if self.compared is None else ", ".join(self.compared) or "0"
         relation = self.staged() if arriving else self.numbered
-        return f"select {ID} as id, {self.session.digest.format(compared)} as print from {relation} where {where}"
+        return f"select {_ROW} as id, {self.session.digest.format(compared)} as print from {relation} where {where}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from asset_lib.destinations import Rows, Session
 from asset_lib.destinations.base import column_list
@@ -44,6 +45,8 @@ class Part:
 
 @dataclass
 class Write:
+    row_id: ClassVar[str] = ID
+    """The column that numbers arriving and `numbered` rows."""
     session: Session
     root: Part
     next_id: int
@@ -93,7 +96,7 @@ class Write:
                     f"from {self.staged(part)} s join {history} h on h.id = s.{ID} where s.{ID} in ({ids})",
                 )
             else:
-                where = f" where {ID if part is self.root else ROOT_ID} in ({ids})" if ids else ""
+                where = f" where {self.row_id if part is self.root else ROOT_ID} in ({ids})" if ids else ""
                 select = f"select {column_list(part.columns)} from {self.staged(part)}{where}"
                 count = self.session.insert(part.name, list(part.columns), select)
             self.inserted[part.name] += count
