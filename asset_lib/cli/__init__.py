@@ -7,7 +7,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from asset_lib.cli import inspecting, loading, models, schemas
+from asset_lib.cli import inspecting, loading, models, schemas, site
 from asset_lib.errors import Error
 
 TRY_AGAIN = 75  # EX_TEMPFAIL
@@ -16,7 +16,7 @@ TRY_AGAIN = 75  # EX_TEMPFAIL
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="asset-lib", description="Run and inspect an asset-lib pipeline.")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (loading, models, inspecting, schemas):
+    for module in (loading, models, site, inspecting, schemas):
         module.add_commands(commands)
     arguments, rest = parser.parse_known_args(argv)
     if rest and (not hasattr(arguments, "select") or any(word.startswith("-") for word in rest)):

@@ -69,7 +69,7 @@ class _Plan:
         self._feed, self._grouping = feed, self._analyse()
         whole = self._query(self._bound(self._text))
         stored = job.session.at(table.dataset).columns(table.name)
-        self._columns = _used_columns(self._written_queries(), stored)
+        self._columns = _used_columns(self._direct_readers(), stored)
         self._copy = copy_table(job) if self._keeps_copy() else None
         types = [(name, stored[name]) for name in self._columns]
         result = list(job.session.columns_of(job.select).items())
@@ -104,7 +104,10 @@ class _Plan:
         except NotByGroup as reason:
             raise _Recompute(f"it has {reason}") from None
         rows = found.key_rows() if found else self._text
-        if problem := obstacle(self._query(self._bound(rows)), self._table):
+        query = self._query(self._bound(rows))
+        if found and query.tree and query.tree.find(exp.Collate):
+            raise _Recompute("it has a collation, under which different keys may be one group")
+        if problem := obstacle(query, self._table):
             raise _Recompute(f"it has {problem}{' in a subquery' * (problem == 'group by')}")
         nothing = self._bound(rows, f"select * from {relation(self._table)} where false")
         if self._session.value(f"select 1 from ({nothing}) s limit 1"):  # one that only the engine knows
@@ -119,11 +122,18 @@ class _Plan:
         steps = [names.resources[name].describe(names.pipeline) for name in names.loaders(self._table)]
         return self._feed.disposition == "merge" or any(step.takes_window(backfill=True) for step in steps)
 
-    def _written_queries(self) -> list[Query]:
+    def _direct_readers(self) -> list[Query]:
+        """Of its own select and those of the views beneath, the ones that name the input."""
+        names, table = self._job.graph.names, self._table
         binding = Binding(self._job.graph, self._job.run, self._session)
         binding.inlined = self._views
         binding.select(self._job.model, self._text)
-        return binding.queries
+        return [
+            query
+            for query in binding.queries
+            for each in query.mentions
+            if each.parts[-1] == table.name or names.resolve(each, self._job.model) == table
+        ]
 
     def _query(self, text: str) -> Query:
         return Query(text, self._job.graph.names.dialect)

@@ -1,0 +1,141 @@
+"""Materialized views, held equal to their selects."""
+
+import random
+import re
+from collections import Counter
+
+import pytest
+
+import asset_lib as al
+from asset_lib.models import materialized
+from tests.models.folder import configured
+from tests.warehouse import day, days
+
+SELECTS = {
+    "filtered": ("select g, n % 3 as rest from t where n > 1 -- equal rows", "refreshed the affected rows"),
+    "children": ("select value from t__tags union all select -value from t__tags", "refreshed the affected rows"),
+    "totals": (
+        "select g, max(n) as top, min(n) as low, avg(n) as mean, count(distinct n) as kinds from t group by g;",
+        r"refreshed \d+ groups?",
+    ),
+    "computed": (
+        "with k as (select * from staged) select count(*) as c, 12 / n ratio, g is distinct from 'a' as other "
+        "from k where n <> 0 or g = 'never' group by ratio, 3 having count(*) > 1",
+        r"refreshed \d+ groups?",
+    ),
+}
+
+
+def view(select):
+    return configured(select, materialized="materialized_view")
+
+
+def merged(*rows):
+    return al.resource(list(rows), name="t", write_disposition="merge", primary_key="id", delete_flag="gone")
+
+
+def row(key, g, n, **more):
+    return {"id": key, "g": g, "n": n, "tags": [n, 1], "seen": day(1 + key % 3), **more}
+
+
+def assert_equal_to_select(folder, name, select):
+    assert Counter(folder.db.rows(f"select * from {name}")) == Counter(folder.db.rows(select)), name
+
+
+@pytest.mark.parametrize(("seed", "disposition"), [(1, "merge"), (2, "replace"), (3, "append")])
+def test_it_equals_a_full_recompute_after_any_loads(each, seed, disposition):
+    chance = random.Random(seed)
+    each.write(staged="select g, n from t", **{name: view(select) for name, (select, _) in SELECTS.items()})
+
+    def load(keys, window=None):
+        rows = [row(key, chance.choice(["a", "b", None]), chance.choice([0, 1, 2, 3, 4, 5, None])) for key in keys]
+        if disposition == "merge":
+            resource = merged(*({**each, "gone": chance.random() < 0.3} for each in rows))
+        else:
+            resource = al.resource(rows, name="t", write_disposition=disposition, partition_by="seen")
+        each.run(resource, select="t", window=window)
+        return resource
+
+    each.run(load(range(24)), select="t+" if disposition == "merge" else ["staged", *SELECTS])
+    for _ in range(4 if disposition == "merge" else 2):
+        for _ in range(chance.randint(1, 2)):
+            resource = load(chance.sample(range(30), 9), days(chance.randint(1, 3)))
+        actions = each.actions(resource, select=list(SELECTS))
+        for name, (select, action) in SELECTS.items():
+            assert_equal_to_select(each, name, select)
+            assert re.fullmatch(action, actions[name]), actions
+
+
+def test_a_deleted_maximum_rewrites_its_group_alone(each):
+    each.write(m=view("select g, max(n) as top from t group by 1"))
+    assert each.actions(merged(row(1, "a", 1), row(2, "a", 9), row(3, "b", 5), row(4, None, 7))) == {"m": "built"}
+    each.execute("update $.m set top = -5 where g = 'b'")  # would not survive a recompute
+    report = each.run(merged({"id": 2, "gone": True}))["m"]
+    assert (report.action, report.rows_deleted, report.rows_loaded) == ("refreshed 1 group", 1, 1)
+    assert each.rows("m") == [("a", 1), ("b", -5), (None, 7)]
+    assert each.actions(merged(row(4, "a", 7))) == {"m": "refreshed 2 groups"}
+    assert each.rows("m") == [("a", 7), ("b", -5)]
+
+
+def test_it_says_what_it_did(one):
+    selects = {
+        "select g, lower(g) as l, list(n order by n)[1] as f from t group by all": "refreshed 1 group",
+        "select n % 2 as n, count(*) as c from t group by n": "no plain group key",
+        "select n + 1 as x, count(*) as c from t where x > 1 group by x": "condition on one of its own columns",
+        "select g, sum(n) as s from t group by rollup (g)": "subtotals",
+        "select g, sum(n) as s from t group by g order by s desc limit 1": "limit after group by",
+        "select g, sum(n) / (select sum(n) from t) as s from t group by g": "a subquery",
+        "select 'a' || g collate nocase as g, count(*) as c from t group by 1": "a collation",
+        "select rank() over (order by n) as r from t": "a window function",
+        "select product(n) as p from t": "an aggregate of all rows",
+        "select n from t join t__tags on value = n": "it reads 2 tables",
+        "select n from t where seen < now()": "it reads the clock",
+    }
+    one.write(**{f"m{place}": view(select) for place, select in enumerate(selects)})
+    one.run(merged(row(1, "a", 1), row(2, "a", 9), row(3, "b", 5)))
+    actions = one.actions(merged(row(2, "a", 2)))
+    for place, (select, words) in enumerate(selects.items()):
+        assert words in actions[f"m{place}"]
+        assert_equal_to_select(one, f"m{place}", select)
+
+
+def test_changes_beneath_it_are_recomputed_once(one):
+    one.write(staged="select id, n from t", m=view("select * from staged")).run(merged(row(1, "a", 1), row(2, "a", 2)))
+    assert one.actions(merged(row(2, "a", 2.5)))["m"].startswith("recomputed")
+    assert one.write(staged="select id, -n as n from t").actions(merged())["m"].startswith("recomputed")
+    assert one.actions(merged(row(2, "a", 3, unused=1)))["m"] == "refreshed the affected rows"
+    assert one.rows("m") == [(1, -1), (2, -3)]
+    one.write(m=configured("select 1 as n", materialized="table")).run(merged())
+    assert not [name for name in one.db.tables() if name.endswith("__m")]
+
+
+def test_a_load_that_commits_during_a_refresh(on_postgres, monkeypatch):
+    folder, select = on_postgres, "select g, sum(n) as total from t group by g"
+    folder.write(m=view(select)).run(merged(row(1, "a", 1), row(2, "b", 2)))
+    refresh = materialized._Plan._refresh_groups
+
+    def overtaken(*arguments):
+        folder.run(merged(row(4, "a", 100)), select="t")
+        refresh(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(materialized._Plan, "_refresh_groups", overtaken)
+        assert "loaded during the refresh" in folder.actions(merged(row(3, "a", 10)))["m"]
+    assert_equal_to_select(folder, "m", select)
+    folder.run(merged({"id": 4, "gone": True}))
+    assert folder.rows("m") == [("a", 11), ("b", 2)]
+
+
+def test_a_contract_holds_in_a_partial_refresh(each):
+    schema = """
+        models:
+          - name: m
+            config: {contract: {enforced: true}}
+            columns: [{name: top, data_type: bigint, constraints: [{type: not_null}]}, {name: g, data_type: varchar(5)}]
+    """
+    each.write({"schema.yml": schema}, m=view("select g, max(n) as top from t group by 1"))
+    each.run(merged(row(1, "a", 1), row(2, "b", 2)))
+    with pytest.raises(al.ContractViolation):
+        each.run(merged(row(2, "b", None)))
+    assert each.actions(merged(row(2, "c", 3))) == {"m": "refreshed 2 groups"}
+    assert each.rows("m") == [(1, "a"), (3, "c")]
