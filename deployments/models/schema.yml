@@ -1,13 +1,9 @@
-sources:
-  - name: raw
-    tables:
-      - name: issues
-        columns:
-          - name: state
-            data_tests:
-              - accepted_values: {values: [open, closed]}
-
 models:
+  - name: issues  # a loaded table is tested like any other
+    columns:
+      - name: state
+        data_tests:
+          - accepted_values: {values: [open, closed]}
   - name: stg_issues
     description: The columns of an issue that the mart uses.
   - name: stg_issue_labels
