@@ -19,7 +19,7 @@ from tests.stress.scale import FULL, sized
 from tests.stress.workers import Phase, load_telling_phase, processes, running
 from tests.warehouse import days
 
-KILLS = sized(3, 200)
+SEEDS, KILLS = sized(1, 2), sized(3, 100)
 LOADS_PER_DATASET = 4
 CASES = {
     "append": {},
@@ -96,7 +96,7 @@ def reading(db, reads):
     def read():
         last = False
         while not last:
-            last = done.wait(0.1)
+            last = done.wait(0.4)
             for row in select(db, BROKEN_FAMILIES):
                 assert row["broken"] == 0
                 reads["with rows"] += row["rows_seen"] > 0
@@ -127,10 +127,11 @@ def settle(db, model, load, recorded):
             return count
 
 
+@pytest.mark.parametrize("seed", range(SEEDS))
 @pytest.mark.parametrize("case", CASES)
-def test_a_killed_load_is_whole_or_absent_and_its_retry_is_exact(db, case, tmp_path):
+def test_a_killed_load_is_whole_or_absent_and_its_retry_is_exact(db, case, seed, tmp_path):
     options, reads, landed = CASES[case], Counter(), 0
-    killer = Killer(options, tmp_path, seed=case)
+    killer = Killer(options, tmp_path, f"{case} {seed}")
     killer.attempt(db, nth_load(0, options), kill=False)
     while killer.kills.total() < KILLS:
         db, model, recorded = db.fresh(), Model(**options), 0
