@@ -49,7 +49,7 @@ MODEL_INPUTS = {"closed_at": "timestamp", "labels": [{"name": "text"}]}
 def build_pipeline(partition_by: str | None = None, *, models: bool = False) -> al.Pipeline:
     """With `partition_by`, a host loads period by period. Without, each run goes on from the cursor.
 
-    `models` adds the staging models and the mart `issue_facts`, which need DuckDB or Postgres.
+    `models` adds the staging models and the mart `issue_facts`.
     """
     destination = os.environ.get("WAREHOUSE_URL", "duckdb:///warehouse.duckdb")
     issues = rest_api(GITHUB, partition_by=partition_by, columns=MODEL_INPUTS if models else None)

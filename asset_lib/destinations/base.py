@@ -89,6 +89,10 @@ class Capabilities:
     """For each type that it lacks, the one that other readers find. Its session converts both ways, exactly."""
     file_partitions: bool = False
     """Its session acts on `partition`."""
+    views: bool = True
+    """Without this, a model that is a view is stored as a table."""
+    statements: bool = True
+    """Without this, a pipeline refuses hooks and operations."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from asset_lib.models.contracts import contracted
 from asset_lib.models.job import Job
 from asset_lib.models.nodes import Model
 from asset_lib.models.settings import BATCH_ID
-from asset_lib.models.sql import relation
 from asset_lib.models.state import Store
 from asset_lib.schema.naming import ID, LOAD_ID, ROOT_ID, shortened
 
@@ -40,7 +39,7 @@ class Feed:
 
 def feed_of(session: Session, table: TableName) -> Feed | None:
     """As it is at this moment, which on Postgres may be later than the start of the transaction."""
-    store, stored = Store(session), relation(table)
+    store, stored = Store(session), session.at(table.dataset).table(table.name)
     if state := store.state(table):
         if state.kind != "streaming_table":
             return None
@@ -50,7 +49,7 @@ def feed_of(session: Session, table: TableName) -> Feed | None:
         return None
     rows = f"(select *, {LOAD_ID} as {FROM} from {stored})"
     if table.name != family.name:
-        root = relation(table._replace(name=family.name))
+        root = session.at(table.dataset).table(family.name)
         rows = f"(select c.*, r.{LOAD_ID} as {FROM} from {stored} c join {root} r on r.{ID} = c.{ROOT_ID})"
     return Feed(table, family.disposition, family.epoch, f"{family.data_version}/{family.next_id}", rows)
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from asset_lib.description import CheckInfo, ColumnInfo, Step, TableInfo, TableName
 from asset_lib.destinations import Destination
 from asset_lib.errors import ConfigError
+from asset_lib.models.abilities import check_abilities
 from asset_lib.models.config import Config, hooks
 from asset_lib.models.data_tests import FRESHNESS, define_tests
 from asset_lib.models.definitions import Definitions
@@ -60,6 +61,8 @@ class Graph:
         self.hand_written = dependencies.hand_written
         for model in (each for each in self.ordered if each.kind == "streaming_table"):
             check_stream(self, model)
+        if destination:
+            check_abilities(self, destination)
 
     def __deepcopy__(self, memo: object) -> Graph:
         return self

@@ -56,6 +56,11 @@ class Job:
             return self.window is not None
         return self.model.kind == "incremental" and self.keeps_rows
 
+    @property
+    def can_be_view(self) -> bool:
+        """A view that borrows would draw another sample each time, or hold on to a table outside its environment."""
+        return self.run.pipeline.destination.capabilities.views and not self.binding.borrowed
+
     def claim_table(self) -> None:
         """Refuses to overwrite what cannot be built again."""
         model, previous = self.model, self.previous

@@ -18,8 +18,7 @@ def table(job: Job) -> None:
 
 def view(job: Job) -> None:
     select = contracted(job)
-    if job.binding.borrowed:
-        # A view would draw another sample each time, or hold on to a table outside its environment.
+    if not job.can_be_view:
         job.state.kind = "table"
         return replace_table(job, select)
     with keeping_views(job, job.session.columns_of(select) if job.exists else {}):

@@ -9,6 +9,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
 from asset_lib.destinations.base import Capabilities, Destination, Session, until_it_lands
@@ -22,10 +23,14 @@ if TYPE_CHECKING:
     from asset_lib.destinations.lake.tables import TableFormat
 
 _STAND_INS = {"json": "text", "time": "text", "interval": "bigint"}
+# DuckDB's own types, which only models have.
+_STAND_INS |= dict.fromkeys(("tinyint", "smallint", "integer", "utinyint", "usmallint", "uinteger"), "bigint")
+_STAND_INS |= {"ubigint": "decimal(20,0)", "hugeint": "decimal(38,0)", "float": "double", "uuid": "text"}
+_STAND_INS |= {"timestamp_s": "timestamp_ntz", "timestamp_ms": "timestamp_ntz", '"null"': "text"}
 
 
 class Lake(Destination):
-    capabilities = Capabilities(stored_as=_STAND_INS, file_partitions=True)
+    capabilities = Capabilities(stored_as=_STAND_INS, file_partitions=True, views=False, statements=False)
     options: ClassVar[tuple[str, ...]] = ()
     """What its URL takes, beside the options of every lake."""
 
@@ -95,7 +100,7 @@ class Iceberg(Lake):
 
 class Parquet(Lake):
     kind = "parquet"
-    capabilities = Capabilities(dispositions=("append", "replace"), stored_as=_STAND_INS, file_partitions=True)
+    capabilities = replace(Lake.capabilities, dispositions=("append", "replace"))
 
     def table_format(self, store: Store, dataset: str) -> TableFormat:
         from asset_lib.destinations.lake.parquet import ParquetFormat

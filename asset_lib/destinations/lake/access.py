@@ -18,6 +18,7 @@ from asset_lib.destinations.base import CommitAgain, LostRace, quote
 from asset_lib.destinations.lake.commit import commit, mergeable
 from asset_lib.destinations.lake.dataset import Dataset
 from asset_lib.destinations.lake.log import FellBehind, Record
+from asset_lib.destinations.lake.models import ModelSession
 from asset_lib.destinations.lake.session import LakeSession
 from asset_lib.destinations.lake.store import Store, store_at
 from asset_lib.destinations.lake.tables import LOG_FOLDER
@@ -94,11 +95,20 @@ def _pinned(lake: Lake, store: Store, name: str) -> Iterator[Dataset]:
             raise
 
 
+def _session(
+    lake: Lake, connection: duckdb.DuckDBPyConnection, dataset: Dataset, stack: ExitStack, *, writable: bool
+) -> LakeSession:
+    def pin(name: str) -> Dataset:
+        return stack.enter_context(_pinned(lake, dataset.store, name))
+
+    return ModelSession(connection, dataset, pin, writable=writable)
+
+
 @contextmanager
 def reading(lake: Lake, name: str) -> Iterator[LakeSession]:
     store = store_at(lake.address)
-    with _translating(lake), _pinned(lake, store, name) as dataset, _connect(store) as connection:
-        yield LakeSession(connection, dataset, writable=False)
+    with _translating(lake), _pinned(lake, store, name) as dataset, _connect(store) as connection, ExitStack() as stack:
+        yield _session(lake, connection, dataset, stack, writable=False)
 
 
 @contextmanager
@@ -127,8 +137,8 @@ def _transaction(lake: Lake, name: str, locks: Sequence[str], *, same_rows: bool
     with _translating(lake), _pinned(lake, store, name) as dataset:
         dataset.publish(dataset.record)
         _forget_missing_tables(dataset)
-        with _connect(store) as connection, _within_memory(lake, connection):
-            session = LakeSession(connection, dataset, writable=True)
+        with _connect(store) as connection, _within_memory(lake, connection), ExitStack() as stack:
+            session = _session(lake, connection, dataset, stack, writable=True)
             try:
                 yield session
                 record = commit(session, locks, same_rows=same_rows)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING
 
 from asset_lib.destinations.base import Split, quote
 from asset_lib.destinations.duckdb import DuckDBSession
@@ -13,7 +13,7 @@ from asset_lib.destinations.lake.dataset import Dataset, is_private
 from asset_lib.destinations.lake.files import FILE, ROW, ParquetFiles, check_splits
 from asset_lib.destinations.lake.log import file_prefix, written_for
 from asset_lib.destinations.lake.tables import DataFile, Definition, Snapshot
-from asset_lib.errors import ConfigError, DestinationError
+from asset_lib.errors import DestinationError
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -215,12 +215,6 @@ class LakeSession(DuckDBSession):
         files = [replace(file, path=file.under(folder)) for file, rows in written if rows]
         self._files.check_partitions(table.name, table.definition, files)
         return files, sum(rows for _, rows in written)
-
-    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise ConfigError("SQL models run on DuckDB and Postgres, not on a lake.")
-
-    # As inherited, these would change only the embedded database, and be gone with it.
-    at = script = replace_table = replace_view = drop_view = drop_column = _refuse
 
     def draft_folder(self, table: str) -> str:
         return self.folder(table) if is_private(table) else self.pinned.format.draft_folder(table)

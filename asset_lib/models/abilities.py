@@ -1,0 +1,39 @@
+"""Refuses, when a pipeline is defined, the models that its destination could never build."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from asset_lib.destinations import Destination
+from asset_lib.models.config import HOOKS
+from asset_lib.models.nodes import CHECKS_ONLY, Model
+
+if TYPE_CHECKING:
+    from asset_lib.models.graph import Graph
+
+_FOLDER_NAME = re.compile(r"(?!_al_)\w[\w-]*")
+
+
+def check_abilities(graph: Graph, destination: Destination) -> None:
+    for model in (each for each in graph.steps.values() if each.kind not in CHECKS_ONLY):
+        if problem := _problem(graph, model, destination):
+            raise model.place.error(f"on {destination!r}, {problem}")
+
+
+def _problem(graph: Graph, model: Model, destination: Destination) -> str | None:
+    can = destination.capabilities
+    if not can.statements and model.kind == "operation":
+        return f"the operation {model.name} cannot run: it takes only selects. Write a model instead."
+    for hook in (key for key in HOOKS if model.config.get(key) and not can.statements):
+        return f"the {hook} of {model.name} cannot run: it takes only selects. Remove the hook."
+    if can.file_partitions and not all(map(_FOLDER_NAME.fullmatch, model.target)):
+        return f"{model.target} cannot name a folder. Use letters, digits, _ and - in its alias and schema."
+    needed = "scd2" if model.kind in ("snapshot", "scd2") else "merge" if model.config.get("unique_key") else None
+    if needed and needed not in can.dispositions and model.kind not in ("table", "view"):
+        return f"{model.name} cannot be built: it needs {needed}. Make it a table, or change the destination."
+    if model.kind == "streaming_table" and not can.views:
+        # A view that is stored as a table may lag behind the loads that this model counts as read.
+        for view in (each for each in map(graph.names.model, graph.inputs(model)) if each and each.kind == "view"):
+            return f"the streaming table {model.name} cannot read the view {view.name}. Make that one ephemeral."
+    return None
