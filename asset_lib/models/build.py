@@ -132,7 +132,7 @@ def _fingerprints(job: Job, state: ModelState) -> tuple[str, str]:
     steady = not any(query.volatile for query in binding.queries)
     steady = steady and (not functions or job.session.builtin_functions(functions) == functions)
     state.reads, state.id_use = [list(each) for each in reads] if steady else None, IdUse.of(binding.queries)
-    if job.model.kind == "view" and not binding.borrowed:
+    if job.model.kind == "view" and job.can_be_view:
         # Its rows follow its inputs. Its columns do not, where it has a star.
         return digest(job.definition, state.reads, job.session.columns_of(job.select)), work
     versions = [job.store.version(each, state.id_use) for each in reads]
