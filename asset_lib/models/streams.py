@@ -72,6 +72,8 @@ def check_stream(graph: Graph, model: Model, binder: Binder | None = None, text:
     binder = binder or Binder(graph)
     binder.inlined = views
     query = model.project.query(binder.select(model, text or model.queries[0].text), graph.names.dialect)
+    if binder.borrowed:
+        return  # a sample, which has a limit of ours, is built whole each time
     if found := obstacle(query, table, allow_distinct=bool(model.config.get("unique_key"))):
         raise model.place.error(
             f"a streaming table sees only new rows, so it cannot have {found}. Make it a materialized_view."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from copy import copy
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -57,6 +58,7 @@ class Entry:
     anchor: str
     kind: str = "external table"
     steps: list[Step] = field(default_factory=list)
+    path: str = ""
     code: str = ""
     missing: bool = False
     columns: dict[str, Column] = field(default_factory=dict)
@@ -119,6 +121,8 @@ class Facts:
                 entry.kind = "loaded table" if step.kind == "resource" else step.kind.replace("_", " ")
         for each in upstream:
             home.read(each)
+        if model:  # a page that is shared should not tell where its author keeps files
+            home.path = os.path.relpath(model.place.path, model.package.folder)
         home.code = model.code.text if model and model.language in ("sql", "python") else ""
         for check in (each for each in step.checks if each.reads or model):
             home.tests.append(Test(check.name, check.description))

@@ -53,7 +53,7 @@ def test_from_a_failed_test_to_the_source_field(each, browser, tmp_path):
     output, pipeline = tmp_path / "site" / "shop.html", shop(each)
     assert main(["run", *pipeline, "--run-id", MARKUP]) == 0
     assert main(["docs", *pipeline, "--output", str(output)]) == 0
-    assert each.db.url not in output.read_text()
+    assert not [private for private in (each.db.url, str(each.path)) if private in output.read_text()]
     page, requests = browser.new_page(), []
     page.set_default_timeout(120_000)
     page.on("request", lambda request: requests.append(request.url))
@@ -63,14 +63,16 @@ def test_from_a_failed_test_to_the_source_field(each, browser, tmp_path):
     assert "1 failing row" in shown.locator(".tests").inner_text()
     assert shown.locator(".loads").inner_text().count(MARKUP) == 3
     assert shown.locator("svg > path").count() == 4
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
     shown.locator("svg a", has_text="revenue").click()
+    assert "table · revenue.sql" in shown.inner_text()
     assert "Revenue by country." in shown.inner_text()
     assert MARKUP in shown.locator("pre").inner_text()
     country, total = shown.locator(".columns tr[id]").all_inner_texts()
     assert MARKUP in country
-    assert "orders.buyer__country field Buyer.Country" in country
-    assert "orders__items.price field items[].Price" in total
+    assert "orders.buyer__country\nsource field Buyer.Country" in country
+    assert "orders__items.price\nsource field items[].Price" in total
 
     shown.get_by_role("link", name="staged.buyer__country").click()
     page.locator("tr:target").get_by_role("link", name="orders.buyer__country").first.click()
