@@ -1,11 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# uv, since pip takes minutes to resolve both hosts together.
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 
 export DAGSTER_DISABLE_TELEMETRY := 1
 
 .PHONY: airflow airflow-celery check-airflow-ui check-airflow-celery
-.PHONY: stress bench demo test lint dagster dagster-celery check-dagster-ui check-dagster-celery
+.PHONY: check-dbt stress bench demo test lint dagster dagster-celery check-dagster-ui check-dagster-celery
 
 demo: $(INSTALLED)
 	$(BIN)/python -m deployments.demo
@@ -22,12 +24,24 @@ check-dagster-ui check-dagster-celery: check-dagster-%: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 --dist loadgroup
 
+check-dbt: $(INSTALLED) .venv-peers/.installed
+	$(BIN)/python -m tests.models.dbt_parity .venv-peers/bin/dbt $(ARGS)
+
 bench: $(INSTALLED) .venv-peers/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
-.venv-peers/.installed: benchmarks/peers.txt
+.venv-peers/.installed: benchmarks/peers.txt | $(INSTALLED)
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet --requirement $<
+	$(INSTALL) --python .venv-peers/bin/python --requirement $<
+	touch $@
+
+.PHONY: check-spark
+check-spark: $(INSTALLED) .venv-spark/.installed
+	APACHE_SPARK=.venv-spark $(BIN)/pytest tests/models/test_spark.py -k "not sail_cluster"
+
+.venv-spark/.installed:
+	$(PYTHON) -m venv .venv-spark
+	.venv-spark/bin/pip install --quiet "pyspark>=4.2"
 	touch $@
 
 LAKES ?= delta,iceberg,parquet
@@ -62,5 +76,6 @@ $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@echo "Installing asset-lib, Dagster and Airflow into .venv. The first time takes a few minutes."
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet uv
+	$(INSTALL) --python $(BIN)/python --editable ".[dev]"
 	touch $@
