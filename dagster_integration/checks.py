@@ -1,4 +1,4 @@
-"""A step's contract, expectations and rejected rows, as asset checks on its root table."""
+"""A step's contract, expectations, rejected rows and data tests, as asset checks."""
 
 import warnings
 from collections import defaultdict
@@ -10,9 +10,10 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 )
 
 import asset_lib as al
-from dagster_integration.specs import StepSpecs, key_identifier
+from dagster_integration.specs import StepSpecs, identifier, key_identifier
 
 LISTED_VIOLATIONS = 100
+_NEEDS_A_LOAD = "\n\nEach load evaluates this check, so executing it runs a load."
 
 
 def check_specs(specs: StepSpecs) -> dict[str, dg.AssetCheckSpec]:
@@ -22,16 +23,32 @@ def check_specs(specs: StepSpecs) -> dict[str, dg.AssetCheckSpec]:
         warnings.simplefilter("ignore", dg.PreviewWarning)
         found = [
             dg.AssetCheckSpec(
-                check.name,
-                asset=specs.tables[root].key,
-                description=f"{check.description}\n\nEach load evaluates this check, so executing it runs a load.",
+                identifier(check.name),
+                asset=specs.tables[table].key,
+                description=check.description + ("" if _is_data_test(specs, check) else _NEEDS_A_LOAD),
                 blocking=check.blocking,
-                partitions_def=specs.partitions_def,
+                # A data test reads whole tables, so its latest result holds for every partition.
+                partitions_def=None if _is_data_test(specs, check) else specs.partitions_def,
             )
-            for root in specs.roots
             for check in specs.step.checks
+            for table in _checked_tables(specs, check)
         ]
     return {_output_name(spec.key): spec for spec in found}
+
+
+def _is_data_test(specs: StepSpecs, check: al.CheckInfo) -> bool:
+    return bool(check.reads) or specs.step.kind != "resource"
+
+
+def _checked_tables(specs: StepSpecs, check: al.CheckInfo) -> list[str]:
+    own = {(table.dataset, table.name) for table in specs.step.tables}
+    return [table.name for table in check.reads if table in own][:1] or specs.roots
+
+
+def only_data_tests(context: dg.OpExecutionContext, specs: StepSpecs) -> bool:
+    """Whether the run asks for nothing that takes a load or a build."""
+    tests = {identifier(check.name) for check in specs.step.checks if _is_data_test(specs, check)}
+    return not context.selected_asset_keys and all(spec.name in tests for spec in _selected(context))
 
 
 def _output_name(key: dg.AssetCheckKey) -> str:
@@ -51,24 +68,26 @@ def evaluations(
     context: dg.OpExecutionContext, results: Mapping[str, al.CheckResult], keys: Sequence[str], *, stopped: bool = False
 ) -> Iterator[dg.AssetCheckEvaluation]:
     """One for each check and partition of the load. An `AssetCheckResult` would name no partition of a range."""
-    for key in keys or [None]:  # type: ignore[list-item]
+    by_name = {identifier(name): result for name, result in results.items()}
+    for key in (*keys, None):
         targets: dict[dg.AssetKey, Target | None] = {}
         for spec in _selected(context):
-            if not (result := results.get(spec.name)):
+            if not (result := by_name.get(spec.name)) or (key is None) == bool(keys and spec.partitions_def):
                 continue
             if spec.asset_key not in targets:
                 targets[spec.asset_key] = _latest_materialization(context, spec.asset_key, key)
             # Rows that a contract only discarded are a warning, even where its other modes block.
-            is_error = stopped or (spec.blocking and result.passed)
+            is_error = stopped or (spec.blocking if result.passed else result.severity == "error")
             yield dg.AssetCheckEvaluation(
                 asset_key=spec.asset_key,
                 check_name=spec.name,
                 passed=result.passed and not stopped,
                 metadata={"failed_rows": result.failed_rows}
-                | ({"violations": list(result.details[:LISTED_VIOLATIONS])} if result.details else {}),
+                | ({"violations": list(result.details[:LISTED_VIOLATIONS])} if result.details else {})
+                | ({"failing_rows_table": str(result.failures)} if result.failures else {}),
                 target_materialization_data=targets[spec.asset_key],
                 severity=dg.AssetCheckSeverity.ERROR if is_error else dg.AssetCheckSeverity.WARN,
-                description=_description(result, keys, stopped),
+                description=_description(result, keys if key else (), stopped),
                 blocking=spec.blocking,
                 partition=key,
             )

@@ -42,6 +42,7 @@ class PipelineComponent(dg.Component, dg.Resolvable):
     rest_api: Annotated[dict[str, Any] | None, _about("The config of rest_api.")] = None
     sql_database: Annotated[dict[str, Any] | None, _about("The url, tables and options of sql_database.")] = None
     files: Annotated[list[dict[str, Any]] | None, _about("For each table, the glob, name and options of files.")] = None
+    models: Annotated[str | None, _about("A folder of SQL models, relative to this YAML file.")] = None
     asset_attributes: ResolvedAssetAttributes = field(default_factory=dict)
     schedule: Annotated[str | None, _about("Cron text. Time partitions are scheduled without it.")] = None
     timezone: Annotated[str | None, _about("The schedule's time zone.")] = None
@@ -57,7 +58,7 @@ class PipelineComponent(dg.Component, dg.Resolvable):
             raise al.ConfigError(f"Pipeline {self.name!r} needs a destination or a resource_key.")
         pipeline = al.Pipeline(
             self.name,
-            list(self._resources()),
+            [*self._resources(), *([al.models(context.path / self.models)] if self.models else [])],
             destination=self.destination,
             dataset=self.dataset,
             schema_file=context.path / self.schema_file if self.schema_file else None,
@@ -89,7 +90,7 @@ class PipelineComponent(dg.Component, dg.Resolvable):
         return spec.merge_attributes(**added).replace_attributes(**given)
 
     def _resources(self) -> Iterator[al.Resource]:
-        if not (self.rest_api or self.sql_database or self.files):
+        if not (self.rest_api or self.sql_database or self.files or self.models):
             raise al.ConfigError(f"Pipeline {self.name!r} has no source. Give it rest_api, sql_database or files.")
         if self.rest_api:
             yield from sources.rest_api(self.rest_api)

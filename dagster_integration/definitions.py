@@ -33,16 +33,23 @@ def build_definitions(
         options["resource_key"] = ours[0]
     by_step = assets_by_step(pipeline, partitions_def, options)
     assets = list(by_step.values())
+    partitions = [each.partitions_def for each in assets if each.partitions_def]
+    if any(each != partitions[0] for each in partitions):
+        raise al.ConfigError(
+            "A Dagster job takes one partitions_def, and map_spec gave several. "
+            "Use build_assets with a job for each, or a pipeline for each."
+        )
+    steps = pipeline.describe()
     job = dg.define_asset_job(
         f"load_{identifier(pipeline.name)}", assets, description=f"Loads every table of the pipeline {pipeline.name}."
     )
-    timed = build_schedule(job, assets, schedule, timezone, running)
+    timed = build_schedule(job, steps, by_step, schedule, timezone, running)
     key = options.get("resource_key")
     sensors = [
         build_sensor(
             pipeline, step.name, by_step[step.name], resource_key=key, poll_seconds=poll_seconds, running=running
         )
-        for step in pipeline.describe()
+        for step in steps
         if step.pollable
     ]
     return dg.Definitions(assets, [timed] if timed else [], sensors, [job], resources)

@@ -8,10 +8,11 @@ from typing import Any
 import dagster as dg
 
 import asset_lib as al
-from dagster_integration.checks import broken_checks, check_outputs, evaluations
+from dagster_integration.checks import broken_checks, check_outputs, evaluations, only_data_tests
 from dagster_integration.metadata import load_metadata, stored_metadata
 from dagster_integration.partitions import Load, plan_loads
 from dagster_integration.resource import bound
+from dagster_integration.schedule import TICK_TAG
 from dagster_integration.specs import StepSpecs
 
 
@@ -27,10 +28,13 @@ def execute(
     context: dg.OpExecutionContext, pipeline: al.Pipeline, specs: StepSpecs, resource_key: str | None, row_counts: bool
 ) -> Iterator[Any]:
     step, outcomes, load = specs.step, [], Load({})
-    # A re-execution is the same work as its root run, so it must not append the same rows again.
-    run_id = f"dagster/{context.run.root_run_id or context.run.run_id}/{step.name}"
+    run_id = f"dagster/{_work_id(context, specs)}/{step.name}"
     try:
         pipeline, resource = bound(pipeline, context.resources, resource_key)
+        if only_data_tests(context, specs):
+            yield from evaluations(context, pipeline.test(step.name)[step.name].checks, ())
+            yield from check_outputs(context)
+            return
         for load in plan_loads(step, specs.partitions_def, context):
             scope: dict[str, Any] = {"window": load.window, "partition": load.partition}
             report = pipeline.run(step.name, **scope, run_id=run_id, secrets=resource.secret, log=context.log)
@@ -39,7 +43,13 @@ def execute(
     except al.Error as error:
         if error.retryable:
             raise
-        if isinstance(error, al.ContractViolation):
+        if isinstance(error, al.ChecksFailed) and error.report:
+            failed = _Outcome(load, error.report[step.name], [])
+            if not only_data_tests(context, specs):
+                # The rows are committed, but a backfill or an automation would go on from a materialization.
+                yield from _table_events(context, pipeline, specs, [*outcomes, failed], passed=False)
+            yield from evaluations(context, failed.report.checks, list(load.windows))
+        elif isinstance(error, al.ContractViolation):
             yield from evaluations(context, broken_checks(error), list(load.windows), stopped=True)
         # `allow_retries` holds back only the step's retry policy, and this tag the retries of the whole run.
         context.instance.add_run_tags(context.run.run_id, {"dagster/retry_on_asset_or_op_failure": "false"})
@@ -50,13 +60,26 @@ def execute(
     yield from check_outputs(context)
 
 
+def _work_id(context: dg.OpExecutionContext, specs: StepSpecs) -> str:
+    """Runs that share it append the same rows only once: a run and its re-executions, or the runs of one tick."""
+    is_shared = specs.step.kind == "resource" and not specs.partitions_def
+    return (is_shared and context.run.tags.get(TICK_TAG)) or context.run.root_run_id or context.run.run_id
+
+
 def _stored_rows(pipeline: al.Pipeline, step: al.Step, load: Load, report: al.LoadReport) -> list[dict[str, int]]:
+    if step.kind == "view" or (step.kind != "resource" and not step.tables):
+        return []  # counting a view would run its whole select
     windows = [] if step.keyed else [window for window in load.windows.values() if window]
     return pipeline.count_rows(step.name, windows or None, partition=report.partition)
 
 
 def _table_events(
-    context: dg.OpExecutionContext, pipeline: al.Pipeline, specs: StepSpecs, outcomes: list[_Outcome]
+    context: dg.OpExecutionContext,
+    pipeline: al.Pipeline,
+    specs: StepSpecs,
+    outcomes: list[_Outcome],
+    *,
+    passed: bool = True,
 ) -> Iterator[dg.MaterializeResult[None] | dg.AssetObservation]:
     total = deepcopy(outcomes[0].report)
     for outcome in outcomes[1:]:
@@ -64,16 +87,19 @@ def _table_events(
     # Dagster takes one version for all the partitions of a run. Load ids sort by time.
     version = max({each.report.data_version for each in outcomes} - {"", "none"}, default="none")
     for table, spec in specs.tables.items():
-        common = stored_metadata(pipeline, total, table) if specs.step.tables else {}
+        common = stored_metadata(pipeline, specs.step, total, table) if specs.step.tables else {}
+        # Dagster's UI reads a column's lineage from the latest materialization.
+        common |= {name: value for name, value in spec.metadata.items() if name == "dagster/column_lineage"}
         by_partition = {key: found for each in outcomes for key, found in _partition_metadata(specs, table, each)}
-        if spec.key in context.selected_asset_keys:
+        if passed and spec.key in context.selected_asset_keys:
             for key, metadata in by_partition.items():
                 dg.AssetExecutionContext.get().add_asset_metadata(metadata, spec.key, key)
             yield dg.MaterializeResult(asset_key=spec.key, metadata=common, data_version=dg.DataVersion(version))
         elif total.changed:
             # A resource's tables commit together, so one that was not selected may have changed too.
+            why = "Loaded with the selected tables." if passed else "Written, but a test failed."
             for key, metadata in by_partition.items():
-                yield dg.AssetObservation(spec.key, "Loaded with the selected tables.", common | metadata, key)
+                yield dg.AssetObservation(spec.key, why, common | metadata, key)
 
 
 def _partition_metadata(specs: StepSpecs, table: str, outcome: _Outcome) -> Iterator[tuple[str | None, dict[str, Any]]]:

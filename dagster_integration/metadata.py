@@ -1,6 +1,7 @@
 """What Dagster shows about a table and about each load of it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import dagster as dg
@@ -12,13 +13,14 @@ def table_metadata(table: al.TableInfo) -> dict[str, Any]:
     return {"dagster/table_name": f"{table.dataset}.{table.name}", **_column_schema(table.columns)}
 
 
-def stored_metadata(pipeline: al.Pipeline, report: al.LoadReport, table: str) -> dict[str, Any]:
+def stored_metadata(pipeline: al.Pipeline, step: al.Step, report: al.LoadReport, table: str) -> dict[str, Any]:
     """Where the table is in this environment, and its columns after the load."""
     columns = report.tables[table].columns if table in report.tables else ()
-    return {
-        "dagster/storage_kind": pipeline.destination.kind,
-        **table_metadata(al.TableInfo(pipeline.dataset, table, columns)),
-    }
+    stored = al.TableInfo(pipeline.dataset, table, columns)
+    if step.kind != "resource":
+        # A model may name a schema, which may depend on the environment's dataset.
+        stored = replace(pipeline.describe(step.name)[0].tables[0], columns=columns)
+    return {"dagster/storage_kind": pipeline.destination.kind, **table_metadata(stored)}
 
 
 def load_metadata(report: al.LoadReport, table: str | None, *, is_root: bool) -> dict[str, Any]:
@@ -30,7 +32,9 @@ def load_metadata(report: al.LoadReport, table: str | None, *, is_root: bool) ->
     elif report.cursor is not None:
         metadata["cursor"] = str(report.cursor)
     metadata["rows_loaded"] = loaded.rows_loaded
-    if is_root:
+    if report.action:
+        metadata |= {"action": report.action, "rows_deleted": report.rows_deleted}
+    elif is_root:
         metadata |= {
             "rows_skipped": report.rows_skipped,
             "rows_rejected": report.rows_rejected,

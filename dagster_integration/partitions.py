@@ -31,6 +31,12 @@ def check_partitions(step: al.Step, partitions_def: Partitions | None) -> None:
     if partitions_def is None:
         if step.keyed:
             raise al.ConfigError(f"{step.name!r} keeps its rows by partition. Pass partitions_def to build_assets.")
+    elif step.kind != "resource":
+        if not (step.windowed and isinstance(partitions_def, dg.TimeWindowPartitionsDefinition)):
+            raise al.ConfigError(
+                f"{step.name!r} cannot have these partitions. A model needs partition_by in its config, and time "
+                "partitions such as DailyPartitionsDefinition."
+            )
     elif not step.partitioned:
         raise al.ConfigError(f"{step.name!r} cannot have partitions. Define it with partition_by or partitioned=True.")
     elif not step.keyed and not isinstance(partitions_def, dg.TimeWindowPartitionsDefinition):

@@ -1,6 +1,6 @@
 """A schedule that loads, at each tick, the partitions that may have gained rows since the tick before."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from itertools import takewhile
 from typing import Any
@@ -10,12 +10,19 @@ import dagster as dg
 import asset_lib as al
 from dagster_integration.partitions import Partitions, time_dimension
 
+TICK_TAG = "asset_lib/tick"
+
 
 def build_schedule(
-    job: Any, assets: Sequence[dg.AssetsDefinition], cron: str | None, timezone: str | None, running: bool
+    job: Any,
+    steps: Sequence[al.Step],
+    assets: Mapping[str, dg.AssetsDefinition],
+    cron: str | None,
+    timezone: str | None,
+    running: bool,
 ) -> dg.ScheduleDefinition | None:
     """With no `cron`, time partitions set the pace, and other assets get no schedule."""
-    partitioned = [each for each in assets if each.partitions_def]
+    partitioned = [each for each in assets.values() if each.partitions_def]
     partitions_def = partitioned[0].partitions_def if partitioned else None
     periods = time_dimension(partitions_def)
     expression = cron or (periods.cron_schedule if periods else None)
@@ -33,10 +40,13 @@ def build_schedule(
         keys = _due(partitions_def, context, _tick_before(expression, zone, now), now)
         if not keys:
             yield dg.SkipReason("There are no partitions yet.")
+        selection = [asset for name in _in_every_run(steps, assets) for asset in assets[name].keys]
+        tags = {TICK_TAG: f"{job.name}/{now.isoformat()}"}
         for number, key in enumerate(keys):
-            # Assets with no partitions run once a tick, with the first.
-            selection = [asset for each in partitioned for asset in each.keys] if number else None
-            yield dg.RunRequest(run_key=key, partition_key=key, asset_selection=selection)
+            # The other assets run once a tick, with the first.
+            yield dg.RunRequest(
+                run_key=key, partition_key=key, asset_selection=selection if number else None, tags=tags
+            )
 
     return dg.ScheduleDefinition(
         name=f"{job.name}_schedule",
@@ -46,6 +56,16 @@ def build_schedule(
         execution_fn=requests,
         default_status=dg.DefaultScheduleStatus.RUNNING if running else dg.DefaultScheduleStatus.STOPPED,
     )
+
+
+def _in_every_run(steps: Sequence[al.Step], assets: Mapping[str, dg.AssetsDefinition]) -> list[str]:
+    """A tick's runs go in any order, so each has what is downstream of a partitioned step, and all that this needs."""
+    names = {name for name, each in assets.items() if each.partitions_def}
+    for step in steps:
+        names |= {step.name} if names.intersection(step.needs) else set()
+    for step in reversed(steps):
+        names.update(step.needs if step.name in names else ())
+    return [name for name in assets if name in names]
 
 
 def _tick_before(cron: str, timezone: str, now: datetime) -> datetime:

@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 import dagster as dg
 
 import asset_lib as al
+from dagster_integration.lineage import Lineage
 from dagster_integration.metadata import table_metadata
 from dagster_integration.partitions import Partitions, check_partitions
 
@@ -27,7 +28,7 @@ class SpecOptions(TypedDict, total=False):
 class StepSpecs:
     step: al.Step
     tables: dict[str, dg.AssetSpec]
-    """By table name, parents first. A step whose tables are known only once rows arrive has one, under its own name."""
+    """By table name, parents first. A step with no table, or none known yet, has one under its own name."""
 
     @property
     def roots(self) -> list[str]:
@@ -43,40 +44,62 @@ def build_specs(
 ) -> Iterator[StepSpecs]:
     steps = pipeline.describe()
     writers = Counter((table.dataset, table.name) for step in steps for table in step.tables)
-    upstream = _upstream(pipeline, steps, options.get("deps", ()))
+    upstream, lineage = _upstream(pipeline, steps, options.get("deps", ())), Lineage()
     for step in steps:
         specs: dict[str, dg.AssetSpec] = {}
+        own_partitions = partitions_def if step.partitioned else None
+        given = [dg.AssetDep.from_coercible(dep) for dep in upstream.get(step.name, ())]
+        found = lineage.deps(step, partitioned=own_partitions is not None)
+        deps: list[dg.AssetDep | dg.AssetKey] = [
+            *given,
+            *(key for key in found if all(key != dep.asset_key for dep in given)),
+        ]
         for table in step.tables or [al.TableInfo(pipeline.dataset, step.name)]:
             # Dagster allows one writer for each key.
             writer = [step.name] if writers[table.dataset, table.name] > 1 else []
             spec = dg.AssetSpec(
-                [table.dataset, table.name, *writer],
-                deps=[specs[table.parent].key] if table.parent else upstream.get(step.name, []),
+                # The key of a table made elsewhere is left to the asset that makes it.
+                [*step.upstream[0], "tests"] if step.kind == "source" else [table.dataset, table.name, *writer],
+                deps=[specs[table.parent].key] if table.parent else deps,
                 description=f"A list nested in the rows of {table.parent}." if table.parent else step.description,
-                metadata=table_metadata(table) if step.tables else {},
-                partitions_def=partitions_def if step.partitioned else None,
+                metadata=(table_metadata(table) | lineage.metadata(table.columns) if step.tables else {})
+                | _about(step),
+                partitions_def=own_partitions,
                 group_name=options.get("group_name", identifier(pipeline.name)),
                 kinds=kinds,
                 owners=options.get("owners"),
-                tags=options.get("tags"),
+                tags={**dict.fromkeys(map(_tag, step.tags), ""), **options.get("tags", {})},
                 freshness_policy=options.get("freshness_policy"),
                 automation_condition=options.get("automation_condition"),
             )
             specs[table.name] = options["map_spec"](spec, step) if "map_spec" in options else spec
             if not isinstance(specs[table.name], dg.AssetSpec):
                 raise al.ConfigError("map_spec must return an AssetSpec, such as spec.replace_attributes(...).")
+        lineage.add(step, specs)
         yield _checked(StepSpecs(step, specs))
+
+
+def _about(step: al.Step) -> dict[str, str]:
+    return {} if step.kind == "resource" else {"materialized": step.kind, **({"file": step.path} if step.path else {})}
+
+
+def _tag(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]+", lambda found: identifier(found[0]), name)[:63]
 
 
 def _upstream(pipeline: al.Pipeline, steps: Sequence[al.Step], deps: Any) -> dict[str, list[Any]]:
     if not isinstance(deps, Mapping):
-        return dict.fromkeys((step.name for step in steps), _listed(deps))
-    pipeline.describe(deps.keys())  # refuses an unknown name
-    return {name: _listed(assets) for name, assets in deps.items()}
+        return dict.fromkeys((step.name for step in steps if step.kind == "resource"), _listed(deps))
+    found: dict[str, list[Any]] = {}
+    for selector, assets in deps.items():
+        for step in pipeline.describe(selector):
+            found.setdefault(step.name, []).extend(_listed(assets))
+    return found
 
 
 def _listed(assets: Any) -> list[Any]:
-    return [assets] if isinstance(assets, str | dg.AssetKey | dg.AssetSpec | dg.AssetsDefinition) else list(assets)
+    given = [assets] if isinstance(assets, str | dg.AssetKey | dg.AssetSpec | dg.AssetsDefinition) else assets
+    return [key for each in given for key in (sorted(each.keys) if isinstance(each, dg.AssetsDefinition) else [each])]
 
 
 def _checked(specs: StepSpecs) -> StepSpecs:

@@ -1,4 +1,4 @@
-"""The example on Dagster: one partition for each month since FIRST_MONTH, and a report downstream."""
+"""The example on Dagster: one partition for each month since FIRST_MONTH, then the models and a report."""
 
 import os
 
@@ -6,19 +6,20 @@ import dagster as dg
 
 import asset_lib as al
 from dagster_integration import build_definitions
-from deployments.github_issues import build_pipeline
+from deployments.github_issues import MODEL_INPUTS, MODELS, build_pipeline
 
 github = build_pipeline(partition_by="updated_at")
 issues = github.assets["issues"].with_options(
     # Declared lists are assets of their own.
     columns={
         "id": {"type": "bigint", "nullable": False, "description": "Unique in all of GitHub"},
-        "labels": [{"name": "text"}],
+        **MODEL_INPUTS,
         "assignees": [{"login": "text"}],
     },
     expectations=[al.Expectation("updated_after_created", "updated_at >= created_at", action="warn")],
 )
-pipeline = al.Pipeline(github.name, issues, destination=github.destination, dataset=github.dataset)
+models = al.models(MODELS)
+pipeline = al.Pipeline(github.name, [issues, models], destination=github.destination, dataset=github.dataset)
 
 # The offset includes the month that is under way, which is where edited issues move to.
 months = dg.MonthlyPartitionsDefinition(start_date=os.environ.get("FIRST_MONTH", "2018-01-01"), end_offset=1)

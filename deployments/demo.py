@@ -1,4 +1,4 @@
-"""Backfills the last three months of issues through Dagster, and prints the tables."""
+"""Backfills the last three months through Dagster, from the API to the mart, and prints the tables."""
 
 import os
 from contextlib import ExitStack
@@ -21,6 +21,9 @@ QUERIES = {
         select l.name as label, count(*) as issues, count(*) filter (where i.state = 'open') as open
         from raw.issues__labels l join raw.issues i on i._al_id = l._al_parent_id
         group by 1 order by 2 desc, 1 limit 5""",
+    "issue_facts": """
+        select author, count(*) as issues, count(*) filter (where is_bug) as bugs, max(hours_to_close) as longest_hours
+        from raw.issue_facts group by 1 order by 2 desc, 1 limit 5""",
 }
 
 
@@ -47,8 +50,8 @@ def main() -> None:
 def _backfill(month: str) -> str:
     quiet = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
     result = dg.materialize(assets, partition_key=month, run_config=quiet)
-    counts = result.get_asset_materialization_events()[0].materialization.metadata["rows_by_table"].value
-    assert isinstance(counts, dict)
+    events = [event.materialization for event in result.get_asset_materialization_events()]
+    counts = {event.asset_key.path[-1]: event.metadata["rows_loaded"].value for event in events}
     return ", ".join(f"{rows} {table}" for table, rows in counts.items() if rows) or "nothing new"
 
 

@@ -2,7 +2,7 @@ import os
 import re
 import subprocess
 import sys
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import asset_lib as al
@@ -17,6 +17,21 @@ def run_demo(folder, **settings):
     environment = {**inherited, "PYTHONPATH": str(ROOT), "DAGSTER_DISABLE_TELEMETRY": "1", **settings}
     command = [sys.executable, "-m", "deployments.demo"]
     return subprocess.check_output(command, cwd=folder, env=environment, text=True, timeout=120)
+
+
+def expected_facts(issue):
+    created, updated, closed = (issue[f"{event}_at"] for event in ("created", "updated", "closed"))
+    took = closed and datetime.fromisoformat(closed) - datetime.fromisoformat(created)
+    return {
+        "issue_id": issue["id"],
+        "author": issue["user"]["login"],
+        "state": issue["state"],
+        "comments": issue["comments"],
+        "updated_at": datetime.fromisoformat(updated),
+        "hours_to_close": took and took // timedelta(hours=1),
+        "labels": len(issue["labels"]),
+        "is_bug": any(label["name"] == "bug" for label in issue["labels"]),
+    }
 
 
 def test_the_demo_loads_three_months_from_an_api_that_fails_one_request_in_five(tmp_path):
@@ -34,6 +49,9 @@ def test_the_demo_loads_three_months_from_an_api_that_fails_one_request_in_five(
     assert failures == requests // 5 >= 3
     bugs = sum(label["name"] == "bug" for issue in expected for label in issue["labels"])
     assert re.search(rf"bug\W+{bugs}\W", output)
+    facts = warehouse.query("select * from raw.issue_facts order by issue_id").to_pylist()
+    assert facts == [expected_facts(issue) for issue in expected]
+    assert f"raw.issue_facts: {len(expected)} rows" in output
 
 
 def test_one_setting_points_the_demo_at_another_repository_even_a_quiet_one(tmp_path):

@@ -67,6 +67,16 @@ def test_a_rest_pipeline_with_partitions(define, duck, monkeypatch):
     assert [schedule.cron_schedule for schedule in defs.schedules] == ["@hourly"]
 
 
+def test_a_folder_of_models_joins_the_pipeline(define, duck, tmp_path):
+    (tmp_path / "orders.csv").write_text("id\n1\n2\n")
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models" / "totals.sql").write_text("select count(*) as n from orders")
+    orders = {"name": "orders", "glob": str(tmp_path / "*.csv")}
+    defs = define("files", lambda attributes: attributes.update(files=[orders], models=str(tmp_path / "models")))
+    assert defs.resolve_job_def("load_shop").execute_in_process().success
+    assert duck.value("select n from totals") == 2
+
+
 def test_a_sql_pipeline(define, duck, tmp_path, monkeypatch):
     with closing(sqlite3.connect(tmp_path / "shop.db")) as source:
         source.executescript(

@@ -19,7 +19,8 @@ def test_the_code_server_finds_the_example():
     (target,) = loadable_targets_from_python_module("deployments.dagster_definitions", None)
     dg.Definitions.validate_loadable(target.target_definition)
     keys = {key.path[-1] for key in target.target_definition.resolve_all_asset_keys()}
-    assert keys == {"issues", "issues__labels", "issues__assignees", "label_report"}
+    models = {"stg_issues", "stg_issue_labels", "issue_facts"}
+    assert keys == {"issues", "issues__labels", "issues__assignees", "label_report", *models}
 
 
 def test_a_port_in_use_is_refused_before_anything_starts(tmp_path):
