@@ -93,7 +93,7 @@ class _Plan:
         for view in self._views:
             state = job.store.state(view.target)
             if view.dynamic or not state or state.kind != "view" or state.definition != definition_of(view):
-                raise _Recompute(f"the view {view.name} may differ from its file")
+                raise _Recompute(f"the view {view.name} is stored as a table, or may differ from its file")
         return table
 
     def _analyse(self) -> Grouping | None:
