@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, fields, replace
 from datetime import timedelta
-from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, get_args, overload
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from asset_lib.context import Context
 from asset_lib.description import CheckInfo, Step, TableInfo
 from asset_lib.errors import ConfigError, did_you_mean
+from asset_lib.options import Disposition, Options, Record, check_option_names, option_rules
 from asset_lib.report import LoadReport
 from asset_lib.schema import naming
 from asset_lib.schema.contract import CONTRACT_CHECK, REJECTED_CHECK, Contract, Expectation
@@ -24,38 +24,9 @@ if TYPE_CHECKING:
     from asset_lib.pipeline import Pipeline
     from asset_lib.run import Run
 
-Disposition = Literal["append", "replace", "merge", "scd2"]
-Record = dict[str, Any]
 TABLE_FIELD = re.compile(r"\{([^{}]+)\}")
 _DURATION = re.compile(r"(\d+) ?(s|sec|second|m|min|minute|h|hour|d|day|w|week)s?")
-_SPLIT = re.compile(r"(year|month|day)\(.+\)|[^()]+")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-
-
-class Options(TypedDict, total=False):
-    """The options of `resource`, which every source takes too."""
-
-    name: str
-    description: str | None
-    table_name: str | Callable[[Record], str] | None
-    write_disposition: Disposition
-    primary_key: str | Sequence[str]
-    cursor: str | None
-    initial_value: Any
-    lookback: timedelta | float | str | None
-    version: str | None
-    delete_flag: str | None
-    keep_omitted: bool
-    partition_by: str | None
-    partitioned: bool
-    file_partitions: str | Sequence[str]
-    columns: Any
-    max_nesting: int | None
-    contract: Contract | Mapping[str, str] | None
-    expectations: Sequence[Expectation | Mapping[str, str]]
-    pii: Mapping[str, Literal["drop", "hash"]]
-    pii_secret: str | None
-    limit: int | None
 
 
 @dataclass(eq=False, repr=False)
@@ -127,73 +98,8 @@ class Resource:
             _takes_context(self.data)
 
     def _rules(self) -> Iterator[tuple[object, str]]:
-        disposition, dispositions = self.write_disposition, get_args(Disposition)
-        if disposition not in dispositions:
-            yield True, f"{disposition!r} is not a write_disposition. {did_you_mean(disposition, dispositions)}"
-        yield (
-            isinstance(self.data, str | bytes)
-            or not (callable(self.data) or isinstance(self.data, Iterable) or _is_table(self.data)),
-            f"its data must be a function, records, an Arrow table or a DataFrame, not {type(self.data).__name__}. "
-            "To name a resource, write name=.",
-        )
-        for option in ("cursor", "version", "delete_flag", "partition_by", "pii_secret"):
-            value = getattr(self, option)
-            yield value is not None and not (isinstance(value, str) and value), f"{option} takes one name."
-        yield (
-            not all(isinstance(name, str) and name for name in self.primary_key)
-            or len(set(self.primary_key)) < len(self.primary_key),
-            "primary_key takes a field's name, or a list of different names.",
-        )
-        yield (
-            not all(isinstance(each, str) and _SPLIT.fullmatch(each) for each in self.file_partitions),
-            "file_partitions takes fields, or year(field), month(field) or day(field), as in ['region', 'day(at)'].",
-        )
-        yield (
-            naming.PARTITION in (*self.primary_key, *self.file_partitions) and not self.partitioned,
-            f"{naming.PARTITION} in the primary_key or file_partitions needs partitioned=True.",
-        )
-        keyed = disposition in ("merge", "scd2")
-        yield keyed and not self._has_key, f"{disposition} needs a primary_key."
-        yield (self.delete_flag or self.keep_omitted) and not keyed, "delete_flag and keep_omitted need merge or scd2."
-        yield (
-            self.keep_omitted and self.is_snapshot,
-            "keep_omitted needs a cursor or a version under scd2, since a snapshot's rows are complete.",
-        )
-        yield (
-            self.version and (disposition == "append" or not self._has_key),
-            "version picks between rows of one key, so it needs a primary_key and merge, scd2 or replace.",
-        )
-        yield (
-            (self.lookback is not None or self.initial_value is not None) and not self.cursor,
-            "lookback and initial_value need a cursor.",
-        )
-        yield (
-            self.lookback is not None
-            and not (type(self.lookback) in (int, float, Decimal) and self.lookback >= 0)
-            and not (isinstance(self.lookback, timedelta) and self.lookback >= timedelta()),
-            "lookback is a timedelta or text such as '2 hours' (a number, for a numeric cursor), not below zero.",
-        )
-        for option in ("limit", "max_nesting"):
-            value = getattr(self, option)
-            yield value is not None and (type(value) is not int or value < 0), f"{option} is a whole number, 0 or more."
-        for option in ("partitioned", "keep_omitted"):
-            yield not isinstance(getattr(self, option), bool), f"{option} is True or False."
-        yield (
-            not (self.table_name is None or isinstance(self.table_name, str) or callable(self.table_name)),
-            "table_name is a name, a pattern such as 'events_{type}', or a function of the record.",
-        )
-        yield (
-            len({each.name for each in self.expectations}) < len(self.expectations),
-            "two expectations have the same name.",
-        )
-        yield (
-            not isinstance(self.pii, Mapping) or not all(how in ("drop", "hash") for how in self.pii.values()),
-            "pii maps each field to 'drop' or 'hash', as in {'email': 'hash'}.",
-        )
-        ordering = (self.cursor, self.version, self.partition_by, self.delete_flag)
-        for name, how in self.pii.items():
-            needed = [(each,) for each in (*ordering, *(self.primary_key if how == "drop" else ())) if each]
-            yield naming.find_path(name, needed), f"cannot {how} {name!r}, since loading depends on its value."
+        """Each is a condition under which the options are wrong, and what to say. Sources add their own."""
+        return option_rules(self)
 
     @property
     def table(self) -> str | None:
@@ -203,13 +109,13 @@ class Resource:
         return self.table_name if isinstance(self.table_name, str) and "{" not in self.table_name else None
 
     @property
-    def _has_key(self) -> bool:
+    def has_key(self) -> bool:
         return bool(self.primary_key or self.reflect)
 
     @property
     def version_field(self) -> str | None:
         """The field that decides between rows of one key."""
-        return (self.version or self.cursor) if self._has_key and self.write_disposition != "append" else None
+        return (self.version or self.cursor) if self.has_key and self.write_disposition != "append" else None
 
     @property
     def is_snapshot(self) -> bool:
@@ -322,11 +228,6 @@ def resource(data: Any = None, **options: Unpack[Options]) -> Resource | Callabl
     return Resource(data, **options)  # type: ignore[arg-type]
 
 
-def check_option_names(options: Iterable[str]) -> None:
-    for name in set(options) - Options.__optional_keys__:
-        raise ConfigError(f"A resource has no option {name!r}. {did_you_mean(name, Options.__optional_keys__)}")
-
-
 def _instance(cls: Any, given: Any) -> Any:
     """Takes plain data too, as a config file gives it."""
     if isinstance(given, cls):
@@ -340,10 +241,6 @@ def _instance(cls: Any, given: Any) -> Any:
         return cls(**given)
     except TypeError as error:
         raise ConfigError(str(error)) from None
-
-
-def _is_table(data: object) -> bool:
-    return hasattr(data, "__arrow_c_stream__") or hasattr(data, "__aiter__")
 
 
 def _takes_context(function: Callable[..., Any]) -> bool:

@@ -19,7 +19,8 @@ from asset_lib.markers import Truncate, Unreadable
 from asset_lib.normalize.chunks import Chunk, Records
 from asset_lib.normalize.flatten import Flattener
 from asset_lib.normalize.scalars import UnsupportedValue
-from asset_lib.resources import TABLE_FIELD, Record, Resource
+from asset_lib.options import Record
+from asset_lib.resources import TABLE_FIELD, Resource
 from asset_lib.schema import naming
 from asset_lib.schema.naming import DELETED, RECORD, SET_FIELDS
 

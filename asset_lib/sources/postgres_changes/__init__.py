@@ -8,7 +8,8 @@ from typing import Any, Literal, Unpack
 
 from asset_lib.context import Context
 from asset_lib.errors import ConfigError, needs_extra
-from asset_lib.resources import Options, Record, Resource
+from asset_lib.options import Options, Record
+from asset_lib.resources import Resource
 from asset_lib.sources.sql.selection import Location, Selection, Url
 from asset_lib.sources.sql.table import ColumnOptions, check_options, take_column_options
 

@@ -10,7 +10,8 @@ from typing import Any, Literal, Unpack
 
 from asset_lib.context import Context
 from asset_lib.errors import ConfigError, SourceError, did_you_mean
-from asset_lib.resources import Options, Record, Resource, check_option_names
+from asset_lib.options import Options, Record, check_option_names
+from asset_lib.resources import Resource
 from asset_lib.schema.naming import PARTITION
 from asset_lib.sources.dependent import Dependent, Fetch, field_values, parent_field
 from asset_lib.sources.rest.client import RestClient

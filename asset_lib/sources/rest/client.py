@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from asset_lib.context import Context
 from asset_lib.errors import ConfigError, SourceError
-from asset_lib.resources import Record
+from asset_lib.options import Record
 from asset_lib.secrets import Secrets
 from asset_lib.sources.rest.auth import Login
 from asset_lib.sources.rest.messages import Request, Response, joined, without_params

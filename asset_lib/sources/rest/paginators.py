@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 from asset_lib.errors import ConfigError, SourceError
-from asset_lib.resources import Record
+from asset_lib.options import Record
 from asset_lib.sources.rest import selectors
 from asset_lib.sources.rest.messages import Request, Response, joined
 from asset_lib.sources.rest.plain_data import build_by_type, function

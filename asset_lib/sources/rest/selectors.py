@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from asset_lib.errors import ConfigError, did_you_mean
-from asset_lib.resources import Record
+from asset_lib.options import Record
 from asset_lib.sources.rest.signs import is_about_paging
 
 _LIST_NAMES = ("data", "items", "results", "records", "value", "values", "entries", "elements")

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from asset_lib.context import Context
 from asset_lib.errors import ConfigError, DataError, did_you_mean
-from asset_lib.resources import Record
+from asset_lib.options import Record
 from asset_lib.sources.dependent import parent_field
 from asset_lib.sources.rest.messages import is_graphql
 

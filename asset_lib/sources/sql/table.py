@@ -8,7 +8,8 @@ from typing import Any, TypedDict, Unpack
 
 from asset_lib.context import Context
 from asset_lib.errors import ConfigError, did_you_mean
-from asset_lib.resources import Options, Resource
+from asset_lib.options import Options
+from asset_lib.resources import Resource
 from asset_lib.schema.naming import PARTITION, find_path
 from asset_lib.sources.sql.selection import Location, Selection, Url
 from asset_lib.sources.sql.server import Reflection, server_at
