@@ -27,7 +27,7 @@ def build_dag(
     conn_id: str | None = None,
     **dag_options: Any,
 ) -> DAG:
-    """A DAG with one task for each selected resource. Other arguments are `DAG`'s.
+    """A DAG with one task for each selected resource and model. Other arguments are `DAG`'s.
 
     A cron string or a duration becomes a data-interval timetable: a run's logical date is the start of the
     period that it loads, so a backfill from March 1 to March 3 loads those three days.

@@ -1,4 +1,4 @@
-"""A load as OpenLineage datasets. Imported only by the OpenLineage provider's calls."""
+"""Loads and models as OpenLineage datasets. Imported only by the OpenLineage provider's calls."""
 
 from __future__ import annotations
 
@@ -7,33 +7,56 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from airflow.providers.openlineage.extractors import OperatorLineage
-from openlineage.client.event_v2 import OutputDataset
-from openlineage.client.facet_v2 import output_statistics_output_dataset, schema_dataset
+from openlineage.client.event_v2 import InputDataset, OutputDataset
+from openlineage.client.facet_v2 import column_lineage_dataset, output_statistics_output_dataset, schema_dataset
 
 import asset_lib as al
+from airflow_provider.outlets import dataset_of
 
 
-def planned(pipeline: al.Pipeline, steps: Iterable[al.Step]) -> OperatorLineage[Any, Any]:
+def planned(pipeline: al.Pipeline, steps: Sequence[al.Step]) -> OperatorLineage[Any, Any]:
     """The tables and columns that are known before a run."""
-    columns = {table.name: table.columns for step in steps for table in step.tables}
-    return OperatorLineage(outputs=[_dataset(pipeline, name, known) for name, known in columns.items()])
+    columns = {al.TableName(table.dataset, table.name): table.columns for step in steps for table in step.tables}
+    outputs = [_output(pipeline, table, known) for table, known in columns.items()]
+    return OperatorLineage(inputs=_inputs(pipeline, steps), outputs=outputs)
 
 
-def loaded(pipeline: al.Pipeline, reports: Iterable[al.LoadReport]) -> OperatorLineage[Any, Any]:
+def loaded(pipeline: al.Pipeline, reports: Sequence[al.LoadReport]) -> OperatorLineage[Any, Any]:
     """The tables that were committed, with their columns and the number of rows written."""
-    outputs, rows = {}, Counter[str]()
-    for table in (table for report in reports for table in report.tables.values()):
-        rows[table.name] += table.rows_loaded
-        statistics = output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet(rowCount=rows[table.name])
-        outputs[table.name] = _dataset(pipeline, table.name, table.columns, outputStatistics=statistics)
-    return OperatorLineage(outputs=list(outputs.values()))
+    outputs, rows = {}, Counter[al.TableName]()
+    for report in reports:
+        dataset = dataset_of(pipeline, report.name)
+        for table in report.tables.values():
+            name = al.TableName(dataset, table.name)
+            rows[name] += table.rows_loaded
+            statistics = output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet(rowCount=rows[name])
+            outputs[name] = _output(pipeline, name, table.columns, outputStatistics=statistics)
+    steps = pipeline.describe([report.name for report in reports])
+    return OperatorLineage(inputs=_inputs(pipeline, steps), outputs=list(outputs.values()))
 
 
-def _dataset(pipeline: al.Pipeline, table: str, columns: Sequence[al.ColumnInfo], **facets: Any) -> OutputDataset:
-    namespace, name = pipeline.destination.lineage_name(pipeline.dataset, table)
+def _inputs(pipeline: al.Pipeline, steps: Iterable[al.Step]) -> list[InputDataset]:
+    tables = dict.fromkeys(table for step in steps for table in step.upstream)
+    return [InputDataset(*pipeline.destination.lineage_name(*table)) for table in tables]
+
+
+def _output(
+    pipeline: al.Pipeline, table: al.TableName, columns: Sequence[al.ColumnInfo], **output_facets: Any
+) -> OutputDataset:
+    name_of = pipeline.destination.lineage_name
     fields = [
         schema_dataset.SchemaDatasetFacetFields(name=column.name, type=column.type, description=column.description)
         for column in columns
     ]
-    schema: dict[str, Any] = {"schema": schema_dataset.SchemaDatasetFacet(fields=fields)} if fields else {}
-    return OutputDataset(namespace=namespace, name=name, facets=schema, outputFacets=facets)
+    sources = {
+        column.name: column_lineage_dataset.Fields(
+            [column_lineage_dataset.InputField(*name_of(*source.table), source.name) for source in column.sources]
+        )
+        for column in columns
+        if column.sources
+    }
+    facets: dict[str, Any] = {"schema": schema_dataset.SchemaDatasetFacet(fields=fields)} if fields else {}
+    if sources:
+        facets["columnLineage"] = column_lineage_dataset.ColumnLineageDatasetFacet(fields=sources)
+    namespace, name = name_of(*table)
+    return OutputDataset(namespace=namespace, name=name, facets=facets, outputFacets=output_facets)

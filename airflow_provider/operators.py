@@ -1,4 +1,4 @@
-"""The task that loads."""
+"""The task that loads resources and builds models."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import asset_lib as al
 from airflow_provider import outlets
 from airflow_provider.failures import LoadCancelled, reporting_errors
 from airflow_provider.hooks import AssetLibHook
-from airflow_provider.periods import run_period
+from airflow_provider.periods import run_period, starts_between_periods
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,8 @@ class BaseLoadOperator(BaseOperator):
             log.info("Destination: %r, dataset: %s", self._bound.destination, pipeline.dataset)
             for step, (window, partition) in zip(steps, scopes, strict=True):
                 log.info(
-                    "Loading %s, window: %s%s",
+                    "%s %s, window: %s%s",
+                    "Loading" if step.kind == "resource" else "Running",
                     step.name,
                     window or ("none, from the stored cursor" if step.incremental else "none"),
                     f", partition: {partition}" if partition else "",
@@ -68,7 +69,7 @@ class BaseLoadOperator(BaseOperator):
                 # A step with no column to cut by reports no window, but DAGs downstream need its period.
                 self._reports.append(replace(report, window=window) if step.keyed else report)
         alias = next(outlet for outlet in reversed(self.outlets) if isinstance(outlet, AssetAlias))
-        outlets.emit_events(context, alias, pipeline.dataset, self._reports)
+        outlets.emit_events(context, alias, self._bound, self._reports)
         return {report.name: outlets.summary(report) for report in self._reports}
 
     def scope(self, step: al.Step, context: Context) -> tuple[al.Window | None, str | None]:
@@ -89,6 +90,11 @@ class BaseLoadOperator(BaseOperator):
                     "or give the task window_start and window_end."
                 )
             partition = partition or run.partition_key
+        if window and step.keyed and not partition and starts_between_periods(context, window):
+            raise al.ConfigError(
+                f"This run's period, {window}, starts between two of the schedule's, so {step.name} would store "
+                "its rows again as another partition. Trigger it with a date at which a period ends, or backfill."
+            )
         return window, partition
 
     def _given_window(self) -> al.Window | None:
@@ -97,6 +103,9 @@ class BaseLoadOperator(BaseOperator):
 
     def _check_scope(self, steps: Sequence[al.Step]) -> None:
         """Refuses a partition or a window that would be ignored."""
+        # These may be a whole group's `default_args`, and a model that ignores them is built whole.
+        if all(step.kind != "resource" for step in steps):
+            return
         if self.partition is not None:
             if not any(step.keyed for step in steps):
                 raise al.ConfigError(
@@ -117,13 +126,15 @@ class BaseLoadOperator(BaseOperator):
         run_id = f"airflow/{task.dag_id}/{task.run_id}/{task.task_id}/{task.map_index}/{step.name}"
         self._loading = True
         try:
-            return pipeline.run(step.name, run_id=run_id, log=log, **options)[step.name]
+            report = pipeline.run(step.name, run_id=run_id, log=log, **options)[step.name]
         except Exception as error:
             if not self._loading:  # a driver has turned the cancellation into an error of its own
                 raise LoadCancelled(f"The load of {step.name} was stopped.") from error
             raise
         finally:
             self._loading = False
+        _log_outcome(step, report)
+        return report
 
     def on_kill(self) -> None:
         """Airflow calls this from its signal handler, so raising here unwinds the load, which rolls back."""
@@ -138,10 +149,10 @@ class BaseLoadOperator(BaseOperator):
 
 
 class LoadOperator(BaseLoadOperator):
-    """Runs the selected resources of a pipeline in turn, each with its own commit.
+    """Runs the selected resources and models of a pipeline in turn, each with its own commit.
 
     :param pipeline: The pipeline to run.
-    :param select: The name of one resource or of several. All of them by default. (templated)
+    :param select: A name or a selector such as `+orders`, or several. Everything by default. (templated)
     :param partition: The key to load, for a resource whose partitions are not periods. (templated)
     :param window_start: With `window_end`, the window to load in place of the run's period. (templated)
     :param window_end: The end of that window, which is excluded. (templated)
@@ -195,6 +206,16 @@ def check_destination(task_id: str, pipeline: al.Pipeline, conn_id: str | None) 
         raise al.ConfigError(
             f"Task {task_id!r} has no destination. Give it a conn_id, or give its pipeline a destination."
         ) from None
+
+
+def _log_outcome(step: al.Step, report: al.LoadReport) -> None:
+    if report.action:
+        log.info("%s", report)
+    for name in (check.name for check in step.checks if check.name in report.checks):
+        if (result := report.checks[name]).passed:
+            log.info("Check %s passed.", name)
+        else:
+            log.warning("Check %s warns: %s", name, "; ".join(result.details) or f"{result.failed_rows} rows")
 
 
 def _outlets(pipeline: al.Pipeline, steps: Sequence[al.Step]) -> list[Any]:

@@ -28,6 +28,11 @@ def declared_assets(steps: Iterable[al.Step]) -> list[Asset]:
     return [table_asset(*name) for name in names]
 
 
+def dataset_of(pipeline: al.Pipeline, name: str) -> str:
+    """Where a step's tables are. A model may have a schema of its own."""
+    return next((table.dataset for table in pipeline.describe(name)[0].tables), pipeline.dataset)
+
+
 def summary(report: al.LoadReport) -> dict[str, Any]:
     """One step's run as plain JSON, of a size that does not grow with the data."""
     window = report.window
@@ -42,25 +47,27 @@ def summary(report: al.LoadReport) -> dict[str, Any]:
         "partition": report.partition,
         "cursor": _plain(report.cursor),
         "load_id": report.load_id,
+        **({"action": report.action} if report.action else {}),
     }
 
 
-def emit_events(context: Context, alias: AssetAlias, dataset: str, reports: Iterable[al.LoadReport]) -> None:
+def emit_events(context: Context, alias: AssetAlias, pipeline: al.Pipeline, reports: Iterable[al.LoadReport]) -> None:
     """Gives each table's event its counts. Airflow sends the events if the task succeeds."""
-    extras: dict[str, dict[str, Any]] = {}
+    extras: dict[al.TableName, dict[str, Any]] = {}
     for report in reports:
+        dataset = dataset_of(pipeline, report.name)
         for table in report.tables.values():
-            extra = _table_extra(report, table)
+            key, extra = al.TableName(dataset, table.name), _table_extra(report, table)
             # Several resources may feed one table, which has one event.
-            for name, earlier in extras.get(table.name, {}).items():
+            for name, earlier in extras.get(key, {}).items():
                 if name.startswith("rows_") or name in ("schema_changes", "failed_checks"):
                     extra[name] = earlier + extra[name] if name in extra else earlier
                 elif name == "changed":
                     extra[name] = extra.get(name) or earlier
-            extras[table.name] = extra
+            extras[key] = extra
     events, outlets = context["outlet_events"], context["task"].outlets
-    for name, extra in extras.items():
-        asset = table_asset(dataset, name)
+    for key, extra in extras.items():
+        asset = table_asset(*key)
         if asset in outlets:
             events[asset].extra.update(extra)
         else:

@@ -41,6 +41,19 @@ def run_period(context: Context) -> al.Window | None:
     return last_period(timetable, run.logical_date or run.run_after, dag.timezone)
 
 
+def starts_between_periods(context: Context, window: al.Window) -> bool:
+    """Under a duration, Airflow gives a run that was not scheduled the stretch up to whenever it was triggered."""
+    dag = context["dag"]
+    delta = getattr(getattr(dag.timetable, "timetable", dag.timetable), "delta", None)
+    if delta is None or context["dag_run"].run_type in ("scheduled", "backfill"):
+        return False
+    # Months have no one length, but they do start at one time of day.
+    length = delta if isinstance(delta, timedelta) else timedelta(days=1)
+    # The scheduler counts periods from the start date, or without catchup from the epoch.
+    origins = (dag.start_date.timestamp() if dag.start_date else 0, 0)
+    return all(timedelta(seconds=window.start.timestamp() - origin) % length for origin in origins)
+
+
 def last_period(timetable: Any, moment: datetime, dag_zone: tzinfo) -> al.Window | None:
     """The latest period that ends at or before `moment`. `None` where the timetable has no periods."""
     moment = moment.astimezone(UTC)

@@ -13,7 +13,7 @@ from airflow_provider.operators import LoadOperator, check_pipeline
 
 
 class PipelineTaskGroup(TaskGroup):
-    """One `LoadOperator` for each selected resource, so that each runs and retries alone.
+    """One `LoadOperator` for each selected resource and model, after those it needs. Each retries alone.
 
     Other arguments are `TaskGroup`'s. Operator settings go in its `default_args`.
     """
@@ -29,7 +29,7 @@ class PipelineTaskGroup(TaskGroup):
     ) -> None:
         super().__init__(group_id=group_id or airflow_id(check_pipeline(pipeline).name), **kwargs)
         self.tasks = add_load_tasks(pipeline, select, conn_id, dag=self.dag, task_group=self)
-        """The tasks by the names of their resources."""
+        """The tasks by the names of their resources and models."""
 
 
 def add_load_tasks(
@@ -37,7 +37,7 @@ def add_load_tasks(
 ) -> dict[str, LoadOperator]:
     # Left out where it is not given, so that `default_args` can supply it.
     connection = {"conn_id": conn_id} if conn_id else {}
-    return {
+    tasks = {
         step.name: LoadOperator(
             task_id=airflow_id(step.name),
             pipeline=pipeline,
@@ -48,6 +48,14 @@ def add_load_tasks(
         )
         for step in pipeline.describe(select)
     }
+    # A step that is not selected still orders those around it.
+    nearest: dict[str, set[str]] = {}
+    for step in pipeline.describe():
+        before = {name for need in step.needs for name in nearest.get(need, ())}
+        nearest[step.name] = {step.name} if step.name in tasks else before
+        if step.name in tasks:
+            tasks[step.name].set_upstream([tasks[name] for name in sorted(before)])
+    return tasks
 
 
 def airflow_id(name: str) -> str:

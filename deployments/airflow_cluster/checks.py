@@ -20,6 +20,7 @@ import psycopg
 
 from deployments.airflow_cluster.browser import open_ui
 from deployments.airflow_cluster.cluster import WORKERS, Cluster, running_airflow
+from deployments.airflow_cluster.mart import FACTS, expected_facts
 from deployments.proof import expect, expect_issues, expect_loopback
 from deployments.sample_api import serve
 from deployments.sample_issues import sample_issues
@@ -41,7 +42,8 @@ def through_the_ui(cluster: Cluster, folder: Path) -> None:
         _wait_for_report(cluster)
         task = f"/dags/github/runs/{quote(retried[0]['dag_run_id'])}/tasks/issues"
         assets = {each["name"]: each for each in cluster.api("assets")["assets"]}
-        expect("tables without an asset", {"raw.issues__labels", "raw.issues__assignees"} - assets.keys(), set())
+        tables = {"raw.issues__labels", "raw.issues__assignees", "raw.issue_facts"}
+        expect("tables without an asset", tables - assets.keys(), set())
         asset = assets["raw.issues"]
         ui.visit("/dags/github/runs", "Backfill", "runs")
         ui.visit(task, f"window: [{retried[0]['logical_date'][:10]}", "log")
@@ -125,6 +127,8 @@ def _finish(cluster: Cluster) -> list[dict[str, Any]]:
     days |= {run["logical_date"][:10] for run in runs if run["run_type"] == "scheduled"}
     issues = [issue for issue in ISSUES if issue["updated_at"][:10] in days]
     expect_issues(lambda sql: cluster.postgres.execute(sql, "warehouse"), issues)
+    facts = sorted(cluster.postgres.execute(FACTS, "warehouse") or [])
+    expect("whether raw.issue_facts matches the source", facts == expected_facts(issues), True)
     tasks = cluster.api("dags/github/dagRuns/~/taskInstances")["task_instances"]
     retried = [task for task in tasks if task["try_number"] > 1]
     print(f"{len(runs)} runs succeeded, {len(retried)} on a second try.")

@@ -1,4 +1,4 @@
-"""The example on Airflow: two ways to load the issues, and a DAG that follows their table."""
+"""The example on Airflow: the issues and their mart by day, the issues from a cursor, and a DAG that follows."""
 
 import os
 from datetime import UTC, datetime, timedelta
@@ -12,9 +12,9 @@ CONN_ID = None if os.environ.get("WAREHOUSE_URL") else "warehouse"
 RETRIES = {"retries": 2, "retry_delay": timedelta(seconds=10)}
 
 by_day = build_dag(
-    build_pipeline(partition_by="updated_at"),
+    build_pipeline(partition_by="updated_at", models=True),
     dag_id="github",
-    description="Loads the issues that were updated on one day. Backfill it for earlier days.",
+    description="Loads the issues that were updated on one day, and builds that day of the mart. Backfill it.",
     schedule="@daily",
     start_date=datetime(2018, 1, 1, tzinfo=UTC),
     conn_id=CONN_ID,

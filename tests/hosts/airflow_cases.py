@@ -93,6 +93,10 @@ def built(schedule):
     return build_dag(pipeline(windowed), dag_id="built", schedule=schedule, start_date=BERLIN)
 
 
+def days_by_duration():
+    return build_dag(pipeline(days), dag_id="duration", schedule=timedelta(days=1), start_date=START)
+
+
 def templated():
     with DAG("templated", params={"start": None, "end": None, "resource": "regions", "region": "eu"}) as dag:
         LoadOperator(
@@ -130,6 +134,29 @@ def decorated(own_partitions):
 
     with DAG("decorated") as dag:
         load.expand(account=["a", "b"])
+    return dag
+
+
+def shop(folder):
+    """Has no destination until a task runs. `folder` holds the models of test_airflow_models.py."""
+
+    def sales(ctx):
+        yield {"sold_at": ctx.start, "amount": -1 if ctx.start.day == 13 else ctx.start.day}
+
+    assets = [al.resource(sales, partition_by="sold_at", write_disposition="replace"), al.models(folder)]
+    return al.Pipeline("shop", assets, dataset="raw")
+
+
+def modelled(folder, select=None, **default_args):
+    options = {"schedule": "@daily", "start_date": START, "default_args": RETRIES | default_args}
+    with DAG("modelled", **options) as dag:
+        PipelineTaskGroup(shop(folder), select=select, conn_id="target", prefix_group_id=False)
+    return dag
+
+
+def modelled_in_one_task(folder):
+    with DAG("one_task", schedule="@daily", start_date=START) as dag:
+        LoadOperator(task_id="all", pipeline=shop(folder), select="+revenue", conn_id="target")
     return dag
 
 

@@ -143,6 +143,10 @@ def outlets(case):
     return {task.task_id: [outlet.name for outlet in task.outlets] for task in dag.tasks}
 
 
+def edges(case, dag_id=None):
+    return {task.task_id: task.upstream_task_ids for task in deepcopy(find_dag(case, dag_id)).tasks}
+
+
 def define(expression):
     from tests.hosts import airflow_cases
 

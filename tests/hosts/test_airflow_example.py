@@ -4,17 +4,19 @@ import os
 import shutil
 import subprocess
 import sys
+from datetime import date, timedelta
 
 import dagster as dg
 import pytest
 import yaml
 
 from dagster_integration import build_assets
+from deployments.airflow_cluster.mart import FACTS, expected_facts
 from deployments.github_issues import build_pipeline
 from deployments.sample_api import serve
 from deployments.sample_issues import sample_issues
 from tests.hosts import github_data
-from tests.hosts.airflow_process import run
+from tests.hosts.airflow_process import edges, run
 from tests.servers import require
 
 pytestmark = pytest.mark.xdist_group("airflow")
@@ -31,6 +33,35 @@ def test_real_issues_load_from_the_stored_cursor(in_airflow, github):
     assert in_airflow(run, "github.py", dag_id="github_latest").tasks == LOADED
     assert [query["since"] for query in github.queries[asked:]] == ["2023-02-21T10:10:32Z"]
     github_data.assert_edited(pipeline, old)
+
+
+def test_the_daily_dag_goes_from_the_api_to_the_mart_in_any_order(in_airflow, stored, monkeypatch):
+    staging = {"stg_issues", "stg_issue_labels"}
+    graph = {"issues": set(), **{name: {"issues"} for name in staging}, "issue_facts": staging}
+    assert in_airflow(edges, "github.py", "github") == graph
+
+    issues, done = sample_issues(40, days=5), set()
+    first, second, third = sorted({issue["updated_at"][:10] for issue in issues})[:3]
+
+    def load(day):
+        # A manual run loads the last period that is complete at its date.
+        due = f"{date.fromisoformat(day) + timedelta(days=1)}T00:00Z"
+        outcome = in_airflow(run, "github.py", due, due, dag_id="github")
+        assert outcome.tasks == dict.fromkeys(graph, ("success", 1))
+        done.add(day)
+        assert sorted(stored(FACTS)) == expected_facts(each for each in api.issues if each["updated_at"][:10] in done)
+        *_, extra = (extra for name, _, extra in outcome.events if name == "raw.issue_facts")
+        assert extra["window_start"][:10] == day
+        return extra["rows_loaded"]
+
+    with serve(issues) as api:
+        monkeypatch.setenv("GITHUB_REPO_URL", api.repository_url)
+        assert [load(third), load(first)] == [8, 8]
+        # An issue of the first day is edited on the second. Then the first day is cleared.
+        api.issues[0] = {**issues[0], "comments": 99, "labels": [], "updated_at": f"{second}T23:59:00Z"}
+        assert load(second) == 9
+        load(first)
+    assert stored("select count(*) from issue_facts") == [(24,)]
 
 
 def test_a_pipeline_moves_between_the_hosts_and_goes_on_from_its_cursor(in_airflow, stored, monkeypatch):
@@ -64,6 +95,7 @@ sys.addaudithook(
 import deployments.dags.github, deployments.dags.inbox
 from tests.hosts import airflow_cases as cases
 
+assert "issue_facts" in deployments.dags.github.by_day.task_ids
 cases.mapped(), cases.decorated(True), cases.connected(), cases.waits_for_files("untouched/*.csv")
 print({"pyarrow", "duckdb", "pandas"} & set(sys.modules), touched)
 """

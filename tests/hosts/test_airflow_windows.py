@@ -117,3 +117,9 @@ def test_periods_join_the_schedulers_runs_across_a_clock_change(in_airflow, cron
     times, starts, ends = zip(*runs, strict=True)
     assert ends == times
     assert starts[1:] == times[:-1]
+
+
+def test_a_manual_run_stores_no_partition_between_those_of_a_duration(in_airflow, stored):
+    for moment, state in [("2024-03-02T00:00Z", "success"), ("2024-03-02T15:20Z", "failed")]:
+        assert in_airflow(run, "days_by_duration()", moment, moment).tasks == {"days": (state, 1)}
+    assert stored("select _al_partition from days") == [("2024-03-01",)]
