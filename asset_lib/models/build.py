@@ -20,6 +20,7 @@ from asset_lib.models.incremental import incremental
 from asset_lib.models.job import Job
 from asset_lib.models.materialized import materialized_view
 from asset_lib.models.nodes import CHECKS_ONLY, Model
+from asset_lib.models.rendering import Rendering
 from asset_lib.models.snapshots import snapshot
 from asset_lib.models.state import IdUse, ModelState, Store, digest, transact
 from asset_lib.models.streaming import streaming_table
@@ -87,8 +88,9 @@ def _build(model: Model, run: Run, session: Session, started: float) -> LoadRepo
 def _materialize(job: Job) -> None:
     model, report, before = job.model, job.report, job.previous
     job.claim_table()
-    # A pre-hook may make what the template looks at, so such a model is rendered only after it.
-    is_known = model.language != "python" and not (model.dynamic and "pre_hook" in model.config)
+    # A pre-hook may make what a template or a view looks at, so these cannot be judged before it has run.
+    looks_ahead = model.dynamic or model.kind == "view"
+    is_known = model.language != "python" and not (looks_ahead and "pre_hook" in model.config)
     state = ModelState(model.kind, job.definition, extra=before.extra if before and not job.refresh else {})
     state.inputs, work = _fingerprints(job, state) if is_known else ("", "")
     same_inputs = before and state.inputs and before.inputs == state.inputs and not job.refresh
@@ -108,9 +110,12 @@ def _materialize(job: Job) -> None:
             job.run_script(hook)
         report.changed |= before is None or any(key in model.config for key in HOOKS)
         state.data_version = before.data_version if before and not report.changed else new_load_id()
-        if model.kind == "incremental" and not job.is_incremental and is_known:
+        if model.kind == "incremental" and not job.is_incremental and is_known and not model.dynamic:
+            # The next run will render the other branch, which has nothing to add to a full build.
             state.done.append(_work(job, job.binding.select(model, job.render(incremental=True))))
-        state.done += [*(before.done[-_REMEMBERED_WINDOWS:] if before and same_inputs else ()), work]
+        # Other windows stay as they were built. Any other work replaces what came before it.
+        other_windows = before and same_inputs and job.window and not model.dynamic
+        state.done += [*(before.done[-_REMEMBERED_WINDOWS:] if before and other_windows else ()), work]
         job.store.save(model.target, state)
     report.data_version = state.data_version
     if state.kind == "view":
@@ -136,11 +141,13 @@ def _fingerprints(job: Job, state: ModelState) -> tuple[str, str]:
         # Its rows follow its inputs. Its columns do not, where it has a star.
         return digest(job.definition, state.reads, job.session.columns_of(job.select)), work
     versions = [job.store.version(each, state.id_use) for each in reads]
-    return digest(job.definition, reads, versions) if steady and None not in versions else "", work
+    ephemeral = [query.text for query in binding.queries[1:]]
+    return digest(job.definition, ephemeral, reads, versions) if steady and None not in versions else "", work
 
 
 def _work(job: Job, sql: str) -> str:
-    hooks = [job.rendering().text(hook) for key in HOOKS for hook in job.model.config.get(key, ()) if "{" in hook.text]
+    outline = Rendering(job.graph.names, job.model, window=job.window)  # which runs no query of a hook's macros
+    hooks = [outline.text(hook) for key in HOOKS for hook in job.model.config.get(key, ())]
     return digest(sql, hooks, str(job.window))
 
 

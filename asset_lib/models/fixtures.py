@@ -28,6 +28,8 @@ class Fixtures:
     def __init__(self, graph: Graph, tested: Model, session: DuckDBSession) -> None:
         self._graph, self._tested, self._session = graph, tested, session
         self._types: dict[TableName, dict[str, str]] = {}
+        if graph.names.dialect == "postgres":
+            session.execute("set integer_division = true")  # sqlglot leaves `/` alone where it knows no types
 
     def translated(self, sql: str) -> str:
         dialect = self._graph.names.dialect

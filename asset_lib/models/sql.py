@@ -9,7 +9,7 @@ from difflib import SequenceMatcher
 from itertools import groupby
 
 from sqlglot import Dialect, ParseError, TokenError, exp
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from asset_lib.description import TableName
 from asset_lib.destinations.base import quote
@@ -24,7 +24,7 @@ _UNSTEADY_CALLS = {"now", "today", "ago", "rand"}
 _NOT_THE_CLOCK = {"to_timestamp", "make_timestamp", "uuid_extract_timestamp"}
 _CLOCK_WORDS = {"now", "today", "tomorrow", "yesterday"}
 _QUERY_STARTS = {"SELECT", "WITH", "FROM", "VALUES", "(", "TABLE", "PIVOT", "UNPIVOT"}
-_BEFORE_TARGET = re.compile(r"(INTO|UPDATE|DELETE FROM|TRUNCATE|TABLE|TABLE IF EXISTS|COPY|ONLY)$")
+_BEFORE_TARGET = re.compile(r"\b(INTO|UPDATE|DELETE FROM|TRUNCATE|TABLE|TABLE IF EXISTS|COPY|ONLY)$")
 _NAME = re.compile(r"[^\W\d]\w*")
 
 

@@ -83,7 +83,10 @@ def _run(graph: Graph, model: Model, entry: Entry, session: DuckDBSession) -> li
         session.connection.register("result", result)
         actual = session.scratch("select * from result")
     else:
-        actual = session.scratch(rows_of(rendering.text(model.code)))
+        text = rendering.text(model.code)
+        if rendering.dynamic:
+            raise entry.place.error(f"{model.ref} asks the destination for its SQL. Override the macro that does so.")
+        actual = session.scratch(rows_of(text))
     expect = entry.child("expect").only({"rows", "format", "fixture"}, "expect")
     return _differences(session, actual, fixtures, expect)
 

@@ -62,6 +62,19 @@ def test_only_what_changed_is_rebuilt(each):
     assert each.rows("last") == [(3,)]
 
 
+def test_a_change_that_is_taken_back_is_a_change(one):
+    looked_up = "select {{ run_query('select n from raw.setting')[0][0] if execute else 0 }} as n"
+    one.write(
+        m=table("select n from e"),
+        asks=table(looked_up),
+        windowed=configured("select n, 5 as place from e", partition_by="place"),
+    )
+    for n in (1, 2, 1):
+        one.execute(f"create or replace table $.setting as select {n} as n")
+        one.write(e=configured(f"select {n} as n", materialized="ephemeral")).run(window=al.Window(0, 10))
+        assert one.rows("m") == one.rows("asks") == one.rows("windowed", "n") == [(n,)]
+
+
 def test_the_clock_and_untracked_tables_always_rebuild(each):
     dataset = each.db.dataset
     function = "macro $.total() as (select sum(n) from $.theirs)"

@@ -1,0 +1,2 @@
+{{ config(enabled=false) }}
+select * from {{ ref('never_written') }}
