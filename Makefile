@@ -39,9 +39,9 @@ bench: $(INSTALLED) .venv-peers/.installed
 check-spark: $(INSTALLED) .venv-spark/.installed
 	APACHE_SPARK=.venv-spark $(BIN)/pytest tests/models/test_spark.py -k "not sail_cluster"
 
-.venv-spark/.installed:
+.venv-spark/.installed: | $(INSTALLED)
 	$(PYTHON) -m venv .venv-spark
-	.venv-spark/bin/pip install --quiet "pyspark>=4.2"
+	$(INSTALL) --python .venv-spark/bin/python "pyspark>=4.2"
 	touch $@
 
 LAKES ?= delta,iceberg,parquet

@@ -93,6 +93,8 @@ class Capabilities:
     """Without this, a model that is a view is stored as a table."""
     statements: bool = True
     """Without this, a pipeline refuses hooks and operations."""
+    remote_engine: str | None = None
+    """The name of what evaluates selects, if that sees only stored tables and none of a session's scratch ones."""
 
 
 @dataclass(frozen=True)

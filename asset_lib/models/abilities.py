@@ -32,6 +32,8 @@ def _problem(graph: Graph, model: Model, destination: Destination) -> str | None
     needed = "scd2" if model.kind in ("snapshot", "scd2") else "merge" if model.config.get("unique_key") else None
     if needed and needed not in can.dispositions and model.kind not in ("table", "view"):
         return f"{model.name} cannot be built: it needs {needed}. Make it a table, or change the destination."
+    if model.kind in ("streaming_table", "materialized_view") and can.remote_engine:
+        return f"the {model.kind} {model.name} cannot be built on {can.remote_engine}. Make it incremental, or a table."
     if model.kind == "streaming_table" and not can.views:
         # A view that is stored as a table may lag behind the loads that this model counts as read.
         for view in (each for each in map(graph.names.model, graph.inputs(model)) if each and each.kind == "view"):

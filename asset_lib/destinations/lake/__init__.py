@@ -37,6 +37,8 @@ class Lake(Destination):
     def __init__(self, url: str) -> None:
         self.address = Address(url, self.kind, self.options)
         self.memory_factor = 1
+        if "spark" in self.address.options:
+            self.capabilities = replace(self.capabilities, remote_engine="Spark")
 
     @abstractmethod
     def table_format(self, store: Store, dataset: str) -> TableFormat: ...

@@ -30,12 +30,13 @@ class Address:
         if found := re.search(r"[*?#%\[\]\\]", self.root):
             raise ConfigError(f"A lake's path cannot hold {found[0]!r}, which engines read as a pattern or an escape.")
         self.options = dict(parse_qsl((match[3] or "").replace("+", "%2B"), keep_blank_values=True))
-        known = ["memory_limit", *own_options, *(("endpoint", "region") if self.on_s3 else ())]
+        known = ["memory_limit", "spark", *own_options, *(("endpoint", "region") if self.on_s3 else ())]
         for name in self.options.keys() - set(known):
             raise ConfigError(f"A {kind}+{match[1]} URL has no option {name!r}. {did_you_mean(name, known)}")
         for name, pattern, meaning in (
             ("memory_limit", r"\d+(\.\d+)? ?[MGT]i?B", "a size, such as 2GB"),
             ("endpoint", r"https?://[^@]+", "the store's address, such as https://minio.example.org:9000"),
+            ("spark", r"sc://[^/@]+(/(;[^;=]+=[^;]+)*)?", "a Spark Connect address, such as sc://localhost:15002"),
             ("region", r"[\w-]+", "a name, such as eu-west-1"),
             ("catalog", r"[\w.-]+|[\w+]+://.+", "the name of a catalog that pyiceberg knows, or a catalog's URI"),
         ):
@@ -46,4 +47,6 @@ class Address:
         secrets = Secrets()
         for password in re.findall(r"://[^/:]*:(.+)@", self.options.get("catalog", "")):
             secrets.hide(password)
+        for token in re.findall(r";token=([^;]+)", self.options.get("spark", "")):
+            secrets.hide(token)
         return secrets.mask(text)

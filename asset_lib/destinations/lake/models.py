@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from asset_lib.description import TableName
 from asset_lib.destinations.base import quote
 from asset_lib.destinations.lake.dataset import Dataset, is_private
 from asset_lib.destinations.lake.session import LakeSession
-from asset_lib.errors import ConfigError, DataError
+from asset_lib.errors import ConfigError, DataError, needs_extra
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -24,6 +24,8 @@ _OUR_NAMES = {
     "timestamp": "timestamp_ntz",
 }
 _NATIVE = re.compile(r"bigint|double|date|decimal\(\d+,\d+\)")
+# What a Python model or a template asks for. There is nothing in it to compute.
+_WHOLE_TABLE = re.compile(r'select \* from "[^"]+"\."[^"]+"\s*')
 # Spark refuses a Delta table that has one of these in a column's name.
 _UNREADABLE = re.compile(r"[ ,;{}()\n\t=]")
 
@@ -33,7 +35,8 @@ class ModelSession(LakeSession):
         self, connection: DuckDBPyConnection, dataset: Dataset, pin: Callable[[str], Dataset], *, writable: bool
     ) -> None:
         super().__init__(connection, dataset, writable=writable)
-        self._pin, self._sessions = pin, {dataset.name: self}
+        self._pin = pin
+        self._sessions: dict[str, Any] = {dataset.name: self}
 
     def at(self, dataset: str) -> Self:
         """Another dataset is only read, as of its latest commit when it is first asked for."""
@@ -41,13 +44,18 @@ class ModelSession(LakeSession):
             other = type(self)(self.connection, self._pin(dataset), self._pin, writable=False)
             other._sessions, other._numbers = self._sessions, self._numbers
             self._sessions[dataset] = other
-        return self._sessions[dataset]
+        session: Self = self._sessions[dataset]
+        return session
 
     def evaluate(self, select: str, reads: Sequence[TableName]) -> str:
         for dataset, name in reads:
             self.at(dataset).open(name)
             self.at(dataset).table(name)
-        return select
+        if "spark" not in self.pinned.store.address.options or _WHOLE_TABLE.fullmatch(select):
+            return select
+        with needs_extra("spark"):
+            from asset_lib.destinations.lake import spark
+        return spark.evaluate(self, select, {table: self.at(table.dataset) for table in reads})
 
     def replace_table(self, name: str, select: str) -> int:
         rows = self.scratch(select)  # the select may read the table

@@ -1,0 +1,204 @@
+"""Translates a select from DuckDB's SQL to Spark's, or says which construct it cannot.
+
+sqlglot passes on any function whose name both engines have, whatever it means there. So only those listed here are
+translated, and tests/models/test_spark.py compares each on both engines.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import sqlglot
+from sqlglot import ErrorLevel, exp
+from sqlglot.errors import SqlglotError
+from sqlglot.optimizer.annotate_types import annotate_types
+from sqlglot.optimizer.qualify import qualify
+
+from asset_lib.description import TableName
+from asset_lib.errors import ConfigError
+
+_Type = exp.DataType.Type
+FUNCTIONS = frozenset(
+    {
+        *(exp.And, exp.Or, exp.Case, exp.If, exp.Exists, exp.Cast, exp.Coalesce, exp.Nullif, exp.Greatest, exp.Least),
+        *(exp.Count, exp.Sum, exp.Avg, exp.Min, exp.Max, exp.LogicalAnd, exp.LogicalOr),
+        *(exp.RowNumber, exp.Rank, exp.DenseRank, exp.Lag, exp.Lead, exp.FirstValue, exp.LastValue),
+        *(exp.Abs, exp.Floor, exp.Ceil, exp.Round, exp.Sqrt, exp.Pow),
+        *(exp.Lower, exp.Upper, exp.Length, exp.Trim, exp.Replace, exp.Concat, exp.MD5, exp.StartsWith, exp.Substring),
+        *(exp.Extract, exp.TimeToUnix, exp.Year, exp.Month, exp.Day, exp.TimestampTrunc, exp.DateTrunc),
+        *(exp.CurrentDate, exp.CurrentTimestamp),
+    }
+)
+_CLAUSES = (exp.TableSample, exp.Pivot, exp.Collate, exp.SimilarTo, exp.Glob, exp.Bracket, exp.AtTimeZone)
+_PERIODS = ("year", "quarter", "month", "week", "day", "hour", "minute")
+_WHOLE = tuple(exp.DataType.INTEGER_TYPES)
+_FLOATS = (_Type.FLOAT, _Type.DOUBLE)
+_TIMES = (_Type.TIMESTAMP, _Type.TIMESTAMPTZ, _Type.TIMESTAMPNTZ)
+_TEXTS = tuple(exp.DataType.TEXT_TYPES)
+_SPELLED_ALIKE = (*_WHOLE, *_TEXTS, _Type.DATE, _Type.BOOLEAN, _Type.DECIMAL, _Type.UUID, _Type.JSON, _Type.NULL)
+_CAST_TARGETS = (*_WHOLE, *_FLOATS, *_TIMES, *_TEXTS, _Type.DATE, _Type.BOOLEAN, _Type.DECIMAL)
+
+
+def translate(select: str, tables: Mapping[TableName, Mapping[str, str]], views: Mapping[TableName, str]) -> str:
+    """`tables` has DuckDB's type of each column, and `views` the name of each table in Spark."""
+    schema: dict[str, dict[str, object]] = {}
+    for table, columns in tables.items():
+        schema.setdefault(table.dataset, {})[table.name] = dict(columns)
+    names = {(table.dataset.lower(), table.name.lower()): view for table, view in views.items()}
+    try:
+        tree = sqlglot.parse_one(select, "duckdb")
+        for node in tree.walk():
+            _check(node)
+        # This spells out stars and aliases, and finds the types on which a translation depends.
+        known: dict[str, object] = dict(schema)
+        tree = qualify(tree, dialect="duckdb", schema=known, validate_qualify_columns=False)
+        for node in reversed(list(filter(_is_epoch, tree.walk()))):
+            _convert(node, "double")  # sqlglot takes it for an integer
+        tree = annotate_types(tree, schema=known, dialect="duckdb")
+        for node in reversed(list(tree.walk())):
+            if isinstance(node, exp.Table) and node.db:
+                node.set("this", exp.to_identifier(names.get((node.db, node.name), node.name)))
+                node.set("db", None)
+            elif (same := _same_meaning(node)) is not node:
+                same.type = node.type
+                node.replace(same)
+        return tree.sql("spark", unsupported_level=ErrorLevel.RAISE, comments=False)
+    except SqlglotError as error:
+        raise _refusal(str(error)) from None
+
+
+def _refusal(what: exp.Expr | str, advice: str = "Write it another way") -> ConfigError:
+    text = what if isinstance(what, str) else what.sql("duckdb")
+    return ConfigError(f"This cannot be translated for Spark: {text[:200]}. {advice}, or run it without ?spark=.")
+
+
+def _check(node: exp.Expr) -> None:
+    if (isinstance(node, exp.Func) and type(node) not in FUNCTIONS) or isinstance(node, _CLAUSES):
+        raise _refusal(node)
+    if isinstance(node, exp.Join) and node.method in ("ASOF", "POSITIONAL"):
+        raise _refusal(node)
+    if isinstance(node, exp.SetOperation) and node.args.get("by_name"):
+        raise _refusal("union by name")
+    if isinstance(node, exp.Like | exp.ILike) and "\\" in node.expression.name:
+        raise _refusal(node, "Spark reads a backslash in a pattern as an escape. Use starts_with()")
+    if isinstance(node, exp.Substring):  # the engines count differently from 0 and from the end
+        start, length = node.args.get("start"), node.args.get("length")
+        if not all(each.is_int and each.to_py() > 0 for each in (start, length) if each):
+            raise _refusal(node, "Give positive numbers")
+    if isinstance(node, exp.TimestampTrunc | exp.DateTrunc) and node.text("unit").lower() not in _PERIODS:
+        raise _refusal(node)
+    if isinstance(node, exp.Extract) and node.name.lower() not in (*_PERIODS, "epoch"):
+        raise _refusal(node)
+
+
+def _is_epoch(node: exp.Expr) -> bool:
+    return isinstance(node, exp.TimeToUnix) or (isinstance(node, exp.Extract) and node.name.lower() == "epoch")
+
+
+def _call(name: str, *arguments: exp.Expr) -> exp.Expr:
+    return exp.Anonymous(this=name, expressions=list(arguments))
+
+
+def _same_meaning(node: exp.Expr) -> exp.Expr:
+    """For what sqlglot would turn into SQL that runs, and gives other values. Its operands are done already."""
+    if isinstance(node, exp.Cast):
+        return _cast(node)
+    if isinstance(node, exp.Case):
+        _widen_integers([*(each.args["true"] for each in node.args["ifs"]), node.args.get("default")])
+    if isinstance(node, exp.If) and not isinstance(node.parent, exp.Case):
+        _widen_integers([node.args["true"], node.args.get("false")])
+    if isinstance(node, exp.Select):
+        _spell_out_all(node)
+    if isinstance(node, exp.Div | exp.Avg | exp.Sum):
+        value = node.this.expressions[0] if isinstance(node.this, exp.Distinct) else node.this
+        if isinstance(node, exp.Sum) and value.is_type(*_WHOLE):
+            _convert(value, "decimal(38, 0)")  # a bigint could overflow
+        elif not isinstance(node, exp.Sum) and not value.is_type(_Type.INTERVAL):
+            _convert(value, "double")  # Spark would keep a decimal, with few digits
+            node.set("safe", None)  # a zero divisor must not give null
+    if isinstance(node, exp.Add | exp.Sub | exp.Mul) and all(each.is_type(*_WHOLE) for each in node.iter_expressions()):
+        # Sail's integers wrap around where they overflow, but its casts fail.
+        _convert(node.this, "decimal(19, 0)")
+        _convert(node.expression, "decimal(19, 0)")
+        return _as(node, "bigint")
+    if isinstance(node, exp.Add | exp.Sub) and node.this.is_type(_Type.DATE) and node.expression.is_type(*_WHOLE):
+        _convert(node.expression, "int")
+    if isinstance(node, exp.IntDiv) and not all(each.is_type(*_WHOLE) for each in node.iter_expressions()):
+        raise _refusal(node, "Cast both sides to integers")
+    if isinstance(node, exp.DPipe | exp.Concat):
+        for each in list(node.iter_expressions()):
+            _require_spelled_alike(each)
+            _convert(each, "text")
+    if isinstance(node, exp.Sub) and node.this.is_type(_Type.DATE) and node.expression.is_type(_Type.DATE):
+        node.type = exp.DataType.build("bigint")
+        return _call("datediff", node.this, node.expression)
+    if _is_epoch(node):
+        node.type = exp.DataType.build("double")
+        micros = _microseconds(node.expression if isinstance(node, exp.Extract) else node.this)
+        return exp.paren(exp.Div(this=exp.cast(micros, "double"), expression=exp.Literal.number(10**6)))
+    if isinstance(node, exp.Floor | exp.Ceil) and node.this.is_type(*_FLOATS):
+        # Spark's gives a bigint, which has no room for a large value or for NaN.
+        node.type = node.this.type
+        small = exp.LT(this=exp.Abs(this=node.this.copy()), expression=exp.Literal.number(2**53))
+        return exp.case().when(small, _as(node, "double")).else_(node.this)
+    return node
+
+
+def _as(value: exp.Expr, type_: str | exp.DataType) -> exp.Expr:
+    return exp.Cast(this=value.copy(), to=exp.DataType.build(type_))
+
+
+def _convert(value: exp.Expr, type_: str) -> None:
+    value.replace(_as(value, type_))
+
+
+def _widen_integers(branches: list[exp.Expr | None]) -> None:
+    """Sail says that a choice has the type of its first branch."""
+    values = [each for each in branches if each]
+    types = [each.type for each in values if each.type and each.is_type(*_FLOATS, _Type.DECIMAL)]
+    for value in (each for each in values if types and each.is_type(*_WHOLE)):
+        digits = types[0].expressions
+        _convert(value, f"decimal(38, {digits[1].name})" if len(digits) == 2 else "double")
+
+
+def _spell_out_all(select: exp.Select) -> None:
+    """Sail has no `group by all`."""
+    if (group := select.args.get("group")) and group.args.get("all"):
+        keys = [
+            exp.Literal.number(place)
+            for place, each in enumerate(select.selects, 1)
+            if each.find(exp.Column) and not each.find(exp.AggFunc, exp.Window)
+        ]
+        select.set("group", exp.Group(expressions=keys) if keys else None)
+
+
+def _cast(node: exp.Cast) -> exp.Expr:
+    value = node.this
+    if not node.to.is_type(*_CAST_TARGETS):
+        raise _refusal(node)
+    if node.to.is_type(*_TEXTS):
+        _require_spelled_alike(value)
+        node.set("to", exp.DataType.build("text"))
+    if node.to.is_type(*_WHOLE) and not value.is_type(*_WHOLE, *_TEXTS, _Type.BOOLEAN, _Type.NULL):
+        # Spark cuts off the fraction. DuckDB rounds a half to even in a float, and away from zero in a decimal.
+        # sqlglot cannot always tell which of the two a value is, so Spark is asked.
+        zero = exp.Literal.number(0)
+        to_even = _call("bround", _as(value, "double"), zero.copy())
+        is_float = _call("typeof", value.copy()).isin("double", "float")
+        return exp.case().when(is_float, _as(to_even, node.to)).else_(_as(_call("round", value, zero), node.to))
+    return node
+
+
+def _require_spelled_alike(value: exp.Expr) -> None:
+    if not value.is_type(*_SPELLED_ALIKE):
+        raise _refusal(f"{value.sql('duckdb')} as text", "Cast it to a date, an integer or a decimal first")
+
+
+def _microseconds(value: exp.Expr) -> exp.Expr:
+    """Since 1970, or between two times."""
+    value = value.unnest()
+    times = [value.this, value.expression] if isinstance(value, exp.Sub) else [value]
+    if not all(each.is_type(*_TIMES, _Type.DATE) for each in times):
+        raise _refusal(f"the epoch of {value.sql('duckdb')}", "Give a time, or one time less another")
+    first, *rest = (_call("unix_micros", _as(each, "timestamptz")) for each in times)
+    return exp.Sub(this=first, expression=rest[0]) if rest else first
