@@ -16,6 +16,7 @@ from asset_lib.models import contracts
 from asset_lib.models.config import HOOKS
 from asset_lib.models.feeds import forget_feed
 from asset_lib.models.files import listed
+from asset_lib.models.hidden_inputs import hook_inputs, is_behind
 from asset_lib.models.incremental import incremental
 from asset_lib.models.job import Job
 from asset_lib.models.materialized import materialized_view
@@ -94,7 +95,8 @@ def _materialize(job: Job) -> None:
     state = ModelState(model.kind, job.definition, extra=before.extra if before and not job.refresh else {})
     state.inputs, work = _fingerprints(job, state) if is_known else ("", "")
     same_inputs = before and state.inputs and before.inputs == state.inputs and not job.refresh
-    if before and ((same_inputs and work in before.done) or _is_retry(job)):
+    is_done = before and same_inputs and work in before.done and not (is_behind(job) and not _has_run(job))
+    if before and (is_done or _is_retry(job)):
         report.action, state = "unchanged", before
     else:
         job.state = state
@@ -140,26 +142,38 @@ def _fingerprints(job: Job, state: ModelState) -> tuple[str, str]:
     if job.model.kind == "view" and job.can_be_view:
         # Its rows follow its inputs. Its columns do not, where it has a star.
         return digest(job.definition, state.reads, job.session.columns_of(job.select)), work
+    if (hooked := hook_inputs(job, _hooks(job))) is None:
+        return "", work
     versions = [job.store.version(each, state.id_use) for each in reads]
+    versions += [job.store.version(each, IdUse.BY_STAR) for each in hooked]
     ephemeral = [query.text for query in binding.queries[1:]]
     return digest(job.definition, ephemeral, reads, versions) if steady and None not in versions else "", work
 
 
 def _work(job: Job, sql: str) -> str:
+    return digest(sql, _hooks(job), str(job.window))
+
+
+def _hooks(job: Job) -> list[str]:
     outline = Rendering(job.graph.names, job.model, window=job.window)  # which runs no query of a hook's macros
-    hooks = [outline.text(hook) for key in HOOKS for hook in job.model.config.get(key, ())]
-    return digest(sql, hooks, str(job.window))
+    return [outline.text(hook) for key in HOOKS for hook in job.model.config.get(key, ())]
 
 
 def _is_retry(job: Job) -> bool:
     """With no key and no window, only the run's id can tell that these rows were appended already."""
-    config, run = job.model.config, job.run
+    config = job.model.config
     keyed = config.get("unique_key") and config.get("incremental_strategy") != "append"
-    if not job.is_incremental or not run.run_id or keyed or "partition_by" in config:
+    if not job.is_incremental or keyed or "partition_by" in config:
         return False
-    catalog = job.store.catalog(job.model.target.dataset)
+    return bool(job.previous and not job.previous.inputs and _has_run(job))
+
+
+def _has_run(job: Job) -> bool:
+    run, catalog = job.run, job.store.catalog(job.model.target.dataset)
+    if not run.run_id:
+        return False
     same = catalog.where(pipeline=run.pipeline.name, resource=job.model.name, run_id=run.run_id)
-    return bool(job.previous and not job.previous.inputs and catalog.select(LOADS, ["load_id"], same))
+    return bool(catalog.select(LOADS, ["load_id"], same))
 
 
 def _awaited(model: Model, run: Run) -> str | None:

@@ -170,8 +170,18 @@ class Rendering:
 
     def in_window(self, column: str) -> str:
         """For a time or a number. It lets the database skip the rows of other windows."""
-        window = self.window
-        tests = [f"{column} >= {window.start}"] * window.has_start + [f"{column} < {window.end}"] * window.has_end
+        window, tests = self.window, []
+        for test, name in ((">=", "start"), ("<", "end")):
+            bound = getattr(self._window, name, None)
+            if isinstance(bound, datetime.datetime) and bound.utcoffset():
+                # A date counts in the window's time zone. The first comparison is the one that can skip rows.
+                local = bound.replace(tzinfo=datetime.UTC)
+                moments = ((min if name == "start" else max)(bound, local), local, bound)
+                wide, day, moment = (f"timestamptz '{each.isoformat()}'" for each in moments)
+                exact = f"case when length(cast({column} as text)) = 10 then {day} else {moment} end"
+                tests += [f"{column} {test} {wide}", f"{column} {test} {exact}"]
+            elif bound is not None:
+                tests.append(f"{column} {test} {getattr(window, name)}")
         return f"({' and '.join(tests) or 'true'})"
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
 
@@ -17,6 +17,7 @@ from asset_lib.models.nodes import Model
 
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]*)")
 _NUMBER = re.compile(rf"{_INTEGER.pattern}(\.[0-9]+)?([eE][-+]?[0-9]{{1,3}})?")
+_DECIMAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
 _DAY = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _MOMENT = rf"{_DAY}[ T][0-9]{{2}}:[0-9]{{2}}(:[0-9]{{2}}(\.[0-9]{{1,6}})?)?"
 _TIMES = {"date": _DAY, "timestamp": f"{_DAY}|{_MOMENT}", "timestamptz": rf"{_MOMENT}(Z|[-+][0-9]{{2}}(:?[0-9]{{2}})?)"}
@@ -71,6 +72,19 @@ def _is_time(form: str, text: str) -> bool:
         return False
 
 
+def _nulls(types: Mapping[str, str]) -> str:
+    return "select " + ", ".join(f"cast(null as {type_}) as {quote(name)}" for name, type_ in types.items())
+
+
+def _is_cut(cell: str, type_: str) -> bool:
+    """A cast would shorten this text, or round this number to a whole one, and say nothing."""
+    if length := re.fullmatch(r"(?:character|varchar)[a-z ]*\((\d+)\)", type_):
+        return len(cell.rstrip(" ")) > int(length[1])
+    if re.fullmatch(r"u?((tiny|small|big|huge)int|integer)", type_) and _DECIMAL.fullmatch(cell.strip()):
+        return Decimal(cell) != Decimal(cell).to_integral_value()
+    return False
+
+
 def seed_select(model: Model, session: Session) -> str:
     header = seed_header(model)
     _, *lines = csv_lines(model.code, model.config.get("delimiter", ","))
@@ -79,5 +93,9 @@ def seed_select(model: Model, session: Session) -> str:
     for name in declared.keys() - set(header):
         raise model.config.at("column_types").error(f"{model.ref} has no column {name!r}. {did_you_mean(name, header)}")
     types = {name: declared.get(name) or inferred_type([record[name] for record in records]) for name in header}
+    for name, type_ in session.columns_of(_nulls(declared)).items() if declared else ():
+        for cell in (each[name] for each in records):
+            if cell is not None and _is_cut(cell, type_.lower()):
+                raise model.place.error(f"{cell!r} does not fit {name}, which is {type_}. Change its column_types.")
     values = ", ".join(f"cast({quote(name)} as {type_}) as {quote(name)}" for name, type_ in types.items())
     return f"select {values} from {session.stage(Rows.of(dict.fromkeys(header, 'text'), records))}"

@@ -70,7 +70,8 @@ class Query:
         """Where each starts and ends."""
         self.verbs = [each[0].text.upper() for each in groups]
         self.is_select = len(groups) == 1 and self.verbs[0] in _QUERY_STARTS
-        self.volatile = any(_is_unsteady(tokens, place) for place in range(len(tokens)))
+        self.reads_clock = any(_is_unsteady(tokens, place) for place in range(len(tokens)))
+        self.volatile = self.reads_clock
         if self.is_select:
             self._parse(reader, groups[0])
         if self.tree is None:

@@ -39,6 +39,20 @@ def test_a_key_may_stand_for_a_group_or_be_null(each):
     assert each.rows("m", "n") == [(4,), (5,), (6,), (7,)]
 
 
+@pytest.mark.parametrize("zone", ["America/New_York", "Asia/Tokyo"])
+def test_in_window_reads_dates_and_moments_in_the_zone_of_the_window(each, zone):
+    start, end = (datetime(2024, 3, number, tzinfo=ZoneInfo(zone)) for number in (2, 3))
+    dates = ", ".join(f"({number}, date '2024-03-0{number}')" for number in (1, 2, 3))
+    moments = ", ".join(
+        f"({number}, timestamptz '{moment.isoformat()}' - interval '{less} second')"
+        for number, (moment, less) in enumerate([(start, 1), (start, 0), (end, 1), (end, 0)])
+    )
+    select = "select * from (values %s) v(n, x) where {{ in_window('x') }}"
+    each.write(d=configured(select % dates, partition_by="x"), m=configured(select % moments, partition_by="x"))
+    each.run(window=al.Window(start, end))
+    assert (each.rows("d", "n"), each.rows("m", "n")) == ([(2,)], [(1,), (2,)])
+
+
 def test_with_a_version_the_newest_wins(each):
     each.write(m=incremental("select id, u, v from t", unique_key="id", version="u"))
     each.run(rows("id u v", (1, 5, "new"), (1, 4, "old"), (2, 1, "first")))
