@@ -1,7 +1,6 @@
 """Translates an asset-lib pipeline to Airflow."""
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -26,11 +25,7 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if find_spec("airflow") is None:
-        from asset_lib import ConfigError
+    from asset_lib import needs_extra
 
-        raise ConfigError(
-            "Airflow is missing. Install the airflow extra, asset-lib[airflow]: "
-            'in a checkout of asset-lib, run pip install ".[airflow]"'
-        )
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    with needs_extra("airflow"):
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
