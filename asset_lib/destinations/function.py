@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from asset_lib.resources import Resource
     from asset_lib.write.target import Write
 
+_NOT_SENT = "A destination function sends its batch before it returns: it cannot be async, or yield."
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -72,7 +74,12 @@ class FunctionDestination(Destination):
 
         with outbox.waiting(self.state, dataset, owner, keep_rows=self.keep_rows) as batches:
             for batch in batches:
-                self.send(Batch(*batch, ctx.secret))
+                result = self.send(Batch(*batch, ctx.secret))
+                # A wrapper or a callable object hides this from the check at definition.
+                if inspect.isawaitable(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
+                    if inspect.iscoroutine(result):
+                        result.close()
+                    raise ConfigError(_NOT_SENT)
 
     def __repr__(self) -> str:
         return f"destination({getattr(self.send, '__name__', 'function')}, state={self.state!r})"
@@ -99,7 +106,7 @@ def destination(
         # Calling one of these would send nothing, and look like success.
         lazy = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
         if any(test(send) for test in lazy):
-            raise ConfigError("A destination function sends its batch before it returns: it cannot be async, or yield.")
+            raise ConfigError(_NOT_SENT)
         try:
             inspect.signature(send).bind(None)
         except TypeError as error:

@@ -24,6 +24,7 @@ _COLUMNS = {
     **dict.fromkeys(("place", "number", "format_version"), "bigint"),
     "content": "binary",
 }
+_LISTED = ("load_id", "place", "root_table", "table_name", "number")
 _MOST_BYTES = 16 * 2**20
 
 
@@ -90,7 +91,7 @@ def waiting(
     with state.read(dataset) as session:
         catalog = Catalog(session)
         ours = catalog.where(owner=owner)
-        entries = catalog.select(OUTBOX, ("load_id", "place", "root_table", "table_name", "number"), ours)
+        entries = catalog.select(OUTBOX, _LISTED, ours)
     entries.sort(key=itemgetter(1))
     accepted: list[tuple[Any, ...]] = []
 
@@ -101,7 +102,7 @@ def waiting(
             with state.read(dataset) as session:
                 where = f"load_id = {session.literal(load_id)} and place = {place}"
                 content = session.value(f"select content from {session.table(OUTBOX)} where {where}")
-            if content is not None:  # else a parallel run has sent it
+            if content is not None:  # else it has been sent
                 yield pa.ipc.open_stream(content).read_next_batch(), table, load_id, number
             accepted.append(entry)
 
@@ -109,7 +110,14 @@ def waiting(
         for load_id, group in groupby(accepted, itemgetter(0)):
             last = max(entry[1] for entry in group)
             session.delete(OUTBOX, f"load_id = {session.literal(load_id)} and place <= {last}")
-        if not keep_rows and len(accepted) == len(entries):
+        if not keep_rows and len(accepted) < len(entries):
+            # The rows stay, so that a retry skips them. Entries with no content tell that run to remove them.
+            marks = [
+                {"owner": owner, "format_version": FORMAT_VERSION, **dict(zip(_LISTED, entry, strict=True))}
+                for entry in {(entry[0], entry[2]): entry for entry in accepted}.values()
+            ]
+            session.append(OUTBOX, Rows.of(_COLUMNS, [{**mark, "content": None} for mark in marks]))
+        elif not keep_rows:
             sent = session.one_of(LOAD_ID, {entry[0] for entry in accepted})
             for family in Catalog(session).families(roots).values():
                 for child in (table for table in family.tables.values() if table.path):

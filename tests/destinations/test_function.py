@@ -69,6 +69,23 @@ def test_without_keep_rows_the_rows_stay_only_until_they_are_sent(duck):
     assert duck.records() == duck.records("t__xs") == []
 
 
+def test_without_keep_rows_a_load_that_was_sent_before_a_failure_is_removed_too(duck):
+    receiver, rows = Receiver(duck, keep_rows=False), [{"u": 1}, {"u": 2}]
+    for receiver.fail_at, given in ((1, rows[:1]), (3, rows)):
+        with pytest.raises(ConnectionError):
+            receiver.run(given, cursor="u")
+    assert values(receiver.run(rows, cursor="u")) == [[2]]
+    assert (duck.records(), duck.value("select count(*) from _al_outbox")) == ([], 0)
+
+
+@pytest.mark.parametrize("wrapper", [lambda batch: later(batch), lambda batch: (row for row in batch.rows)])
+def test_a_batch_is_kept_if_the_function_only_returns_work_to_do(duck, wrapper):
+    pipeline = al.Pipeline("p", [al.resource([{"u": 1}], name="t")], dataset=duck.dataset)
+    with pytest.raises(al.ConfigError, match="cannot be async"):
+        pipeline.with_destination(al.destination(state=duck.url)(wrapper)).run()
+    assert values(Receiver(duck).run([])) == [[1]]
+
+
 def test_nothing_is_sent_of_a_load_that_fails_or_withdraws_rows(duck):
     receiver = Receiver(duck)
     receiver.run([{"file": "a"}])

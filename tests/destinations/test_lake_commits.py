@@ -9,6 +9,7 @@ import asset_lib as al
 from asset_lib.destinations import LostRace, Rows
 from asset_lib.destinations.lake import commit, log
 from asset_lib.destinations.lake.dataset import Dataset
+from asset_lib.destinations.lake.session import LakeSession
 from tests.destinations.lakes import FORMATS, LAKES, MERGE, folder, kind, live_files, on, outside
 
 REPLACE = {"write_disposition": "replace"}
@@ -89,9 +90,7 @@ def test_a_reader_stays_at_its_record_while_loads_go_on(db):
 @on("parquet")
 def test_a_query_starts_again_if_its_files_are_replaced(db):
     db.load([{"id": 1, "xs": [1]}], **REPLACE)
-    with db.pipeline().destination.read(db.dataset) as session:
-        session_type = type(session)
-    with before_next(session_type, "arrow", lambda *_: db.load([{"id": 2, "xs": [2]}], **REPLACE)):
+    with before_next(LakeSession, "arrow", lambda *_: db.load([{"id": 2, "xs": [2]}], **REPLACE)):
         assert db.rows(FAMILY) == [(2, 2)]
 
 

@@ -1,6 +1,7 @@
 """Other tools work on the same tables."""
 
 import shutil
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -126,3 +127,34 @@ def test_an_iceberg_catalog_may_be_in_postgres(db, postgres):
     two_files(db)
     assert db.column("select id from t order by 1") == [1, 2]
     assert not (folder(db).parents[1] / "catalog.db").exists()
+
+
+@on("parquet")
+def test_a_parquet_folder_that_another_tool_rewrote_is_refused(db):
+    db.load([{"id": 1}])
+    Path(folder(db), ".DS_Store").write_text("hidden")
+    assert db.records() == [{"id": 1}]
+    (file,) = Path(folder(db)).glob("*.parquet")
+    file.rename(file.with_name("compacted.parquet"))
+    for use in (db.records, lambda: db.load([{"id": 2}], write_disposition="replace")):
+        with pytest.raises(al.DestinationError, match=r"the file compacted\.parquet"):
+            use()
+
+
+def test_a_copy_of_an_iceberg_lake_does_not_write_into_the_original(tmp_path):
+    original, copy = tmp_path / "original", tmp_path / "copy"
+    pipeline = al.Pipeline("p", [al.resource([{"id": 1}], name="t")], destination=f"iceberg+file://{original}")
+    pipeline.run()
+    shutil.copytree(original, copy)
+    before = set(original.rglob("*"))
+    with pytest.raises(al.ConfigError, match="cannot be copied"):
+        pipeline.with_destination(f"iceberg+file://{copy}").run()
+    assert set(original.rglob("*")) == before
+
+
+@on("parquet")
+def test_a_damaged_record_is_named(db):
+    db.load([{"id": 1}])
+    max(Path(folder(db)).parent.glob("_al_log/records/*.json")).write_text("{")
+    with pytest.raises(al.DestinationError, match=r"\d\.json is damaged"):
+        db.load([{"id": 2}])

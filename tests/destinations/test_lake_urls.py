@@ -81,6 +81,20 @@ def test_a_catalog_that_is_down_is_retryable_and_its_password_stays_hidden(db):
     assert "hunter2" not in f"{error.getrepr(style='native')} {db.pipeline()}"
 
 
+def test_a_catalog_password_in_a_parameter_is_masked():
+    lake = al.Pipeline(
+        "p", [], destination="iceberg+file:///lake?catalog=postgresql:///db?password=hunter2"
+    ).destination
+    assert lake.address.masked("bad hunter2") == "bad ***"
+
+
+@on("parquet")
+def test_a_partition_value_too_long_for_a_folder_is_not_retried(db):
+    with pytest.raises(al.DestinationError, match="too long") as error:
+        db.load([{"n": 1, "region": "x" * 300}], file_partitions="region")
+    assert not error.value.retryable
+
+
 @on("delta")
 def test_a_query_sees_other_datasets_and_lists_tables_but_cannot_write(db):
     other = db.fresh()

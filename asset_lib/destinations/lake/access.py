@@ -41,7 +41,9 @@ _LIBRARIES = (
 )
 _PASSING = re.compile("IO|Timeout|Connection|Operational|CommitStateUnknown|Server|Unavailable|Client[A-Z]\\w+Error")
 _VANISHED = re.compile("No files found|No such file|FileNotFound")
-_LASTING = re.compile("Permission denied|Access ?Denied|Forbidden|NoSuchBucket|bucket does not exist|credentials", re.I)
+_LASTING = re.compile(
+    "Permission denied|Access ?Denied|Forbidden|NoSuchBucket|bucket does not exist|credentials|name too long", re.I
+)
 
 
 @contextmanager

@@ -45,7 +45,8 @@ class Address:
 
     def masked(self, text: str) -> str:
         secrets = Secrets()
-        for password in re.findall(r"://[^/:]*:(.+)@", self.options.get("catalog", "")):
+        catalog = self.options.get("catalog", "")
+        for password in re.findall(r"://[^/:]*:(.+)@", catalog) + re.findall(r"[?&]password=([^&]+)", catalog):
             secrets.hide(password)
         for token in re.findall(r";token=([^;]+)", self.options.get("spark", "")):
             secrets.hide(token)

@@ -96,6 +96,12 @@ class IcebergFormat(TableFormat):
             iceberg = self._catalog.load_table((self.dataset, table))
         except (NoSuchTableError, NoSuchNamespaceError):
             return None
+        if _APPLIED in iceberg.properties and _path(iceberg.location()).rstrip("/") != f"{self.root}/{table}":
+            # Its paths are absolute, so a commit from a copy of the lake would write into the original.
+            raise ConfigError(
+                f"This catalog has {self.dataset}.{table} in {iceberg.location()}, not in {self.root}. Iceberg tables "
+                "cannot be copied to another folder: use that one, or load into an empty folder and catalog."
+            )
         snapshot = iceberg.current_snapshot() if version is None else iceberg.snapshot_by_id(version)
         if version is not None and snapshot is None:
             raise DestinationError(f"Snapshot {version} of {self.dataset}.{table} has expired.", retryable=True)
@@ -107,7 +113,7 @@ class IcebergFormat(TableFormat):
             snapshot and snapshot.snapshot_id,
             [
                 DataFile(
-                    file.file_path.removeprefix("file:").replace("///", "/").removeprefix(folder),
+                    _path(file.file_path).removeprefix(folder),
                     file.file_size_in_bytes,
                     tuple(str(file.partition[number]) for number in range(len(file.partition))),
                     file,
@@ -180,6 +186,10 @@ class IcebergFormat(TableFormat):
 
 def _url(path: str) -> str:
     return f"file://{path}" if path.startswith("/") else path
+
+
+def _path(url: str) -> str:
+    return url.removeprefix("file:").replace("///", "/")
 
 
 def _type(type_: str) -> IcebergType:

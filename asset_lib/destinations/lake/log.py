@@ -76,7 +76,10 @@ class Log:
 
     def _record(self, number: int, listed: set[str]) -> Record:
         if number not in self._read:
-            stored = json.loads(self._store.read(self._path(number)))
+            try:
+                stored = json.loads(self._store.read(self._path(number)))
+            except ValueError as error:
+                raise DestinationError(f"{self._path(number)} is damaged. Restore the dataset from a copy.") from error
             if stored["format_version"] > FORMAT_VERSION:
                 raise DestinationError(
                     f"{self._root} is in format {stored['format_version']}, and this asset-lib reads up to "

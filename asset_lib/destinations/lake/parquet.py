@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
@@ -13,6 +14,7 @@ from asset_lib.errors import ConfigError
 
 # Readers pass over it, and it keeps a table with no rows from looking dropped.
 _MARK = "_SUCCESS"
+_HIDDEN = re.compile(r"(^|/)[._]")
 
 
 class ParquetFormat(TableFormat):
@@ -33,12 +35,17 @@ class ParquetFormat(TableFormat):
 
     def snapshot(self, table: str, version: Any = None) -> Snapshot | None:
         """A folder has no history, so its version is the list of its files."""
+        foreign = None
         if version is None:
             sizes = self.store.sizes(self.folder(table))
             if not sizes:
                 return None
             version = {path: size for path, size in sorted(sizes.items()) if written_for(path)}
-        return Snapshot(version, [DataFile(path, size, _partition(path)) for path, size in version.items()])
+            # Other engines would read rows that no load or query sees.
+            shown = (path for path, size in sizes.items() if size and not _HIDDEN.search(path))
+            foreign = next((f"the file {path}" for path in shown if path not in version), None)
+        files = [DataFile(path, size, _partition(path)) for path, size in version.items()]
+        return Snapshot(version, files, unsupported=foreign)
 
     def commit(self, table: str, on: Snapshot | None, number: int, definition: Definition, change: Change) -> bool:
         folder, drafts = self.folder(table), self.draft_folder(table)
