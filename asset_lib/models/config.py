@@ -40,6 +40,7 @@ _CHOICES = {
 _NAMES = {"materialized", "schema", "alias", "partition_by", "version", "updated_at", "target_schema", "delimiter"}
 _NAMES |= {"stream", "where", "warn_if", "error_if", "fail_calc"}
 _FLAGS = {"ignore_deletes", "enabled", "full_refresh", "invalidate_hard_deletes", "quote_columns"}
+SNAPSHOT_COLUMNS = ("dbt_scd_id", "dbt_updated_at", "dbt_valid_from", "dbt_valid_to")
 _INSTEAD = {
     "microbatch": "Use partition_by, which takes the host's window.",
     "grants": "Grant in a post_hook.",
@@ -70,7 +71,7 @@ class Config(dict[str, Any]):
             if key == "tags":
                 self[key] = list(dict.fromkeys([*self.get(key, ()), *map(str, listed(value))]))
             elif key in _MERGED and isinstance(value, Mapping):
-                self[key] = {**self.get(key, {}), **value}
+                self[key] = {**self.get(key, {}), **_checked(key, value, where)}
             elif value is None or value == {}:
                 self.pop(key, None)
             else:
@@ -127,6 +128,12 @@ def _checked(key: str, value: Any, place: Place) -> Any:
         raise place.error(f"{key} takes text, not {value!r}.")
     if key in (*_MERGED, "snapshot_meta_column_names") and not isinstance(value, Mapping):
         raise place.error(f"{key} takes a mapping, not {value!r}.")
+    if key in ("column_types", "snapshot_meta_column_names"):
+        for name, given in value.items():
+            if key != "column_types" and name not in (*SNAPSHOT_COLUMNS, "dbt_is_deleted"):
+                raise place.error(f"a snapshot has no column {name!r}. {did_you_mean(str(name), SNAPSHOT_COLUMNS)}")
+            if not isinstance(given, str) and (given is not None or key == "column_types"):
+                raise place.error(f"{key} takes text for {name}, not {given!r}.")
     if key in ("unique_key", "check_cols") and not all(isinstance(each, str) and each for each in listed(value)):
         raise place.error(f"{key} takes a column or a list of columns, not {value!r}.")
     if key == "indexes" and not all(isinstance(each, Mapping) and each.get("columns") for each in listed(value)):

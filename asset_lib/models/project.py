@@ -55,6 +55,10 @@ class Package:
         self.settings.only(_SETTINGS, "dbt_project.yml")
         if not all(self.settings.child("quoting").values()):
             raise self.settings.at("quoting").error("quoting cannot be turned off: names are always quoted.")
+        for key in self.settings.keys() & {*_PATHS.values(), "packages-install-path"}:
+            given = self.settings[key]
+            if not all(isinstance(each, str) for each in (listed(given) if key.endswith("s") else [given])):
+                raise self.settings.at(key).error(f"{key} names a folder with text, not {given!r}.")
         self.name = str(self.settings.get("name") or re.sub(r"\W", "_", self.folder.name))
         self.installed = self.folder / self.settings.get("packages-install-path", "dbt_packages")
         self.files: list[File] = []

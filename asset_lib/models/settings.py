@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from asset_lib.destinations.base import quote
+from asset_lib.models.config import SNAPSHOT_COLUMNS
 from asset_lib.models.files import Entry, listed
 from asset_lib.models.nodes import Model
 from asset_lib.schema.naming import VALID_FROM, VALID_TO
 
 BATCH_ID = "_al_batch_id"
-_SNAPSHOT_COLUMNS = ("dbt_scd_id", "dbt_updated_at", "dbt_valid_from", "dbt_valid_to")
 
 
 def is_enforced(model: Model) -> bool:
@@ -22,7 +22,7 @@ def history_columns(model: Model) -> dict[str, str]:
     if model.kind == "scd2":
         return {"dbt_valid_from": VALID_FROM, "dbt_valid_to": VALID_TO}
     renamed = model.config.get("snapshot_meta_column_names", {})
-    return {name: renamed.get(name) or name for name in _SNAPSHOT_COLUMNS} if model.kind == "snapshot" else {}
+    return {name: renamed.get(name) or name for name in SNAPSHOT_COLUMNS} if model.kind == "snapshot" else {}
 
 
 def constraints(model: Model) -> Iterator[tuple[str, list[str], Entry]]:

@@ -205,3 +205,19 @@ assert not {{"pyarrow", "duckdb", "pandas", "numpy", "psycopg"}} & set(sys.modul
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert [path.name for path in tmp_path.iterdir()] == ["project"]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"dbt_project.yml": "name: x\nmodel-paths: 3"}, r"dbt_project\.yml:2: model-paths names a folder"),
+        ({"s.csv": "a\n1", "s.yml": "seeds: [{name: s, config: {column_types: {a: null}}}]"}, "takes text for a"),
+        (
+            {"m.sql": configured("select 1", snapshot_meta_column_names={"dbt_valid_too": "until"})},
+            "Did you mean 'dbt_valid_to'",
+        ),
+    ],
+)
+def test_mistakes_inside_a_setting_are_named(one, files, message):
+    with pytest.raises(al.ConfigError, match=message):
+        one.write(files).pipeline()
