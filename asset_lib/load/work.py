@@ -56,7 +56,7 @@ class Work:
         """What goes in `_al_partition`."""
         if not self.resource.partitioned:
             return None
-        key, period = self.run.partition, self.run.window and self.run.window.key
+        key, period = self.run.partition, self.run.window.key if self.run.window else None
         # With no column to hold the period, a key that does not name it would mix all periods.
         if key and period and not (self.resource.partition_by or self.resource.cursor):
             return key if period in key or period.startswith(key) else f"{period}|{key}"

@@ -32,7 +32,7 @@ def from_buffers(values: Sequence[Any], arrow: pa.DataType) -> pa.Array:
         return pa.Array.from_buffers(arrow, len(values), [valid, _buffer(offsets), pa.py_buffer(b"".join(texts))])
     if arrow == _INSTANT:
         values = [value and (value - _EPOCH) // timedelta(microseconds=1) for value in values]
-    numbers = np.array([0 if value is None else value for value in values], _NUMBERS[arrow])
+    numbers: NDArray[Any] = np.array([0 if value is None else value for value in values], _NUMBERS[arrow])
     return pa.Array.from_buffers(arrow, len(values), [valid, _buffer(numbers)])
 
 
