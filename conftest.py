@@ -31,7 +31,9 @@ def pytest_collection_modifyitems(config, items):
     def wanted(item):
         if not item.get_closest_marker("sampled") or item.name in ALWAYS:
             return True
-        return item.path.parent.name == "behaviour" and zlib.crc32(item.name.encode()) % ONE_IN == 0
+        # The round trip alone would cost as much as the rest of the sample.
+        cheap = item.path.parent.name == "behaviour" and item.path.stem != "test_round_trip"
+        return cheap and zlib.crc32(item.name.encode()) % ONE_IN == 0
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     items[:] = filter(wanted, items)
