@@ -9,7 +9,7 @@ import pytest
 
 import asset_lib as al
 from asset_lib.extract import spool
-from tests.warehouse import Warehouse
+from asset_lib.testing.warehouse import Warehouse
 
 
 def test_the_file_is_free_while_the_source_is_read(duck):

@@ -8,11 +8,11 @@ import time
 import psycopg
 import pytest
 
-from tests.warehouse import Warehouse
+from asset_lib.testing.warehouse import Warehouse
 
 LOAD = """
 import signal, sys
-from tests.warehouse import Warehouse
+from asset_lib.testing.warehouse import Warehouse
 
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
 Warehouse(*sys.argv[1:]).load([{"n": 2, "xs": [2]}])

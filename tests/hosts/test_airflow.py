@@ -8,10 +8,10 @@ from importlib.metadata import version
 import pytest
 
 import asset_lib as al
+from asset_lib.testing.warehouse import Warehouse
 from tests.core.test_interruption import eventually
 from tests.hosts import airflow_process
 from tests.hosts.airflow_process import run
-from tests.warehouse import Warehouse
 
 pytestmark = pytest.mark.xdist_group("airflow")
 

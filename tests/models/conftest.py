@@ -2,8 +2,8 @@ import os
 
 import pytest
 
+from asset_lib.testing.warehouse import Warehouse
 from tests.models.folder import Folder
-from tests.warehouse import Warehouse
 
 
 @pytest.fixture(params=["duckdb", "postgres"])

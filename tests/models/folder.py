@@ -5,7 +5,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import asset_lib as al
-from tests.warehouse import Warehouse
+from asset_lib.testing.warehouse import Warehouse
 
 
 @dataclass

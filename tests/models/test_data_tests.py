@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import asset_lib as al
+from asset_lib.testing.warehouse import days
 from tests.models.folder import configured, loaded
-from tests.warehouse import days
 
 TESTS = """
 models:

@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 import asset_lib as al
+from asset_lib.testing.warehouse import day, days
 from tests.models.folder import configured, loaded
-from tests.warehouse import day, days
 
 NEWER = "{% if is_incremental() %} where u > (select max(u) from {{ this }}) {% endif %}"
 DAILY = "select cast(seen as date) as day, count(*) as n from t where {{ in_window('seen') }} group by 1"

@@ -4,12 +4,12 @@ import polars
 import pytest
 
 import asset_lib as al
+from asset_lib.testing.warehouse import Warehouse
 from deployments.github_issues import build_pipeline
 from deployments.sample_api import serve
 from deployments.sample_issues import sample_issues
 from tests.models.folder import Folder, configured, loaded
 from tests.test_demo import expected_facts
-from tests.warehouse import Warehouse
 
 
 def on_lake(kind, tmp_path):

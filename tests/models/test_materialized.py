@@ -8,8 +8,8 @@ import pytest
 
 import asset_lib as al
 from asset_lib.models import materialized
+from asset_lib.testing.warehouse import day, days
 from tests.models.folder import configured
-from tests.warehouse import day, days
 
 SELECTS = {
     "filtered": ("select g, n % 3 as rest from t where n > 1 -- equal rows", "refreshed the affected rows"),

@@ -11,12 +11,12 @@ import sqlglot
 import asset_lib as al
 from asset_lib.description import TableName
 from asset_lib.destinations.lake.spark_sql import FUNCTIONS, translate
+from asset_lib.testing.warehouse import Warehouse, day
 from deployments.github_issues import build_pipeline
 from deployments.sample_api import serve
 from deployments.sample_issues import sample_issues
 from tests.models.folder import Folder, configured, loaded
 from tests.models.spark_server import running_apache_spark, running_sail
-from tests.warehouse import Warehouse, day
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas"),

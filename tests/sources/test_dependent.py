@@ -9,8 +9,8 @@ import pytest
 
 import asset_lib as al
 from asset_lib.sources import dependent
+from asset_lib.testing.warehouse import day, days
 from tests.sources.http_server import context, records, things
-from tests.warehouse import day, days
 
 
 def parents(data, **options):

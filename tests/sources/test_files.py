@@ -19,8 +19,8 @@ import pytest
 
 import asset_lib as al
 from asset_lib.sources import files
+from asset_lib.testing.warehouse import day, days
 from tests.sources.http_server import Reply, serving
-from tests.warehouse import day, days
 
 
 @pytest.fixture(autouse=True)

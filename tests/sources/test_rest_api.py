@@ -9,8 +9,8 @@ import pytest
 
 import asset_lib as al
 from asset_lib.sources import rest_api
+from asset_lib.testing.warehouse import day, days
 from tests.sources.http_server import Reply, api_fixture, context, records, things  # noqa: F401
-from tests.warehouse import day, days
 
 MERGE = {"primary_key": "id", "write_disposition": "merge", "cursor": "u"}
 NOON = datetime(2024, 3, 1, 12, 0, 0, 500_000, UTC)

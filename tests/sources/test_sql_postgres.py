@@ -6,9 +6,9 @@ import asset_lib as al
 from asset_lib.sources import sql_database, sql_table
 from asset_lib.sources.sql import postgres as reader
 from asset_lib.sources.sql import postgres_scan
+from asset_lib.testing.warehouse import days
 from tests import postgres_values as values
 from tests.sql_databases import pg  # noqa: F401
-from tests.warehouse import days
 
 
 @pytest.mark.parametrize("query", [None, "select * from t"])

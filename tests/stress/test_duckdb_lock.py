@@ -7,8 +7,8 @@ import duckdb
 import pytest
 
 import asset_lib as al
+from asset_lib.testing.warehouse import Warehouse
 from tests.stress.workers import processes, running
-from tests.warehouse import Warehouse
 
 
 def hold(path, read_only, pipe):

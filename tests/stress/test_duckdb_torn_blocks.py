@@ -8,7 +8,7 @@ import duckdb
 import pytest
 
 import asset_lib as al
-from tests.warehouse import Warehouse
+from asset_lib.testing.warehouse import Warehouse
 
 HEADERS, BLOCK, PAGE = 3 * 4096, 256 * 1024, 4096
 

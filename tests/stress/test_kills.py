@@ -13,11 +13,11 @@ from pathlib import Path
 
 import pytest
 
+from asset_lib.testing.warehouse import days
 from tests.stress.model import Load, Model
 from tests.stress.readback import assert_matches, select
 from tests.stress.scale import FULL, sized
 from tests.stress.workers import Phase, load_telling_phase, processes, running
-from tests.warehouse import days
 
 SEEDS, KILLS = sized(1, 2), sized(3, 100)
 LOADS_PER_DATASET = 4

@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
 import asset_lib as al
+from asset_lib.testing.warehouse import days
 from tests.stress.model import Load, Model
 from tests.stress.readback import assert_matches
 from tests.stress.records import KEY, records
 from tests.stress.scale import examples, sized
-from tests.warehouse import days
 
 REPLACE = {"write_disposition": "replace"}
 MERGE = {"write_disposition": "merge", "primary_key": KEY, "delete_flag": "gone"}

@@ -3,7 +3,7 @@
 import pytest
 
 import asset_lib as al
-from tests.warehouse import Warehouse
+from asset_lib.testing.warehouse import Warehouse
 
 CHANGES = {"widening": {"write_disposition": "replace"}, "full-refresh": {"full_refresh": True}}
 

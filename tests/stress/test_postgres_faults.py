@@ -8,10 +8,10 @@ import psycopg
 import pytest
 
 import asset_lib as al
+from asset_lib.testing.warehouse import Warehouse
 from tests.servers import running_postgres
 from tests.stress.model import Load, Model
 from tests.stress.readback import assert_matches
-from tests.warehouse import Warehouse
 
 OLD = Load([{"id": n, "u": 1, "xs": [{"n": 1}]} for n in range(10)], run_id="old")
 NEW = Load([{"id": n, "u": 2, "new": "x", "xs": [{"n": 2}]} for n in range(5, 500)], run_id="new")

@@ -5,7 +5,7 @@ from urllib.parse import quote
 import pytest
 
 import asset_lib as al
-from tests.warehouse import Warehouse
+from asset_lib.testing.warehouse import Warehouse
 
 # Each is made of these two words, so that showing a part of one counts too.
 WORDS = ("zebra", "quartz")

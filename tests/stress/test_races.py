@@ -40,7 +40,7 @@ def partitions(count, options):
             }
             for id_ in range(10 * number, 10 * number + 20)
         ]
-        partition = f"day {number}" if options.get("partitioned") else None
+        partition = f"{start:%Y-%m-%d}" if options.get("partitioned") else None
         loads.append(Load(records, al.Window(start, start + timedelta(days=1)), partition))
     random.Random(count).shuffle(loads)
     return loads

@@ -14,7 +14,7 @@ processes.set_forkserver_preload(
         *("pytest", "pandas", "pyarrow.dataset", "duckdb", "adbc_driver_postgresql.dbapi"),
         *("asset_lib.load.attempt", "asset_lib.destinations.duckdb", "asset_lib.destinations.postgres.session"),
         *(f"asset_lib.destinations.lake.{name}" for name in ("access", "delta", "iceberg")),
-        *("tests.stress.model", "tests.warehouse", __name__),
+        *("tests.stress.model", "asset_lib.testing.warehouse", __name__),
     ]
 )
 

@@ -21,6 +21,8 @@ class Address:
                 f"or {kind}+s3://bucket/prefix."
             )
         self.on_s3, place = match[1] == "s3", unquote(match[2])
+        if not self.on_s3:
+            place = re.sub("^localhost/", "/", place)  # file://localhost/data is /data
         if self.on_s3 and not re.match(r"[\w.-]+(/|$)", place):
             raise ConfigError(
                 "An S3 URL starts with the bucket's name. Credentials come from where AWS's tools find them, "

@@ -1,3 +1,0 @@
-from asset_lib.testing.warehouse import Warehouse, day, days
-
-__all__ = ["Warehouse", "day", "days"]
