@@ -41,7 +41,7 @@ check-spark: $(INSTALLED) .venv-spark/.installed
 
 .venv-spark/.installed: | $(INSTALLED)
 	$(PYTHON) -m venv .venv-spark
-	$(INSTALL) --python .venv-spark/bin/python "pyspark>=4.2"
+	$(INSTALL) --python .venv-spark/bin/python "pyspark==4.2.0"
 	touch $@
 
 LAKES ?= delta,iceberg,parquet

@@ -13,7 +13,7 @@ from benchmarks.measure import Contender, Sample, emptied, measure
 from benchmarks.results import Result, publish, table
 from benchmarks.workloads import Workload, workloads
 
-ONCE_IF_SECONDS = 20
+ONCE_IF_SECONDS = 10
 
 
 def main() -> None:
