@@ -46,7 +46,7 @@ def failing_at(row_id):
     def fail(row):
         if row["id"] == row_id:
             raise ConnectionError
-        return True
+        return row
 
     return fail
 
@@ -111,7 +111,7 @@ def test_the_slot_advances_only_after_each_commit(pg, duck, monkeypatch):
     for row_id in (4, 5):
         pg.execute(f"insert into t values ({row_id})")
     with pytest.raises(ConnectionError):
-        duck.pipeline(postgres_changes(pg.url, "t").add_filter(failing_at(5))).run()
+        duck.pipeline(postgres_changes(pg.url, "t").add_map(failing_at(5))).run()
     assert (duck.value("select max(id) from t"), slot_position(pg)) == (4, pipeline.state()[0]["state"]["lsn"])
     pg.execute("insert into t values (6)")
     assert pipeline.run(limit=1)["t"].rows_read == 1
@@ -125,7 +125,7 @@ def test_the_slot_advances_only_after_each_commit(pg, duck, monkeypatch):
 
 def test_a_snapshot_that_fails_or_is_cut_short_spoils_nothing(pg, duck):
     pg.execute(TABLE)
-    pipeline, failing = copy_of(pg, duck), duck.pipeline(postgres_changes(pg.url, "t").add_filter(failing_at(3)))
+    pipeline, failing = copy_of(pg, duck), duck.pipeline(postgres_changes(pg.url, "t").add_map(failing_at(3)))
     with pytest.raises(ConnectionError):
         failing.run()
     pipeline.run(limit=1)
@@ -192,10 +192,11 @@ def test_a_run_that_another_overtakes_fails_retryably(pg, duck):
 
     def overtake(row):
         pg.execute("update t set v = 'newer' where id = 1")
-        return pipeline.run()["t"].rows_read
+        pipeline.run()
+        return row
 
     with pytest.raises(al.Error, match=r"(?i)another run") as caught:
-        duck.pipeline(postgres_changes(pg.url, "t").add_filter(overtake)).run()
+        duck.pipeline(postgres_changes(pg.url, "t").add_map(overtake)).run()
     assert (caught.value.retryable, pipeline.run()["t"].rows_read) == (True, 0)
     assert_equal(pg, duck)
 
@@ -295,7 +296,7 @@ LOADERS = """
     def load(moment):
         table = postgres_changes({"secret": "source"}, "t")
         if moment == "reading":
-            table.add_filter(die)
+            table.add_map(die)
         elif moment == "before":
             commit._record = die
         elif moment == "after":
