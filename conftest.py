@@ -23,7 +23,7 @@ ONE_IN = 8
 ALWAYS = (
     "test_processes_backfill_a_new_table[delta-merge]",
     "test_threads_share_a_pipeline_and_load_different_tables[iceberg]",
-    "test_a_killed_load_is_whole_or_absent_and_its_retry_is_exact[iceberg-merge]",
+    "test_a_killed_load_is_whole_or_absent_and_its_retry_is_exact[iceberg-merge-0]",
 )
 
 

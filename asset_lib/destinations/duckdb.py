@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import parse_qsl
 
 from asset_lib.description import TableName
@@ -234,12 +234,20 @@ class DuckDB(Destination):
     def _open(self, dataset: str, read_only: bool) -> DuckDBPyConnection:
         import duckdb
 
+        config: dict[str, Any] = {"temp_directory": f"{self.path}.tmp"}
+        # Unless told the file's type, DuckDB reads the header before it has the lock, and so can
+        # start from a state that another process has since moved on from, and undo that commit.
         if self.path.name.split(".")[0].lower() != dataset:
-            return duckdb.connect(self.path, read_only=read_only)
+            try:
+                return duckdb.connect(f"duckdb:{self.path}", read_only=read_only, config=config)
+            except duckdb.Error as error:
+                if "file handle conflict" not in str(error):
+                    raise
+            return duckdb.connect(self.path, read_only=read_only)  # shares what this process has open and locked
         # A database is named after its file, which would make `dataset.table` ambiguous.
-        connection = duckdb.connect(config={"temp_directory": f"{self.path}.tmp"})
+        connection = duckdb.connect(config=config)
         path = str(self.path).replace("'", "''")
-        return connection.execute(f"attach '{path}' as _al_file (read_only {read_only}); use _al_file")
+        return connection.execute(f"attach '{path}' as _al_file (type duckdb, read_only {read_only}); use _al_file")
 
     def _create_file(self) -> None:
         """Links a finished file into place: a half-written header would block every later run."""

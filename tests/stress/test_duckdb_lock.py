@@ -1,9 +1,14 @@
 """Another process holds the DuckDB file."""
 
+import fcntl
+import signal
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
 import duckdb
+import psutil
 import pytest
 
 import asset_lib as al
@@ -47,3 +52,28 @@ def test_past_the_limit_the_error_is_retryable_and_names_the_holder(duck, read_o
         assert part in str(failure.value)
     impatient.load([{"n": 2}])
     assert duck.column("select n from t order by n") == [1, 2]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs file leases")
+@pytest.mark.parametrize("dataset", ["raw", "warehouse"])
+def test_a_commit_made_while_another_load_opens_the_file_is_kept(duck, dataset):
+    """A lease stops the slow load just before it locks the file, as a busy machine may."""
+    db = Warehouse(duck.url, dataset)
+    db.load([{"n": 1}])
+    with db.pipeline().destination.path.open("rb") as file:
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # ignored, unlike SIGIO
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        with running(db.load, [{"n": 3}]) as slow:
+            while slow.is_alive() and fcntl.fcntl(file, fcntl.F_GETLEASE) == fcntl.F_RDLCK:
+                time.sleep(0.01)
+            process = psutil.Process(slow.pid)
+            process.suspend()
+            while process.status() != psutil.STATUS_STOPPED:
+                time.sleep(0.01)
+            file.close()
+            db.load([{"n": 2}])
+            process.resume()
+            slow.join()
+    assert slow.exitcode == 0
+    assert db.column("select n from t order by n") == [1, 2, 3]
+    assert db.value("select current_setting('temp_directory')") == f"{file.name}.tmp"
