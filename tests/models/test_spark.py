@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from datetime import date, timedelta
 from decimal import Decimal
 
@@ -22,6 +23,13 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas"),
     pytest.mark.xdist_group("spark"),
 ]
+
+
+@pytest.fixture(autouse=True)
+def a_main_module_with_a_file(monkeypatch):
+    """pyspark takes a process with none, such as an xdist worker, for its own doctests, and exits."""
+    monkeypatch.setattr(sys.modules["__main__"], "__file__", __file__, raising=False)
+
 
 ROWS = [
     {"id": 1, "n": 7, "x": 2.5, "d": Decimal("2.50"), "s": " Añb's ", "ts": day(1), "dt": date(2024, 3, 3)},
