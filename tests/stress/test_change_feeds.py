@@ -14,8 +14,10 @@ pytestmark = [
     pytest.mark.parametrize("keep_omitted", [False, True], ids=["whole", "patches"]),
 ]
 FEED = {"primary_key": KEY, "cursor": "rev", "delete_flag": "gone"}
-feeds = st.lists(records(deletes=True), min_size=4, max_size=12).map(
-    lambda changes: [change | {"rev": number} for number, change in enumerate(changes)]
+feeds = (
+    st.lists(records(deletes=True), min_size=4, max_size=12)
+    .filter(lambda changes: any("gone" in each for each in changes))
+    .map(lambda changes: [change | {"rev": number} for number, change in enumerate(changes)])
 )
 
 
@@ -25,7 +27,7 @@ def in_batches(draw, changes):
     return [changes[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
 
 
-@examples(3, 40)
+@examples(1, 40)
 @given(feed=feeds, data=st.data())
 def test_any_order_and_batching_gives_the_same_table(db, disposition, keep_omitted, feed, data):
     options = {**FEED, "write_disposition": disposition, "keep_omitted": keep_omitted}
@@ -37,7 +39,7 @@ def test_any_order_and_batching_gives_the_same_table(db, disposition, keep_omitt
     assert_matches(db, in_order)
 
 
-@examples(2, 20)
+@examples(1, 20)
 @given(feed=feeds, data=st.data())
 def test_deletes_with_no_version_apply_in_order_and_survive_a_retry(db, disposition, keep_omitted, feed, data):
     options = {**FEED, "write_disposition": disposition, "keep_omitted": keep_omitted}

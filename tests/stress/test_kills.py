@@ -19,7 +19,7 @@ from tests.stress.readback import assert_matches, select
 from tests.stress.scale import FULL, sized
 from tests.stress.workers import Phase, load_telling_phase, processes, running
 
-SEEDS, KILLS = sized(1, 2), sized(3, 100)
+SEEDS, KILLS = sized(1, 2), sized(2, 100)
 LOADS_PER_DATASET = 4
 CASES = {
     "append": {},
@@ -128,7 +128,7 @@ def settle(db, model, load, recorded):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", sized(["append", "replace", "merge", "scd2"], CASES))
 def test_a_killed_load_is_whole_or_absent_and_its_retry_is_exact(db, case, seed, tmp_path):
     options, reads, landed = CASES[case], Counter(), 0
     killer = Killer(options, tmp_path, f"{case} {seed}")

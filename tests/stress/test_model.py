@@ -1,8 +1,9 @@
 """Random loads, windows, repeats and failures: after each, the tables agree with the reference model."""
 
 import pytest
+from hypothesis import assume
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
 import asset_lib as al
 from asset_lib.testing.warehouse import days
@@ -36,7 +37,7 @@ WINDOWS = st.sampled_from([None, days(1, 2), None, days(2, 4), days(1), days(3),
 @st.composite
 def loads(draw, options, earlier):
     fresh = records(deletes="delete_flag" in options)
-    batch = draw(st.lists(fresh, max_size=4))
+    batch = draw(st.lists(fresh, min_size=draw(st.sampled_from([3, 0, 1])), max_size=4))
     if seen := batch + [record for load in earlier for record in load.records]:
         batch = draw(st.permutations(batch + draw(st.lists(st.sampled_from(seen), max_size=3))))
     if options.get("partitioned"):
@@ -49,6 +50,10 @@ class Loader(RuleBasedStateMachine):
     def __init__(self, db, options, steps):
         super().__init__()
         self.db, self.options, self.model, self.done, self.steps = db.fresh(), options, Model(**options), [], steps
+
+    @initialize(worth_running=st.booleans())
+    def skip_the_simplest_example(self, worth_running):
+        assume(worth_running)
 
     def run(self, load, checkpoint_at=None):
         def source(ctx):
@@ -93,6 +98,6 @@ def test_the_tables_agree_with_the_model(db, case):
     steps = []
     run_state_machine_as_test(
         lambda: Loader(db, CASES[case], steps),
-        settings=examples(3, 40, stateful_step_count=sized(4, 8)),
+        settings=examples(2, 40, stateful_step_count=sized(5, 9)),
     )
     print(f"{len(steps)} loads of {sum(len(load.records) for load in steps)} records")

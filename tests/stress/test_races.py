@@ -54,7 +54,7 @@ def assert_all_loaded(db, options, loads):
     assert db.value("select count(*) from _al_loads") == len(loads)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", sized(["replace", "merge"], CASES))
 def test_processes_backfill_a_new_table(db, case):
     options, barrier = CASES[case], processes.Barrier(WORKERS)
     loads = partitions(64 if case == "replace" else sized(WORKERS, 64), options)
