@@ -32,7 +32,13 @@ class Result:
         if self.target is None or self.ratio is None:
             return "none"
         met = self.ratio <= self.target if self.growth else self.ratio >= self.target
-        return f"{'at most ' * self.growth}{self.target:g}×: {'met' if met else '**missed**'}"
+        verdicts = {f"{'at most ' * self.growth}{self.target:g}×": met}
+        peaks = [megabytes for _, megabytes in self.medians.values()]
+        if self.name in ("row-growth", "column-growth"):
+            verdicts["under 1 GB"] = max(peaks) < 1024
+        if self.name == "row-growth":
+            verdicts["memory within 1.3×"] = peaks[1] <= 1.3 * peaks[0]
+        return "<br>".join(f"{target}: {'met' if held else '**missed**'}" for target, held in verdicts.items())
 
 
 def table(results: list[Result]) -> str:

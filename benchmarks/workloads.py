@@ -84,11 +84,11 @@ def workloads(size: Size) -> list[Workload]:
     connectorx, pyarrow = _dlt("connectorx", backend="connectorx"), _dlt("pyarrow", backend="pyarrow")
     as_csv = {"loader_file_format": "csv"}
     return [
-        Workload("flat", "300,000 flat dicts → DuckDB, merge", "dicts", dicts("flat", 300_000), FOR_DICTS, 7),
-        Workload("nested", "30,000 nested dicts → DuckDB, merge", "dicts", dicts("nested", 30_000), FOR_DICTS, 4),
+        Workload("flat", "300,000 flat dicts → DuckDB, first merge", "dicts", dicts("flat", 300_000), FOR_DICTS, 7),
+        Workload("nested", "30,000 nested dicts → DuckDB, first merge", "dicts", dicts("nested", 30_000), FOR_DICTS, 4),
         Workload(
             "sparse",
-            "30,000 sparse dicts of 500 columns → DuckDB, merge",
+            "30,000 sparse dicts of 500 columns → DuckDB, first merge",
             "dicts",
             dicts("sparse", 30_000),
             FOR_DICTS,
@@ -117,7 +117,7 @@ def workloads(size: Size) -> list[Workload]:
         ),
         Workload(
             "csv-pg",
-            "1,000,000 CSV rows → Postgres, merge",
+            "1,000,000 CSV rows → Postgres, first merge",
             "file",
             file("csv", 1_000_000, merge=True),
             (OURS, Contender("Sling", "with_sling", rival=True), _dlt("ADBC"), _dlt("CSV", **as_csv), BARE),
@@ -133,7 +133,7 @@ def workloads(size: Size) -> list[Workload]:
             4,
         ),
         Workload(
-            "delta", "300,000 flat dicts → Delta, merge", "dicts", dicts("flat", 300_000), (OURS, TUNED), None, "delta"
+            "delta", "300,000 flat dicts → Delta, first merge", "dicts", dicts("flat", 300_000), (OURS, TUNED), None, "delta"
         ),
         Workload(
             "increment",

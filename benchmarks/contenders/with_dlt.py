@@ -1,4 +1,4 @@
-"""dlt. `tuned` gives it Parquet files, rotated so that two normalize workers both have work, and larger buffers."""
+"""dlt. `tuned` gives it Parquet files, rotated to share them between two normalize workers, and larger buffers."""
 
 import os
 from pathlib import Path

@@ -6,6 +6,7 @@ from datetime import UTC, timedelta, timezone
 from unittest.mock import patch
 
 import pyarrow as pa
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -38,6 +39,15 @@ def test_arrays_built_from_buffers(data, arrow):
     assert built.cast(pa.string()).equals(pa.array(given_values, arrow).cast(pa.string()))
 
 
+@pytest.mark.parametrize(
+    ("value", "arrow", "error"), [(2**63, pa.int64(), OverflowError), ("\ud800", pa.string(), UnicodeEncodeError)]
+)
+def test_buffers_refuse_what_arrow_refuses(value, arrow, error):
+    for build in (from_buffers, pa.array):
+        with pytest.raises(error):
+            build([value], arrow)
+
+
 def flattened(rows):
     batch = flatten.Flattener((), None, Capabilities()).flatten(Records(rows))
     return {
@@ -62,9 +72,8 @@ def test_a_first_merge_of_distinct_keys(duck, pairs):
     def stored():
         db = duck.fresh()
         db.load([{"id": key, "xs": [0, *xs]} for key, xs in pairs], write_disposition="merge", primary_key="id")
-        return [db.rows(f"select * exclude ({skip}) from {table} order by _al_id") for table, skip in tables]
+        return [db.rows(f"select {sql} order by _al_id") for sql in ("_al_id, id from t", "* from t__xs")]
 
-    tables = (("t", "_al_load_id"), ("t__xs", "_al_index"))
     with patch.object(merge, "keys_are_unique", return_value=False):
         expected = stored()
     assert stored() == expected
