@@ -133,7 +133,13 @@ def workloads(size: Size) -> list[Workload]:
             4,
         ),
         Workload(
-            "delta", "300,000 flat dicts → Delta, first merge", "dicts", dicts("flat", 300_000), (OURS, TUNED), None, "delta"
+            "delta",
+            "300,000 flat dicts → Delta, first merge",
+            "dicts",
+            dicts("flat", 300_000),
+            (OURS, TUNED),
+            None,
+            "delta",
         ),
         Workload(
             "increment",
