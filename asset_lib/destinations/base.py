@@ -103,6 +103,8 @@ class Rows:
 
     columns: Mapping[str, str]
     batches: Callable[[], Iterator[pa.RecordBatch]]
+    only: Callable[[Mapping[str, str]], Rows] | None = None
+    """Gives some of the columns without the cost of the others."""
 
     def reader(self) -> pa.RecordBatchReader:
         import pyarrow as pa
@@ -112,6 +114,8 @@ class Rows:
         return pa.RecordBatchReader.from_batches(arrow_schema(self.columns), self.batches())
 
     def narrowed(self, columns: Mapping[str, str]) -> Rows:
+        if self.only:
+            return self.only(columns)
         return Rows(columns, lambda: (batch.select(list(columns)) for batch in self.batches()))
 
     @classmethod

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -66,11 +67,12 @@ class Stager:
         return positions + self.first_id if self.root_ids is None else self.root_ids[positions]
 
     def rows(self, table: Table, columns: Mapping[str, str]) -> Rows:
-        schema = arrow_schema(columns)
+        schema, routes = arrow_schema(columns), self.plan.routes.get(table.path, {})
+        unwanted = {slot for slot, route in routes.items() if not any(each.name in columns for each in route.columns)}
 
         def batches() -> Iterator[pa.RecordBatch]:
             for frame in self.arrivals.frames(table.path):
-                arrays = self._arrays(table, frame)
+                arrays = self._arrays(table, frame, set() if SET_FIELDS in columns else unwanted)
                 nulls: dict[pa.DataType, pa.Array] = {}
                 for field in schema:
                     if field.name not in arrays:
@@ -79,9 +81,9 @@ class Stager:
                         arrays[field.name] = nulls[field.type]
                 yield pa.RecordBatch.from_arrays([arrays[name] for name in columns], schema=schema)
 
-        return Rows(columns, batches)
+        return Rows(columns, batches, partial(self.rows, table))
 
-    def _arrays(self, table: Table, frame: Frame) -> dict[str, pa.Array]:
+    def _arrays(self, table: Table, frame: Frame, unwanted: set[Slot]) -> dict[str, pa.Array]:
         arrays = dict(frame.marks)
         for link, ids in frame.links.items():
             of_root = link == ROOT_ID or len(table.path) == {ID: 0, PARENT_ID: 1}.get(link)
@@ -89,7 +91,7 @@ class Stager:
         for name, value in self.constants.items() if not table.path else ():
             arrays[name] = pa.repeat(array_of([value], pa.string())[0], frame.size)
         routes = self.plan.routes.get(table.path, {})
-        for slot, array in frame.values.items():
+        for slot, array in (each for each in frame.values.items() if each[0] not in unwanted):
             for column, values in distribute(array, slot[1], routes[slot]) if slot in routes else [(None, array)]:
                 if column is not None:
                     arrays[column] = pc.coalesce(arrays[column], values) if column in arrays else values

@@ -40,7 +40,7 @@ class TableFields:
         key = []
         for option in self.key_options:
             if option == PARTITION:
-                key.append(Expression(PARTITION, "text"))
+                key.append(Expression(PARTITION, "text", (PARTITION,)))
             elif found := self.find(option):
                 key.append(fields.identity(self._session, found))
             else:

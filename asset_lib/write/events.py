@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from asset_lib.destinations.base import quote
 from asset_lib.schema.naming import DELETED, shortened
+from asset_lib.write.equality import equal_pairs
 from asset_lib.write.target import Expression, Write
 
 NEWEST_FIRST = "version desc nulls last, trails desc, id desc, origin = 'new' desc"
@@ -118,20 +119,15 @@ def contest(write: Write, events: str, slot: str, feed: Feed) -> str:
         f"max(case when origin = 'row' then version end) over (partition by {slot}) as our_version from {events} e"
     )
     ties = (
-        f"from {ranked} where newest and origin = 'new' and not deleted "
+        f"select id, ours from {ranked} where newest and origin = 'new' and not deleted "
         f"and ours >= {feed.rewrite_below} and version is not distinct from our_version"
     )
-    if write.empty or not session.value(f"select 1 {ties} limit 1"):
+    if write.empty or not session.value(f"select 1 from ({ties}) t limit 1"):
         return f"(select *, newest as wins from {ranked})"
-    equal = session.scratch(
-        f"select t.ours as id from (select id, ours {ties}) t "
-        f"join ({write.fingerprints(f'{write.row_id} in (select id {ties})', arriving=True)}) a on a.id = t.id "
-        f"join ({write.fingerprints(f'{write.row_id} in (select ours {ties})', arriving=False)}) s on s.id = t.ours "
-        "where a.print = s.print"
-    )
+    equal = equal_pairs(write, session.scratch(ties))
     return session.scratch(
-        f"select r.*, case when e.id is null then r.newest else r.origin = 'row' end as wins "
-        f"from {ranked} r left join {equal} e on e.id = r.ours"
+        f"select r.*, case when e.ours is null then r.newest else r.origin = 'row' end as wins "
+        f"from {ranked} r left join {equal} e on e.ours = r.ours"
     )
 
 

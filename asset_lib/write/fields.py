@@ -18,8 +18,9 @@ ORDER_TYPES = {"time": "timestamp", "number": "decimal(38,9)", "text": "text"}
 def identity(session: Session, field: Field) -> Expression:
     """For matching keys. Where types are mixed, 7 and "7" are the same key."""
     if not field.variants and field.main.type != "json":
-        return Expression(quote(field.main.name), field.main.type)
-    return Expression(_first(session.cast(quote(column.name), "text") for column in field.columns), "text")
+        return Expression(quote(field.main.name), field.main.type, (field.main.name,))
+    names = tuple(column.name for column in field.columns)
+    return Expression(_first(session.cast(quote(name), "text") for name in names), "text", names)
 
 
 def ordered(session: Session, field: Field, order: str) -> Expression | None:

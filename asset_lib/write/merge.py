@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import pyarrow.compute as pc
+
+from asset_lib.destinations import Rows
 from asset_lib.write.events import Feed, bury, contest, gather, key_list, key_values
 from asset_lib.write.patches import fill_omitted
 from asset_lib.write.target import Write
@@ -11,7 +14,7 @@ def merge(write: Write, feed: Feed = Feed()) -> None:  # noqa: B008
     if write.root.source is None and not feed.truncations:
         return
     session, keys = write.session, key_list(write)
-    if write.empty and feed == Feed() and keys_are_unique(write, write.staged()):
+    if write.empty and feed == Feed() and _arrive_once_each(write):
         write.insert()
         return
     events = gather(write, feed)
@@ -22,8 +25,32 @@ def merge(write: Write, feed: Feed = Feed()) -> None:  # noqa: B008
     if session.value(f"select 1 {beaten} limit 1"):
         write.deleted += session.value(f"select count(ours) from {results} r where wins and deleted")
         write.remove_ids(f"select id {beaten}")
-    write.insert(f"select id from {results} r where origin = 'new' and wins and not deleted")
+    winners = f"select id from {results} r where origin = 'new' and wins and not deleted"
+    if session.value(f"{winners} limit 1") is not None:
+        write.insert(winners)
     bury(write, results, keys, feed)
+
+
+def _arrive_once_each(write: Write) -> bool:
+    """Looks at the keys alone, so that the rows can go straight into the table without being staged."""
+    root = write.root
+    if not isinstance(root.source, Rows) or root.staged:
+        return keys_are_unique(write, write.staged())
+    keys = root.source.narrowed({name: root.columns[name] for part in write.key for name in part.reads})
+    return _only_rise(keys) or keys_are_unique(write, write.session.stage(keys))
+
+
+def _only_rise(keys: Rows) -> bool:
+    if list(keys.columns.values()) not in (["bigint"], ["text"]):
+        return False
+    last = None
+    for values in (batch.column(0) for batch in keys.batches() if len(batch)):
+        if values.null_count or pc.less(values[:-1], values[1:]).false_count:
+            return False
+        if last is not None and not pc.less(last, values[0]).as_py():
+            return False
+        last = values[-1]
+    return True
 
 
 def keys_are_unique(write: Write, relation: str) -> bool:

@@ -31,6 +31,7 @@ class PlainWrite(Write):
     """A stored row is known by its key, and in a history by its dates too."""
 
     row_id = _ROW
+    own_types = False
     history: History | None = None
     compared: Sequence[str] | None = None
     """The expressions that tell two rows of one key apart, if not all."""

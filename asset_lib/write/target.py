@@ -16,6 +16,8 @@ from asset_lib.schema.naming import ID, PARENT_ID, PARTITION, ROOT_ID, VALID_FRO
 class Expression:
     sql: str
     type: str
+    reads: tuple[str, ...] = ()
+    """The columns in it, where they are known."""
 
 
 @dataclass
@@ -37,6 +39,10 @@ class Part:
     def content(self) -> list[str]:
         return [name for name in self.columns if not name.startswith("_al_") or name == PARTITION]
 
+    @property
+    def compared(self) -> list[str]:
+        return [name for name in self.content if name != self.uncompared]
+
     def walk(self) -> Iterator[Part]:
         yield self
         for child in self.children:
@@ -47,6 +53,8 @@ class Part:
 class Write:
     row_id: ClassVar[str] = ID
     """The column that numbers arriving and `numbered` rows."""
+    own_types: ClassVar[bool] = True
+    """The columns have our types, not any that the engine knows."""
     session: Session
     root: Part
     next_id: int
@@ -128,6 +136,9 @@ class Write:
             self.changed = True
 
     def checksum(self, scope: str) -> object:
+        if self.root.children and scope != "true":  # so that the joins are planned for the scope's true size
+            ids = self.session.scratch(f"select {ID} from {self.stored} where {scope}")
+            scope = f"{ID} in (select {ID} from {ids})"
         prints = self.fingerprints(scope, arriving=False, hash_sql=self.session.checksum)
         return self.session.fetch(f"select count(*), cast(sum(print) as text) from ({prints}) p")
 
@@ -140,8 +151,7 @@ class Write:
         roots = f"{ROOT_ID} in (select {ID} from {source(self.root)} where {where})"
 
         def select(part: Part, where: str) -> str:
-            compared = [name for name in part.content if name != part.uncompared]
-            values = [column_list(compared, "t")] if compared else ["0"]
+            values = [column_list(part.compared, "t") or "0"]
             joins = ""
             for number, child in enumerate(part.children):
                 values.append(f"c{number}.items")

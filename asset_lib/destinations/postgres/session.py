@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from asset_lib.destinations.base import Rows, Session, column_list, quote
 from asset_lib.destinations.postgres.dependents import Dependents
+from asset_lib.destinations.postgres.plans import compares_all_pairs
 from asset_lib.schema.naming import tag
 
 if TYPE_CHECKING:
@@ -29,6 +33,9 @@ _NOTICE_A_DEAD_CLIENT = (
     "select set_config(name, '1s', true) from pg_settings "
     "where name = 'client_connection_check_interval' and version() ~ 'linux|darwin|bsd'"
 )
+_JOINS_SCRATCH = re.compile(
+    r"(?s)(?=select|insert|delete|create temporary table \w+ on commit drop as ).*\b(from|join) _al_scratch_"
+)
 
 
 class PostgresSession(Session):
@@ -48,6 +55,7 @@ class PostgresSession(Session):
         super().__init__(dataset)
         self._connection, self._cursor = connection, cursor
         self._dependents = Dependents(self)
+        self._newly_indexed: set[str] = set()
         self.execute(f"set transaction isolation level {isolation}")
         self.fetch("select " + ", ".join(f"set_config('{name}', '{value}', true)" for name, value in _SETTINGS.items()))
         self.fetch(_NOTICE_A_DEAD_CLIENT)
@@ -68,12 +76,31 @@ class PostgresSession(Session):
 
     def modify(self, sql: str) -> int:
         statement = self._cursor.adbc_statement
-        statement.set_sql_query(sql)
-        return int(self._interruptibly(statement.execute_update))
+        with self._in_linear_time(sql):
+            statement.set_sql_query(sql)
+            return int(self._interruptibly(statement.execute_update))
 
     def arrow(self, sql: str) -> pa.Table:
-        with self._connection.cursor() as cursor:
+        with self._in_linear_time(sql):
+            return self._result(sql)
+
+    def _result(self, sql: str, *, by_copy: bool = True) -> pa.Table:
+        with self._connection.cursor(adbc_stmt_kwargs={"adbc.postgresql.use_copy": by_copy}) as cursor:
             return self._interruptibly(lambda: cursor.execute(sql).fetch_arrow_table())
+
+    @contextmanager
+    def _in_linear_time(self, sql: str) -> Iterator[None]:
+        """Scratch tables have no index. Joins to stored tables that have one keep their nested loops."""
+        if _JOINS_SCRATCH.match(sql) and compares_all_pairs(self.plan(sql)):
+            self.execute("set local enable_nestloop = off")
+            yield
+            self.execute("set local enable_nestloop to default")
+        else:
+            yield
+
+    def plan(self, sql: str) -> dict[str, Any]:
+        (explained,) = json.loads(self._result(f"explain (format json) {sql}", by_copy=False)[0][0].as_py())
+        return dict(explained["Plan"])
 
     def lock(self, names: Iterable[str]) -> None:
         """In one order for all writers, so that none can deadlock."""
@@ -94,6 +121,9 @@ class PostgresSession(Session):
 
     def commit(self) -> None:
         self._dependents.restore()
+        for table in sorted(self._newly_indexed):
+            if self.value(f"select to_regclass({self.literal(table)}) is not null"):
+                self.execute(f"analyze {table}")
         self._connection.commit()
 
     def tables(self) -> set[str]:
@@ -105,15 +135,21 @@ class PostgresSession(Session):
 
     def scratch(self, select: str) -> str:
         name = super().scratch(select)
-        self.execute(f"analyze {name}")  # autovacuum never sees temporary tables
+        self._analyze_scratch(name)
         return name
+
+    def _analyze_scratch(self, name: str) -> None:
+        """Autovacuum never sees temporary tables. A small sample tells the planner enough."""
+        self.execute("set local default_statistics_target = 10")
+        self.execute(f"analyze {name}")
+        self.execute("set local default_statistics_target to default")
 
     def stage(self, rows: Rows) -> str:
         name = self.scratch_name()
         columns = ", ".join(f"{quote(column)} {self.sql_type(type_)}" for column, type_ in rows.columns.items())
         self.execute(f"create temporary table {name} ({columns}) on commit drop")
         self._copy(name, rows, temporary=True)
-        self.execute(f"analyze {name}")
+        self._analyze_scratch(name)
         return name
 
     def append(self, table: str, rows: Rows) -> None:
@@ -151,4 +187,4 @@ class PostgresSession(Session):
             f"select 1 from pg_indexes where schemaname = {self.literal(self.dataset)} and indexname = '{name}'"
         ):
             self.execute(f"create index {name} on {self.table(table)} ({column_list(columns)})")
-            self.execute(f"analyze {self.table(table)}")
+            self._newly_indexed.add(self.table(table))

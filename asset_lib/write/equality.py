@@ -1,0 +1,82 @@
+"""Finds the arriving rows that say just what the stored rows of their keys say.
+
+`pairs` is a relation of an arriving `id` and a stored `ours`. Each function returns those that are equal.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from asset_lib.destinations import Session
+from asset_lib.destinations.base import quote
+from asset_lib.schema.naming import ID, INDEX, PARENT_ID, ROOT_ID
+from asset_lib.write.target import Part, Write
+
+FEW_ROWS = 20_000
+_BULKY = ("text", "json", "binary")
+
+
+def equal_pairs(write: Write, pairs: str) -> str:
+    root = write.root
+    if not write.own_types:  # an engine's type need not have an exact equality
+        return by_fingerprint(write, pairs)
+    groups = [root.compared]
+    if root.count <= FEW_ROWS:
+        # A few scattered rows cost a read of each whole column, so text is left until nothing else differs.
+        groups = [[name for name in root.compared if (root.columns[name] in _BULKY) == last] for last in (False, True)]
+    for names in filter(None, groups):
+        pairs = _by_columns(write, pairs, names)
+        if not write.session.value(f"select 1 from {pairs} p limit 1"):
+            return pairs
+    if differing := " union all ".join(_differing_below(write, root, f"(select *, ours as root from {pairs} p)")):
+        return f"(select * from {pairs} p where not exists (select 1 from ({differing}) d where d.root = p.ours))"
+    return pairs
+
+
+def by_fingerprint(write: Write, pairs: str) -> str:
+    arriving, stored = (
+        write.fingerprints(f"{write.row_id} in (select {side} from {pairs} p)", arriving=side == "id")
+        for side in ("id", "ours")
+    )
+    return write.session.scratch(
+        f"select p.id, p.ours from {pairs} p join ({arriving}) a on a.id = p.id join ({stored}) s on s.id = p.ours "
+        "where a.print = s.print"
+    )
+
+
+def _by_columns(write: Write, pairs: str, names: list[str]) -> str:
+    # As a column, since a planner takes so many conditions to leave hardly a row.
+    judged = write.session.scratch(
+        f"select p.id, p.ours, {_same(write, write.root, names)} as same "
+        f"from {pairs} p join {write.staged()} a on a.{ID} = p.id join {write.stored} s on s.{ID} = p.ours"
+    )
+    return f"(select id, ours from {judged} where same)"
+
+
+def _differing_below(write: Write, part: Part, parents: str) -> Iterator[str]:
+    """Selects of each stored `root` that has an item, in any list at any depth, which differs or has no partner."""
+    for child in part.children:
+        items = f"select p.ours as _al_pair, p.root as _al_root, c.* from {parents} p join"
+        judged = write.session.scratch(
+            f"select a.{ID} as id, s.{ID} as ours, coalesce(a._al_root, s._al_root) as root, "
+            f"{_same(write, child, [INDEX, *child.compared])} as same "
+            f"from ({items} {write.staged(child)} c on c.{PARENT_ID} = p.id) a full join "
+            f"({items} {write.session.table(child.name)} c on c.{ROOT_ID} = p.root and c.{PARENT_ID} = p.ours) s "
+            f"on s._al_pair = a._al_pair and s.{INDEX} = a.{INDEX}"
+        )
+        yield f"select root from {judged} where not same"
+        yield from _differing_below(write, child, f"(select * from {judged} where same)")
+
+
+def _same(write: Write, part: Part, names: list[str]) -> str:
+    arriving, stored = (
+        ", ".join(_comparable(write.session, f"{side}.{quote(name)}", part.columns[name]) for name in names)
+        for side in "as"
+    )
+    return f"row({arriving}) is not distinct from row({stored})"
+
+
+def _comparable(session: Session, column: str, type_: str) -> str:
+    """JSON has no equality, and that of doubles takes -0.0 for 0.0."""
+    value = session.cast(column, "text" if type_ == "json" else type_)
+    return f"{value}, case when {value} = 0 then {session.cast(value, 'text')} end" if type_ == "double" else value

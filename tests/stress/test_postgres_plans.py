@@ -1,0 +1,80 @@
+"""On Postgres the work of a load grows with its own size, whatever the planner believes. Counted in rows, not time."""
+
+import json
+import os
+import re
+from contextlib import contextmanager
+
+import pytest
+
+import asset_lib as al
+from asset_lib.destinations.postgres.session import PostgresSession
+from asset_lib.testing.warehouse import Warehouse
+
+ROWS = 1500
+MERGE = {"write_disposition": "merge", "primary_key": "id"}
+HISTORY = {"write_disposition": "scd2", "primary_key": "id"}
+OPTIONS = {
+    "merge": MERGE,
+    "versions": MERGE | {"cursor": "u"},
+    "deletes": MERGE | {"cursor": "u", "delete_flag": "gone"},
+    "omitted": MERGE | {"cursor": "u", "keep_omitted": True},
+    "snapshots": HISTORY,
+    "history": HISTORY | {"cursor": "u", "delete_flag": "gone"},
+    "append": {"cursor": "id"},
+    "append by a repeated value": {"cursor": "u"},
+    "append in a partition": {"partitioned": True},
+    "replace": {"write_disposition": "replace", "primary_key": "id", "partition_by": "id"},
+}
+
+
+def rows_visited(node):
+    own = sum(count for name, count in node.items() if name == "Actual Rows" or name.startswith("Rows Removed"))
+    return own * node["Actual Loops"] + sum(map(rows_visited, node.get("Plans", ())))
+
+
+@pytest.fixture
+def visits(monkeypatch):
+    """For each statement on scratch tables, the rows that its plan went through."""
+    found, guarded = {}, PostgresSession._in_linear_time
+
+    @contextmanager
+    def counting(session, sql):
+        with guarded(session, sql):
+            if re.search(r"(from|join) _al_scratch_", sql):
+                session.execute("savepoint trial")
+                (plan,) = json.loads(
+                    session._result(f"explain (analyze, format json) {sql}", by_copy=False)[0][0].as_py()
+                )
+                session.execute("rollback to trial")
+                found[sql] = max(found.get(sql, 0), rows_visited(plan["Plan"]))
+            yield
+
+    monkeypatch.setattr(PostgresSession, "_in_linear_time", counting)
+    return found
+
+
+def rows(first, count, u):
+    return [{"id": n, "u": u, "gone": n % 7 == u, "xs": [n, u]} for n in range(first, first + count)]
+
+
+@pytest.fixture
+def db(postgres):
+    return Warehouse(postgres.url(), f"test_{os.urandom(4).hex()}")
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_a_repeat_of_rows_that_are_newer_than_the_statistics(db, visits, name):
+    for load in (rows(-4 * ROWS, 4 * ROWS, 0), rows(0, ROWS, 1), rows(0, ROWS, 1), rows(0, ROWS, 2)):
+        window = al.Window(load[0]["id"], load[-1]["id"] + 1) if name == "replace" else None
+        db.load(load, window=window, partition=str(load[0]["id"]) if "partition" in name else None, **OPTIONS[name])
+    worst = max(visits, key=visits.get)
+    assert ROWS < visits[worst] < 100 * ROWS, worst
+
+
+def test_a_small_merge_looks_its_keys_up(db, visits):
+    db.load(rows(0, 20 * ROWS, 0), **MERGE)
+    report = db.load(rows(ROWS, 5, 0) + rows(2 * ROWS, 5, 1), **MERGE)
+    worst = max(visits, key=visits.get)
+    assert (report.rows_loaded, report.rows_skipped) == (5, 5)
+    assert visits[worst] < ROWS, worst
