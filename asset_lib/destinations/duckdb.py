@@ -7,7 +7,7 @@ import random
 import re
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -15,7 +15,9 @@ from urllib.parse import parse_qsl
 
 from asset_lib.description import TableName
 from asset_lib.destinations.base import Capabilities, CommitAgain, Destination, Rows, Session, quote
+from asset_lib.destinations.duckdb_memory import MemoryLimit
 from asset_lib.destinations.duckdb_repair import mend, noting_blocks_at_risk
+from asset_lib.destinations.duckdb_stream import Stream, in_row_groups
 from asset_lib.errors import ConfigError, DestinationError, did_you_mean
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 # DuckDB's file lock keeps processes apart, but not the threads of one.
 _THREAD_LOCKS: dict[Path, threading.Lock] = {}
 _OPTIONS = {"lock_timeout": "600", "memory_limit": "auto"}
-_MEGABYTES_PER_THREAD, _MOST_THREADS = 128, 8
+_MOST_THREADS = 8
 
 
 class DuckDBSession(Session):
@@ -45,6 +47,7 @@ class DuckDBSession(Session):
     def __init__(self, connection: DuckDBPyConnection, dataset: str) -> None:
         super().__init__(dataset)
         self.connection = connection
+        self.before_staging: Callable[[Rows], object] = lambda rows: None
         connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
 
     def execute(self, sql: str) -> None:
@@ -57,9 +60,13 @@ class DuckDBSession(Session):
         return int(self.connection.execute(sql).fetchall()[0][0])
 
     def stage(self, rows: Rows) -> str:
+        self.before_staging(rows)
         name = self.scratch_name()
-        self.connection.register(name, _Stream(rows))
+        self.connection.register(name, Stream(rows))
         return name
+
+    def append(self, table: str, rows: Rows) -> None:
+        super().append(table, Rows(rows.columns, lambda: in_row_groups(rows.batches())))
 
     def views_on(self, name: str) -> list[TableName]:
         # DuckDB records no dependencies of views, so this goes by the names in their text.
@@ -94,19 +101,6 @@ class DuckDBSession(Session):
         return {name for (name,) in rows}
 
 
-class _Stream:
-    """Lets DuckDB scan rows any number of times, without holding them all."""
-
-    def __init__(self, rows: Rows) -> None:
-        self._rows = rows
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._rows.reader().__arrow_c_stream__(requested_schema)
-
-    def __arrow_c_schema__(self) -> object:
-        return self._rows.reader().schema.__arrow_c_schema__()
-
-
 class DuckDB(Destination):
     kind = "duckdb"
     capabilities = Capabilities(nanoseconds=True)
@@ -127,9 +121,8 @@ class DuckDB(Destination):
             raise ConfigError("memory_limit is a size, such as 2GB.")
         self.path = Path(location).expanduser().resolve()
         self.lock_timeout = float(options["lock_timeout"])
-        self._fixed_memory = None if options["memory_limit"] == "auto" else options["memory_limit"]
         self._threads = min(os.cpu_count() or 1, _MOST_THREADS)
-        self._megabytes = _MEGABYTES_PER_THREAD * max(self._threads, 2)
+        self._memory = MemoryLimit(options["memory_limit"], self._threads)
 
     @contextmanager
     def read(self, dataset: str) -> Iterator[Session]:
@@ -145,9 +138,8 @@ class DuckDB(Destination):
             machine, threads = connection.sql(
                 "select parse_formatted_bytes(current_setting('memory_limit')), current_setting('threads')"
             ).fetchall()[0]
-            # DuckDB would otherwise cache all that it writes, and memory would grow with the load.
-            limit = self._fixed_memory or f"{min(self._megabytes, machine // 10**6)}MB"
-            session.execute(f"set memory_limit = '{limit}'; set threads = {min(threads, self._threads)}")
+            session.execute(f"set threads = {min(threads, self._threads)}")
+            self._memory.start(session, machine)
             try:
                 session.execute(f"begin; create schema if not exists {quote(dataset)}")
                 yield session
@@ -155,12 +147,12 @@ class DuckDB(Destination):
             except duckdb.Error as error:
                 if "Out of Memory" not in str(error) and "failed to pin block" not in str(error):
                     raise
-                if self._fixed_memory or self._megabytes * 10**6 >= machine:
+                limit = self._memory.limit
+                if not self._memory.double():
                     raise DestinationError(
                         f"DuckDB needs more than {limit} of memory for this load. Allow more with ?memory_limit= "
                         "in the URL, or keep wide objects whole as json columns."
                     ) from error
-                self._megabytes *= 2
                 raise CommitAgain(f"DuckDB needs more than {limit} of memory.") from error
             finally:
                 # The settings are the database's, which the user's own connection may keep open.

@@ -12,7 +12,7 @@ from asset_lib.normalize.chunks import Chunk, Records, column_chunks, is_tabular
 from asset_lib.normalize.scalars import conversion_hint
 
 Marker = Checkpoint | Truncate | Unreadable
-_FIRST_ROWS, _MOST_ROWS, _TARGET_BYTES = 64, 4096, 8 << 20
+_FIRST_ROWS, _MOST_ROWS, _TARGET_BYTES = 64, 4096, 16 << 20
 
 
 class Chunker:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import io
+import mmap
 import pickle
+import struct
 import tempfile
 import threading
 from collections import defaultdict
@@ -15,11 +18,15 @@ import pyarrow as pa
 from asset_lib.errors import DestinationError
 
 MEMORY_BYTES = 96 << 20
+_MAPPED_BYTES = 1 << 20  # each mapping holds a file descriptor, so small items are read instead
+_WRITE_BYTES = 256 << 10
+_LENGTH = struct.Struct("<Q8x")
 
 
 @dataclass
 class _Spilled:
     offset: int
+    size: int
 
 
 class _Pickler(pickle.Pickler):
@@ -28,6 +35,24 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, pa.Array) and value.get_total_buffer_size() > 2 * value.nbytes + 1024:
             return pa.concat_arrays([value]).__reduce__()
         return NotImplemented
+
+
+def _packed(item: object) -> Iterator[bytes | memoryview]:
+    """The pickle and then each array's memory as it is, all aligned, and each after its length."""
+    head, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
+    _Pickler(head, protocol=5, buffer_callback=buffers.append).dump(item)
+    for part in (head.getbuffer(), *(buffer.raw() for buffer in buffers)):
+        yield from (_LENGTH.pack(len(part)), part, bytes(-len(part) % _LENGTH.size))
+
+
+def _unpacked(data: memoryview) -> Any:
+    parts, at = [], 0
+    while at < len(data):
+        (length,) = _LENGTH.unpack_from(data, at)
+        at += _LENGTH.size
+        parts.append(data[at : at + length])
+        at += length + -length % _LENGTH.size
+    return pickle.loads(parts[0], buffers=parts[1:])
 
 
 class Spool:
@@ -45,20 +70,28 @@ class Spool:
 
     def read(self, lane: Hashable) -> Iterator[Any]:
         for item in self._lanes.get(lane, ()):
-            if isinstance(item, _Spilled) and self._file:
-                with self._lock:
-                    self._file.seek(item.offset)
-                    item = pickle.load(self._file)
-            yield item
+            yield _unpacked(self._bytes_of(item)) if isinstance(item, _Spilled) else item
+
+    def _bytes_of(self, item: _Spilled) -> memoryview:
+        assert self._file
+        if item.size >= _MAPPED_BYTES:  # so that columns which nobody looks at are never read
+            start = item.offset - item.offset % mmap.ALLOCATIONGRANULARITY
+            mapped = mmap.mmap(
+                self._file.fileno(), item.offset + item.size - start, access=mmap.ACCESS_READ, offset=start
+            )
+            return memoryview(mapped)[item.offset - start :]
+        with self._lock:
+            self._file.seek(item.offset)
+            return memoryview(self._file.read(item.size))
 
     def _spill(self, item: object) -> _Spilled:
         try:
             with self._lock:
                 if self._file is None:
                     self._file = tempfile.TemporaryFile(prefix="asset-lib-", buffering=0)  # noqa: SIM115
-                spilled = _Spilled(self._file.seek(0, 2))
-                with open(self._file.fileno(), "wb", closefd=False) as writer:
-                    _Pickler(writer, protocol=5).dump(item)
+                offset = self._file.seek(0, 2)
+                with open(self._file.fileno(), "wb", _WRITE_BYTES, closefd=False) as writer:
+                    spilled = _Spilled(offset, sum(map(writer.write, _packed(item))))
         except OSError as error:
             raise DestinationError(
                 f"Cannot spill this load to {tempfile.gettempdir()}: {error.strerror}. "

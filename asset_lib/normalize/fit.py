@@ -64,9 +64,10 @@ def _number(array: pa.Array, kind: str, type_: str, declared: bool) -> pa.Array:
             whole = pc.and_(pc.equal(pc.floor(array), array), _within(array, float(_LARGEST_EXACT_INTEGER)))
             return only(array, whole).cast(pa.int64())
         return _decimals(array.cast(pa.string()), type_)
-    # Through 256 bits, where scaling cannot overflow.
-    scale = max((decimal_digits(each)[1] for each in (kind, type_) if each != "bigint"), default=0)
-    return cast_each(array.cast(pa.decimal256(76, scale)), arrow_type(type_))
+    scales = [decimal_digits(each)[1] for each in (kind, type_) if each != "bigint"]
+    if scales != scales[:1] * 2:  # through 256 bits, where scaling cannot overflow
+        array = array.cast(pa.decimal256(76, max(scales)))
+    return cast_each(array, arrow_type(type_))
 
 
 def _parsed(text: pa.Array, type_: str, declared: bool) -> pa.Array | None:

@@ -7,7 +7,7 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asset_lib.normalize.arrow_types import arrow_type
+from asset_lib.normalize.arrow_types import arrow_type, valid_mask
 from asset_lib.schema.types import ISO
 
 DAY = r"\d{4}-\d\d-\d\d"
@@ -20,7 +20,7 @@ def text_kind(array: pa.Array) -> str:
     """An `iso:` kind if every value is a timestamp, all with a zone or all without; else text."""
     if array.null_count == len(array):
         return "text"
-    match = _TIMESTAMP.fullmatch((array[0] if array[0].is_valid else array.drop_null()[0]).as_py())
+    match = _TIMESTAMP.fullmatch(first_value(array))
     # Arrow would read a bare date as midnight.
     if not match or pc.min(pc.binary_length(array)).as_py() < len("2024-01-01T00:00"):
         return "text"
@@ -32,6 +32,11 @@ def text_kind(array: pa.Array) -> str:
             continue
         return ISO + candidate
     return "text"
+
+
+def first_value(text: pa.Array) -> str:
+    """The first that is not null. There must be one."""
+    return str(text[int(valid_mask(text).argmax()) if text.null_count else 0].as_py())
 
 
 def parse_timestamps(array: pa.Array, type_: str) -> pa.Array:

@@ -2,7 +2,10 @@
 
 import subprocess
 import sys
+from contextlib import closing
 from datetime import UTC, timedelta, timezone
+from decimal import Decimal
+from itertools import chain
 from unittest.mock import patch
 
 import pyarrow as pa
@@ -10,11 +13,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from asset_lib.destinations import Capabilities
+from asset_lib.destinations import Capabilities, duckdb_stream
+from asset_lib.extract import spool
 from asset_lib.normalize import flatten
 from asset_lib.normalize.building import from_buffers
 from asset_lib.normalize.chunks import Records
-from asset_lib.write import merge
+from asset_lib.normalize.fit import fit
 
 VALUES = {
     pa.int64(): st.integers(-(2**63), 2**63 - 1),
@@ -66,17 +70,35 @@ def test_columns_of_uniform_and_of_sparse_objects(rows):
     assert flattened(rows) == expected
 
 
-@settings(max_examples=15)
-@given(st.lists(st.tuples(st.integers(0, 6), st.lists(st.integers(0, 9), max_size=2)), min_size=1, max_size=5))
-def test_a_first_merge_of_distinct_keys(duck, pairs):
-    def stored():
-        db = duck.fresh()
-        db.load([{"id": key, "xs": [0, *xs]} for key, xs in pairs], write_disposition="merge", primary_key="id")
-        return [db.rows(f"select {sql} order by _al_id") for sql in ("_al_id, id from t", "* from t__xs")]
+@given(st.lists(st.none() | st.integers(-(10**38) + 1, 10**38 - 1) | st.integers(-1001, 1001)), st.integers(2, 38))
+def test_decimals_of_one_scale(cents, precision):
+    amounts = [None if each is None else Decimal(f"{each}e-2") for each in cents]
+    fitted = fit(pa.array(amounts, pa.decimal128(38, 2)), "decimal(38,2)", f"decimal({precision},2)")
+    holds = [each is not None and abs(each) < 10**precision for each in cents]
+    assert fitted.to_pylist() == [amount if held else None for amount, held in zip(amounts, holds, strict=True)]
 
-    with patch.object(merge, "keys_are_unique", return_value=False):
-        expected = stored()
-    assert stored() == expected
+
+@given(st.lists(st.lists(st.none() | st.text(max_size=40), max_size=9)), st.sampled_from([1, 100, 1 << 20]))
+def test_batches_joined_into_row_groups(pages, most_bytes):
+    batches = [pa.record_batch({"x": pa.array(page, pa.string())}) for page in pages]
+    with patch.multiple(duckdb_stream, ROW_GROUP_ROWS=4, MOST_BYTES=most_bytes):
+        groups = [group["x"].to_pylist() for group in duckdb_stream.in_row_groups(batches)]
+    assert list(chain(*groups)) == list(chain(*pages))
+    assert most_bytes < 1 << 20 or {len(group) for group in groups[:-1]} <= {4}
+
+
+@given(st.lists(records, min_size=1, max_size=4), st.sampled_from([0, 1 << 20]), st.integers(0, 3))
+@settings(max_examples=40)
+def test_spilled_frames_whether_read_or_mapped(pages, mapped_from, offset):
+    frames = [flatten.Flattener((), None, Capabilities()).flatten(Records(page))[()] for page in pages]
+    for frame in frames:
+        frame.values = {slot: array[offset:] for slot, array in frame.values.items()}
+    with patch.multiple(spool, MEMORY_BYTES=0, _MAPPED_BYTES=mapped_from), closing(spool.Spool()) as kept:
+        for number, frame in enumerate(frames):
+            kept.put(number % 2, frame, 1)
+        read = [*kept.read(0), *kept.read(1)]
+    expected = frames[0::2] + frames[1::2]
+    assert [(f.values, f.empty, str(f.links)) for f in read] == [(f.values, f.empty, str(f.links)) for f in expected]
 
 
 def test_a_small_run_does_not_import_pandas(tmp_path):

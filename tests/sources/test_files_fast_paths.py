@@ -3,9 +3,12 @@
 import io
 import json
 import logging
+import os
 import random
 from collections import Counter
 from decimal import Decimal
+
+import pytest
 
 import asset_lib as al
 from asset_lib.destinations import Capabilities
@@ -120,11 +123,28 @@ def test_csv(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(csv_file._Reader, "_regular_end", lambda self, data: 0)
             patch.setattr(profile, "_plain_profile", lambda *given: None)
+            patch.setattr(profile.Profile, "is_text", False)
             plain = read_csv(data, options)
         with monkeypatch.context() as patch:
             patch.setattr(blocks, "BLOCK_BYTES", chance.choice([25, 1 << 20]))
             assert read_csv(data, options) == plain, (data, options)
     assert len(with_arrow) > 150
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [("f.csv", b"a,b\n" + b"1,x\n" * 70_000), ("f.jsonl", b'{"a":1}\n' * 300), ("f.jsonl", b'[{"a":1}]')],
+    ids=["csv", "lines", "array"],
+)
+def test_a_digest_taken_while_reading_is_that_of_the_whole_file(duck, tmp_path, monkeypatch, name, data):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 5000)
+    (tmp_path / name).write_bytes(data)
+    pipeline = duck.pipeline(files(tmp_path / name, name="t"))
+    assert pipeline.run()["t"].rows_read
+    os.utime(tmp_path / name, (1, 1))
+    assert pipeline.run()["t"].rows_read == 0
+    (tmp_path / name).write_bytes(b"2".join(data.rsplit(b"1", 1)))
+    assert pipeline.run()["t"].rows_read
 
 
 def test_keys_that_are_data_are_kept_from_arrow():

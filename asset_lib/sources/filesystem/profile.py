@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asset_lib.normalize.fit import matching, only
-from asset_lib.normalize.timestamps import text_kind
+from asset_lib.normalize.timestamps import first_value, text_kind
 from asset_lib.sources.filesystem.cells import Cells
 from asset_lib.sources.filesystem.spellings import (
     MARKS,
@@ -41,7 +41,14 @@ class Profile:
     misfit: Example | None = None
     """The first value that keeps a column of numbers or dates from being one."""
 
+    @property
+    def is_text(self) -> bool:
+        """No later value can change that."""
+        return self.readings == {}
+
     def add(self, later: Profile) -> None:
+        if self.is_text:
+            return
         if self.readings is None or later.readings is None:
             self.readings = later.readings if self.readings is None else self.readings
         else:
@@ -83,17 +90,24 @@ def _plain_profile(text: pa.Array, numbers: pa.Array | None, spellings: Sequence
     if types is None:
         if text_kind(text) != "text":
             return BlockProfile({order: set() for order in orders}, plain=True)
-        words = text.drop_null()[0].as_py().lower() in ("true", "false") and pc.ascii_lower(text)
+        words = first_value(text).lower() in ("true", "false") and pc.ascii_lower(text)
         if words and pc.is_in(words, pa.array(["true", "false"])).true_count == _count(text):
             return BlockProfile({"bool": {"bool"}}, plain=True)
         return None
     written = text if numbers is None else text.filter(pc.invert(numbers))
-    pointed = [] if "bigint" in types else written.filter(pc.match_substring(written, "."))[:_SAMPLE].to_pylist()
+    pointed = [] if "bigint" in types else _first_with_points(written)
     if not pointed:
         return BlockProfile({mark: types for mark in spellings if mark in MARKS}, plain=True)
     if "." in spellings and not all(re.fullmatch(THOUSANDS, value) for value in pointed):
         return BlockProfile({".": types}, {"."}, plain=True)
     return None
+
+
+def _first_with_points(text: pa.Array) -> list[str]:
+    for part in (text[: 16 * _SAMPLE], text):
+        if len(found := part.filter(pc.match_substring(part, "."))) >= _SAMPLE:
+            break
+    return list(found[:_SAMPLE].to_pylist())
 
 
 def _spelled_profile(

@@ -25,7 +25,7 @@ from asset_lib.sources.filesystem.json_document import read_document
 from asset_lib.sources.filesystem.json_lines import LineColumns, read_lines
 from asset_lib.sources.filesystem.options import FORMATS
 from asset_lib.sources.filesystem.parquet_file import read_parquet
-from asset_lib.sources.filesystem.store import File, Store, digest, reaching
+from asset_lib.sources.filesystem.store import Digesting, File, Store, digest, reaching
 from asset_lib.sources.filesystem.survey import Survey
 from asset_lib.sources.filesystem.xlsx_file import read_xlsx
 
@@ -67,7 +67,6 @@ class Reading:
     def _read(self, file: File, survey: Survey | None) -> Iterator[Any]:
         rows, first_problem = 0, None
         with reaching(file.name), self._store.open(file) as stored, self._explaining(file), ExitStack() as stack:
-            self.digests[file.name] = digest(stored)
             for item in stack.enter_context(closing(self._parsed(file, stored, survey, stack))):
                 if not isinstance(item, Unreadable):
                     rows += len(item)
@@ -85,17 +84,24 @@ class Reading:
 
     def _parsed(self, file: File, stored: Any, survey: Survey | None, stack: ExitStack) -> Any:
         settings, format_ = self._settings, self._format(file)
-        if not stored.read(1) and format_ != "jsonl":
+        empty, utf8 = not stored.read(1), codecs.lookup(settings.encoding).name.startswith("utf-8")
+        stored.seek(0)
+        in_blocks = format_ == "csv" or (format_ == "jsonl" and not settings.data_selector)
+        if in_blocks and utf8 and not empty and _extensions(file)[-1] not in _COMPRESSIONS:
+            stored = digesting = Digesting(stored)
+            stack.callback(lambda: self.digests.update({file.name: digesting.digest}))
+        else:
+            self.digests[file.name] = digest(stored)
+        if empty and format_ != "jsonl":
             yield Unreadable("", f"{file.name}: the file is empty")
             return
-        stored.seek(0)
         stream = _decompressed(file, stored, stack)
         if format_ in ("parquet", "xlsx"):
             if stream is not stored:
                 unpacked = stack.enter_context(tempfile.TemporaryFile(prefix="asset-lib-"))  # noqa: SIM115
                 shutil.copyfileobj(stream, unpacked)
                 stream = unpacked
-        elif not codecs.lookup(settings.encoding).name.startswith("utf-8"):
+        elif not utf8:
             stream = pa.transcoding_input_stream(pa.input_stream(stream), settings.encoding, "utf-8")
         if survey:
             read = read_csv if format_ == "csv" else read_xlsx

@@ -21,7 +21,7 @@ from asset_lib.schema.naming import tag
 from asset_lib.window import Window
 
 PLACEHOLDER = re.compile(r"\{partition\}|\{start:([^{}]+)\}")
-_MOST_PERIODS = 100_000
+_MOST_PERIODS, _DIGEST_LENGTH = 100_000, 32
 # A lone user name is a token on the web, but a container or an account elsewhere.
 _CREDENTIALS = re.compile(r"(?<=://)[^/:?]*:([^/]*)@|(?:(?<=http://)|(?<=https://))([^/:?]*)@")
 _WEB_QUERY = re.compile(r"(https?://[^?]*)\?((?:(?!::).)*)")
@@ -113,9 +113,24 @@ class Store:
 
 
 def digest(stream: Any) -> str:
-    found = hashlib.file_digest(stream, "sha256").hexdigest()[:32]
+    found = hashlib.file_digest(stream, "sha256").hexdigest()[:_DIGEST_LENGTH]
     stream.seek(0)
     return found
+
+
+class Digesting:
+    """Works out the digest of a stream that is read once through, without a pass of its own."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self._hash = stream, hashlib.sha256()
+
+    def read(self, size: int = -1) -> bytes:
+        self._hash.update(data := self._stream.read(size))
+        return data
+
+    @property
+    def digest(self) -> str:
+        return self._hash.hexdigest()[:_DIGEST_LENGTH]
 
 
 @contextmanager

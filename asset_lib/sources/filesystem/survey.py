@@ -60,6 +60,8 @@ class Survey:
         self._spellings = (*marks, *([orders] if orders else ORDERS), "bool")
         self._first_names = {plain_name((name,)): name for name in stored}
         self._tables: dict[str, _Table] = {}
+        self._texts: set[tuple[str, str]] = set()
+        """Each file's columns that need no more profiling."""
         self._spool = Spool()
 
     def _known_type(self, name: str) -> str | None:
@@ -76,7 +78,7 @@ class Survey:
     def profiled(self, cells: Cells) -> Cells:
         """Does the costly part of `add`, and may run in any thread."""
         for name in cells.columns.keys() - cells.profiles.keys():
-            if spellings := self._spellings_for(name):
+            if (cells.file, name) not in self._texts and (spellings := self._spellings_for(name)):
                 cells.profiles[name] = profile(cells, name, spellings, typed=bool(self._known_type(name)))
         return cells
 
@@ -90,6 +92,8 @@ class Survey:
             block.columns[name], block.numbers[name] = text, cells.numbers.get(written)
             found = profiles.get(written) or BlockProfile({})
             table.profiles.setdefault(name, Profile()).add(found)
+            if table.profiles[name].is_text and not self._known_type(name):
+                self._texts.add((cells.file, written))
             if found.plain:
                 block.plain.add(name)
         self._spool.put(cells.file, block, sum(text.nbytes for text in block.columns.values()))

@@ -1,0 +1,47 @@
+"""Hands Arrow batches to DuckDB."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from asset_lib.destinations.base import Rows
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+ROW_GROUP_ROWS, MOST_BYTES = 122_880, 32 << 20
+
+
+class Stream:
+    """Lets DuckDB scan rows any number of times, without holding them all."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._rows.reader().__arrow_c_stream__(requested_schema)
+
+    def __arrow_c_schema__(self) -> object:
+        return self._rows.reader().schema.__arrow_c_schema__()
+
+
+def in_row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The same rows in batches of one row group, or where rows are wide, of as many as may be held.
+
+    DuckDB compresses a whole group as it comes. Smaller batches it stores one by one, and then copies together.
+    """
+    import pyarrow as pa
+
+    held: list[pa.RecordBatch] = []
+    rows = size = 0
+    for batch in batches:
+        while len(batch):
+            part, batch = batch[: ROW_GROUP_ROWS - rows], batch[ROW_GROUP_ROWS - rows :]
+            held.append(part)
+            rows, size = rows + len(part), size + part.nbytes
+            if rows == ROW_GROUP_ROWS or size >= MOST_BYTES:
+                joined, held, rows, size = pa.concat_batches(held), [], 0, 0
+                yield joined
+    if held:
+        yield pa.concat_batches(held)
