@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import statistics
 import tempfile
 from contextlib import ExitStack
@@ -13,7 +14,8 @@ from benchmarks.measure import Contender, Sample, emptied, measure
 from benchmarks.results import Result, publish, table
 from benchmarks.workloads import Workload, workloads
 
-ONCE_IF_SECONDS = 10
+ONCE_IF_SECONDS = 30
+"""A contender that is only shown for comparison, and takes this long, runs once."""
 
 
 def main() -> None:
@@ -41,17 +43,20 @@ def main() -> None:
 
 def run(workload: Workload, contenders: list[Contender], inputs: Inputs, runs: int) -> Result:
     """The tools take turns, so that a slow spell of the machine falls on all of them."""
-    job = workload.job(inputs)
+    job, earlier = workload.job(inputs), workload.earlier and workload.earlier(inputs)
     samples: dict[str, list[Sample]] = {each.label: [] for each in contenders}
     expected = None
     for turn in range(runs):
         for contender in contenders:
-            if turn and samples[contender.label][0].seconds > ONCE_IF_SECONDS:
+            if turn and not contender.in_ratio and samples[contender.label][0].seconds > ONCE_IF_SECONDS:
                 continue
             folder = emptied(inputs.folder / "run")
             to = _empty_destination(workload, inputs, folder)
             if workload.before:
                 workload.before(contender, inputs, folder)
+            if earlier is not None:
+                measure(contender, workload.kind, earlier | to, folder, whole_process=workload.whole_process)
+            os.sync()  # else the disk would still be writing what came before
             sample = measure(contender, workload.kind, job | to, folder, whole_process=workload.whole_process)
             samples[contender.label].append(sample)
             print(f"{workload.name}: {contender.label}: {sample.seconds:.2f} s, {sample.megabytes} MB", flush=True)

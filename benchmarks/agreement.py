@@ -7,30 +7,39 @@ from typing import Any
 import duckdb
 
 _BOOKKEEPING = ("_al_", "_dlt_", "_sling_", "source_file")
-_SAMPLED_ABOVE = 500_000
+# A row's id, its parent's id, and its place in the list.
+_LINKS = (("_al_id", "_al_parent_id", "_al_index"), ("_dlt_id", "_dlt_parent_id", "_dlt_list_idx"))
 
 
 def summary(url: str, folder: Path) -> Counter[Any]:
-    """Each table's row count, and a digest of each of its columns. Large tables are digested by every 97th id."""
+    """For each column that has values: its table, the row count, and a digest of each value with its row's key."""
     found: Counter[Any] = Counter()
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-        connection.execute("set TimeZone = 'UTC'")
-        for name, relation in _tables(connection, url, folder).items():
-            if name.startswith("_"):
-                continue
-            (rows,) = connection.sql(f"select count(*) from {relation}").fetchall()[0]
-            columns = [c for c in connection.sql(f"from {relation}").columns if not c.startswith(_BOOKKEEPING)]
-            digests = ", ".join(f"sum(hash({_canonical(c)})) filter ({_canonical(c)} is not null)" for c in columns)
-            sample = "where id % 97 = 0" if rows > _SAMPLED_ABOVE else ""
-            sums = connection.sql(f"select {digests} from {relation} {sample}").fetchall()[0]
-            found.update((name, rows, digest) for digest in sums if digest is not None)
+        tables = {name: sql for name, sql in _tables(connection, url, folder).items() if not name.startswith("_")}
+        for name, relation in tables.items():
+            stored = connection.sql(f"from {relation}")
+            values = [
+                _canonical(f't."{column}"', str(type_))
+                for column, type_ in zip(stored.columns, stored.types, strict=True)
+                if not column.startswith(_BOOKKEEPING)
+            ]
+            key, rows = "cast(t.id as bigint)", f"{relation} t"
+            for row_id, parent_id, index in (links for links in _LINKS if links[1] in stored.columns):
+                key = f"cast(p.id as bigint), t.{index}"
+                rows += f" left join {tables[name.partition('__')[0]]} p on p.{row_id} = t.{parent_id}"
+            digests = ", ".join(f"sum(hash(hash({key}), {value})) filter ({value} is not null)" for value in values)
+            count, *sums = connection.sql(f"select count(*), {digests} from {rows}").fetchall()[0]
+            found.update((name, count, digest) for digest in sums if digest is not None)
     return found
 
 
-def _canonical(column: str) -> str:
-    text = f"nullif(cast(\"{column}\" as text), '')"  # Sling reads an empty CSV field as empty text
-    as_number, as_time = (f"cast(try_cast({text} as {type_}) as text)" for type_ in ("double", "timestamptz"))
-    return f"coalesce({as_number}, {as_time}, {text})"
+def _canonical(column: str, type_: str) -> str:
+    """Tools choose different widths, but a number, a time, a flag and text must stay what they are."""
+    if type_.startswith("TIMESTAMP"):
+        return f"epoch_us({column})"
+    if type_ == "VARCHAR":
+        return f"nullif({column}, '')"  # Sling reads an empty CSV field as empty text
+    return column if type_ == "BOOLEAN" else f"cast({column} as double)"
 
 
 def _tables(connection: duckdb.DuckDBPyConnection, url: str, folder: Path) -> dict[str, str]:
@@ -46,5 +55,11 @@ def _tables(connection: duckdb.DuckDBPyConnection, url: str, folder: Path) -> di
     from adbc_driver_postgresql import dbapi
 
     with dbapi.connect(url) as postgres, postgres.cursor() as cursor:
-        connection.register("items", cursor.execute("select * from bench.items").fetch_arrow_table())
+        cursor.execute(
+            "select case data_type when 'numeric' then format('cast(%I as float8)', column_name) "
+            "else quote_ident(column_name) end from information_schema.columns "
+            "where table_schema = 'bench' and table_name = 'items'"
+        )
+        columns = ", ".join(column for (column,) in cursor.fetchall())  # the driver gives numeric as text
+        connection.register("items", cursor.execute(f"select {columns} from bench.items").fetch_arrow_table())
     return {"items": "items"}

@@ -24,20 +24,20 @@ class Inputs:
     def __init__(self, folder: Path, stack: ExitStack) -> None:
         self.folder, self._stack = folder, stack
 
-    def pickled(self, shape: str, count: int) -> str:
-        path = self.folder / f"{shape}-{count}.pickle"
-        if not path.exists():
-            path.write_bytes(pickle.dumps(list(records.pages(records.generate(shape, count)))))
+    def pickled(self, name: str, rows: Iterator[records.Record]) -> str:
+        path = self.folder / f"{name}.pickle"
+        path.write_bytes(pickle.dumps(list(records.pages(rows))))
         return str(path)
 
-    def file(self, suffix: str, rows: int) -> str:
-        """Flat records: one block of them again and again, with new ids."""
-        path = self.folder / f"{rows}-{suffix}" / f"items.{suffix}"
+    def file(self, suffix: str, rows: int, start: int = 0) -> str:
+        """Flat records: one block of them again and again, with new ids. Another `start` gives other quantities."""
+        path = self.folder / f"{start}-{suffix}" / f"items.{suffix}"
         path.parent.mkdir(exist_ok=True)
         with duckdb.connect() as connection:
             connection.register("block", pa.Table.from_pylist(list(records.generate("flat", _BLOCK))))
             connection.execute(
-                f"copy (select block.* replace (id + first as id) from range(0, {rows}, {_BLOCK}) r(first), block "
+                f"copy (select block.* replace (id + first + {start} as id, quantity + sign({start}) as quantity) "
+                f"from range(0, {rows}, {_BLOCK}) r(first), block "
                 f"where id + first < {rows} order by id) to '{path}' (format {'csv' if suffix == 'csv' else 'json'})"
             )
         return str(path)
@@ -81,6 +81,12 @@ class Inputs:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         self._stack.callback(server.shutdown)
         return f"http://127.0.0.1:{server.server_port}/"
+
+
+def changes(stored: int, fields: records.Record) -> Iterator[records.Record]:
+    """1,000 rows of `flat_tables`, spread evenly, with other values in these fields."""
+    block = list(records.generate("flat", _BLOCK))
+    return ({**block[n % _BLOCK], "id": n, **fields} for n in range(0, stored, stored // 1000)[:1000])
 
 
 def flat_tables(rows: int) -> Iterator[pa.Table]:

@@ -112,6 +112,12 @@ def generate(shape: str, count: int, first: int = 0) -> Iterator[Record]:
     return (make(n, chance) for n in range(first, first + count))
 
 
+def revised(shape: str, count: int) -> Iterator[Record]:
+    """A later state of `generate`: a third of these records are as they were, a third changed, and a third new."""
+    for record in islice(generate(shape, count + count // 3), count // 3, None):
+        yield record | {"updated_at": _time(10**7)} if record["id"] % 2 else record
+
+
 def pages(records: Iterator[Record], size: int = 1000) -> Iterator[list[Record]]:
     while page := list(islice(records, size)):
         yield page

@@ -7,6 +7,7 @@ import resource
 import sys
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 tool, kind, job = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
 started = time.perf_counter()
@@ -15,6 +16,9 @@ if "pickled" in job:
     job["pages"] = pickle.loads(Path(job.pop("pickled")).read_bytes())
 if not job.pop("cold") and kind != "define":
     module.warm_up()
+    for use in {kind, urlsplit(job.get("to", "")).scheme}:
+        for name in module.IMPORTS.get(use, ()):
+            importlib.import_module(name)
     started = time.perf_counter()
 getattr(module, kind)(**job)
 seconds = time.perf_counter() - started

@@ -7,6 +7,8 @@ import duckdb
 import pyarrow as pa
 from adbc_driver_postgresql import dbapi
 
+IMPORTS = {"file": ["pyarrow.csv"]}
+
 
 def _create(rows: Any, to: str, select: str = "select * from arriving") -> None:
     if not to.startswith("duckdb"):

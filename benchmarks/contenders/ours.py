@@ -6,10 +6,20 @@ import asset_lib as al
 from benchmarks import records
 
 MERGE: Any = {"write_disposition": "merge", "primary_key": "id"}
+IMPORTS = {
+    "file": ["asset_lib.sources.filesystem.reading", "clevercsv", "fsspec"],
+    "table": ["asset_lib.sources.sql.postgres"],
+    "api": ["asset_lib.sources.rest.client"],
+    "postgresql": ["adbc_driver_postgresql.dbapi", "psycopg"],
+    "delta+file": ["deltalake"],
+}
+"""What a kind of job or a destination imports, which is done before the clock starts."""
 
 
-def _run(resources: Any, to: str) -> None:
-    al.Pipeline("bench", resources, destination=to, dataset="bench").run()
+def _run(resources: Any, to: str, expected_rows: int | None = None) -> None:
+    loaded = al.Pipeline("bench", resources, destination=to, dataset="bench").run()["items"].rows_loaded
+    if expected_rows not in (None, loaded):
+        raise SystemExit(f"{loaded} rows were loaded, not {expected_rows}")
 
 
 def warm_up() -> None:
@@ -18,14 +28,14 @@ def warm_up() -> None:
     dicts([[{"id": 1}]], "duckdb:///warm.duckdb")
 
 
-def dicts(pages: Any, to: str) -> None:
-    _run(al.resource(lambda: iter(pages), name="items", **MERGE), to)
+def dicts(pages: Any, to: str, expected_rows: int | None = None) -> None:
+    _run(al.resource(lambda: iter(pages), name="items", **MERGE), to, expected_rows)
 
 
 def streamed(shape: str, count: int, to: str) -> None:
     """Makes its records as it goes, from one page, so that neither they nor their making count for much."""
     page = list(records.generate(shape, 1000))
-    dicts(([{**row, "id": row["id"] + n} for row in page] for n in range(0, count, 1000)), to)
+    dicts(([{**row, "id": row["id"] + n} for row in page] for n in range(0, count, 1000)), to, count)
 
 
 def file(path: str, to: str, merge: bool = False) -> None:
@@ -52,10 +62,8 @@ def increment(first: int, to: str) -> None:
     _run(al.resource(list(records.generate("flat", 10, first)), name="items", cursor="updated_at", **MERGE), to)
 
 
-def update(stored: int, to: str) -> None:
-    """Changes 1,000 rows, spread evenly over the table."""
-    rows = [{**row, "id": row["id"] * (stored // 1000), "status": "changed"} for row in records.generate("flat", 1000)]
-    dicts([rows], to)
+def update(pages: Any, to: str, stored: int) -> None:
+    dicts(pages, to, expected_rows=1000)
 
 
 def _command(name: str) -> None:

@@ -1,6 +1,7 @@
 """dlt. `tuned` gives it Parquet files, rotated to share them between two normalize workers, and larger buffers."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,13 @@ import dlt
 from benchmarks import records
 
 MERGE: Any = {"write_disposition": "merge", "primary_key": "id"}
+IMPORTS = {
+    "file": ["dlt.sources.filesystem"],
+    "table": ["dlt.sources.sql_database", "connectorx", "sqlalchemy.dialects.postgresql.psycopg2", "psycopg2"],
+    "api": ["dlt.sources.rest_api"],
+    "postgresql": ["dlt.destinations.impl.postgres.postgres", "adbc_driver_postgresql.dbapi"],
+    "delta+file": ["dlt.common.libs.deltalake", "dlt.destinations.impl.filesystem.filesystem"],
+}
 
 
 def _run(source: Any, to: str, tuned: bool, file_rows: int = 100_000, **options: Any) -> None:
@@ -47,18 +55,35 @@ def file(path: str, to: str, merge: bool = False, **options: Any) -> None:
     _run(source, to, True, 500_000, **options, **(MERGE if merge else {}))
 
 
-def table(source: str, to: str, backend: str, **options: Any) -> None:
+def table(source: str, to: str, backend: str, reading: dict[str, Any] | None = None, **options: Any) -> None:
     from dlt.sources.sql_database import sql_table
 
     credentials = source.replace("postgresql:", "postgresql+psycopg2:")
-    settings = {"conn": source} if backend == "connectorx" else None
+    settings = {"conn": source, **(reading or {})} if backend == "connectorx" else None
     rows = sql_table(credentials, "items", backend=backend, backend_kwargs=settings, chunk_size=100_000)
     _run(rows, to, True, 500_000, write_disposition="replace", **options)
 
 
-def api(url: str, to: str) -> None:
+def _deferred_pages(url: str) -> Iterator[Any]:
+    """Its paginators are serial, so this is how its users fetch pages concurrently."""
+    from dlt.sources.helpers import requests
+
+    def page(offset: int) -> Any:
+        return requests.get(f"{url}items", params={"offset": offset, "limit": 100}).json()
+
+    first = page(0)
+    yield first["items"]
+    for offset in range(100, first["total"], 100):
+        yield dlt.defer(lambda at: page(at)["items"])(offset)
+
+
+def api(url: str, to: str, by_hand: bool = False) -> None:
     from dlt.sources.rest_api import rest_api_source
 
+    if by_hand:
+        os.environ["EXTRACT__WORKERS"] = "8"
+        _run(dlt.resource(_deferred_pages(url), name="items", **MERGE), to, True)
+        return
     paginator = {"type": "offset", "limit": 100, "total_path": "total"}
     endpoint = {"path": "items", "data_selector": "items", "paginator": paginator}
     _run(

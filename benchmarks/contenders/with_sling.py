@@ -4,6 +4,8 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
+IMPORTS: dict[str, list[str]] = {}
+
 
 def warm_up() -> None:
     """A binary has nothing to import."""
