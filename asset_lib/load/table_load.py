@@ -19,9 +19,10 @@ from asset_lib.schema.evolve import Plan, Route
 from asset_lib.schema.model import Table
 from asset_lib.schema.naming import DELETED, ID, LOAD_ID, PARTITION, ROOT_ID, SET_FIELDS, VALID_FROM, VALID_TO
 from asset_lib.write.append import append
+from asset_lib.write.distinct import keys_are_unique
 from asset_lib.write.events import Feed, event_columns, graves_table
 from asset_lib.write.history import CURRENT, snapshot_history, versioned_history
-from asset_lib.write.merge import keys_are_unique, merge
+from asset_lib.write.merge import merge
 from asset_lib.write.patches import patches_table
 from asset_lib.write.replace import replace
 from asset_lib.write.target import Expression, Part, Write
@@ -194,7 +195,7 @@ class TableLoad:
         resource, work = self._resource, self._work
         if resource.write_disposition == "replace" and not (work.window or work.partition):
             return
-        lookups = [self.family.key, [ID]] if write.key else []
+        lookups = [self.family.key, *[[ID]] * write.found_by_id] if write.key else []
         if (along := self._fields.find(self._range)) and (not write.key or resource.is_whole):
             lookups.append([along.main.name])
         if resource.partitioned:

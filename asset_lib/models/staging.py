@@ -12,7 +12,7 @@ from asset_lib.models.files import listed
 from asset_lib.models.job import Job
 from asset_lib.models.tables import keeping_views
 from asset_lib.report import SchemaChange
-from asset_lib.write.merge import keys_are_unique
+from asset_lib.write.distinct import keys_are_unique
 from asset_lib.write.plain import ARRIVING_ID, PlainWrite
 from asset_lib.write.target import Expression, Part
 

@@ -1,6 +1,6 @@
 """Finds the arriving rows that say just what the stored rows of their keys say.
 
-`pairs` is a relation of an arriving `id` and a stored `ours`. Each function returns those that are equal.
+`pairs` is a relation of an arriving `id` and a stored `ours`.
 """
 
 from __future__ import annotations
@@ -12,28 +12,21 @@ from asset_lib.destinations.base import quote
 from asset_lib.schema.naming import ID, INDEX, PARENT_ID, ROOT_ID
 from asset_lib.write.target import Part, Write
 
-FEW_ROWS = 20_000
-_BULKY = ("text", "json", "binary")
 
-
-def equal_pairs(write: Write, pairs: str) -> str:
+def equal_pairs(write: Write, pairs: str, names: list[str]) -> str:
+    """The pairs that are equal in these columns of the root table, and in all children."""
     root = write.root
     if not write.own_types:  # an engine's type need not have an exact equality
-        return by_fingerprint(write, pairs)
-    groups = [root.compared]
-    if root.count <= FEW_ROWS:
-        # A few scattered rows cost a read of each whole column, so text is left until nothing else differs.
-        groups = [[name for name in root.compared if (root.columns[name] in _BULKY) == last] for last in (False, True)]
-    for names in filter(None, groups):
+        return _by_fingerprint(write, pairs)
+    if names:
         pairs = _by_columns(write, pairs, names)
-        if not write.session.value(f"select 1 from {pairs} p limit 1"):
-            return pairs
-    if differing := " union all ".join(_differing_below(write, root, f"(select *, ours as root from {pairs} p)")):
-        return f"(select * from {pairs} p where not exists (select 1 from ({differing}) d where d.root = p.ours))"
-    return pairs
+    if not root.children or not write.session.value(f"select 1 from {pairs} p limit 1"):
+        return pairs
+    differing = " union all ".join(_differing_below(write, root, f"(select *, ours as root from {pairs} p)"))
+    return f"(select * from {pairs} p where not exists (select 1 from ({differing}) d where d.root = p.ours))"
 
 
-def by_fingerprint(write: Write, pairs: str) -> str:
+def _by_fingerprint(write: Write, pairs: str) -> str:
     arriving, stored = (
         write.fingerprints(f"{write.row_id} in (select {side} from {pairs} p)", arriving=side == "id")
         for side in ("id", "ours")
@@ -45,10 +38,12 @@ def by_fingerprint(write: Write, pairs: str) -> str:
 
 
 def _by_columns(write: Write, pairs: str, names: list[str]) -> str:
+    lookup = "true" if write.found_by_id else on_key(write)  # whichever has an index
     # As a column, since a planner takes so many conditions to leave hardly a row.
     judged = write.session.scratch(
-        f"select p.id, p.ours, {_same(write, write.root, names)} as same "
-        f"from {pairs} p join {write.staged()} a on a.{ID} = p.id join {write.stored} s on s.{ID} = p.ours"
+        f"select p.id, p.ours, {same_values(write, write.root, names)} as same "
+        f"from {pairs} p join {keyed(write, write.staged())} a on a.{ID} = p.id "
+        f"join {keyed(write, write.stored)} s on s.{ID} = p.ours and {lookup}"
     )
     return f"(select id, ours from {judged} where same)"
 
@@ -59,7 +54,7 @@ def _differing_below(write: Write, part: Part, parents: str) -> Iterator[str]:
         items = f"select p.ours as _al_pair, p.root as _al_root, c.* from {parents} p join"
         judged = write.session.scratch(
             f"select a.{ID} as id, s.{ID} as ours, coalesce(a._al_root, s._al_root) as root, "
-            f"{_same(write, child, [INDEX, *child.compared])} as same "
+            f"{same_values(write, child, [INDEX, *child.compared])} as same "
             f"from ({items} {write.staged(child)} c on c.{PARENT_ID} = p.id) a full join "
             f"({items} {write.session.table(child.name)} c on c.{ROOT_ID} = p.root and c.{PARENT_ID} = p.ours) s "
             f"on s._al_pair = a._al_pair and s.{INDEX} = a.{INDEX}"
@@ -68,12 +63,24 @@ def _differing_below(write: Write, part: Part, parents: str) -> Iterator[str]:
         yield from _differing_below(write, child, f"(select * from {judged} where same)")
 
 
-def _same(write: Write, part: Part, names: list[str]) -> str:
+def keyed(write: Write, relation: str) -> str:
+    """Root rows, with their key and version under names that no column has."""
+    keys = "".join(f"{part.sql} as _al_key_{number}, " for number, part in enumerate(write.key))
+    return f"(select {keys}{write.version.sql if write.version else 0} as _al_version, * from {relation})"
+
+
+def on_key(write: Write) -> str:
+    """A condition on the `keyed` relations `a` and `s`."""
+    return " and ".join(f"a._al_key_{number} = s._al_key_{number}" for number in range(len(write.key)))
+
+
+def same_values(write: Write, part: Part, names: list[str]) -> str:
+    """A condition on the arriving row `a` and the stored row `s`."""
     arriving, stored = (
         ", ".join(_comparable(write.session, f"{side}.{quote(name)}", part.columns[name]) for name in names)
         for side in "as"
     )
-    return f"row({arriving}) is not distinct from row({stored})"
+    return f"(row({arriving}) is not distinct from row({stored}))" if names else "true"
 
 
 def _comparable(session: Session, column: str, type_: str) -> str:

@@ -60,6 +60,7 @@ def key_values(write: Write) -> str:
 def gather(write: Write, feed: Feed, stored_where: str = "true") -> str:
     """Returns the relation of events."""
     session, keys = write.session, key_list(write)
+    write.found_by_id = not write.empty
     version = write.version.sql if write.version else "cast(null as bigint)"
     shape = f"{key_values(write)}, {version} as version, {write.row_id} as id, false as trails"
     arriving = [
@@ -124,7 +125,7 @@ def contest(write: Write, events: str, slot: str, feed: Feed) -> str:
     )
     if write.empty or not session.value(f"select 1 from ({ties}) t limit 1"):
         return f"(select *, newest as wins from {ranked})"
-    equal = equal_pairs(write, session.scratch(ties))
+    equal = equal_pairs(write, session.scratch(ties), write.root.compared)
     return session.scratch(
         f"select r.*, case when e.ours is null then r.newest else r.origin = 'row' end as wins "
         f"from {ranked} r left join {equal} e on e.ours = r.ours"

@@ -27,11 +27,12 @@ def ordered(session: Session, field: Field, order: str) -> Expression | None:
     """For comparing, as `extract.ordering` does."""
     columns = [c for c in field.columns if order == "text" or c.type == "text" or order_of_type(c.type) == order]
     if len(columns) == 1 and order_of_type(columns[0].type) == order:
-        return Expression(quote(columns[0].name), columns[0].type)
+        return Expression(quote(columns[0].name), columns[0].type, (columns[0].name,))
     if not columns:
         return None
     sql = _first(_read(session, column, ORDER_TYPES[order]) for column in columns)
-    return Expression(f"({session.bytewise.format(sql)})" if order == "text" else sql, ORDER_TYPES[order])
+    sql = f"({session.bytewise.format(sql)})" if order == "text" else sql
+    return Expression(sql, ORDER_TYPES[order], tuple(column.name for column in columns))
 
 
 def in_window(session: Session, field: Field | None, window: Window) -> str:

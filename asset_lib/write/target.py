@@ -66,6 +66,8 @@ class Write:
     inserted: Counter[str] = field(default_factory=Counter)
     deleted: int = 0
     changed: bool = False
+    found_by_id: bool = False
+    """It looked stored rows up by their ids, as later writes then may."""
 
     @property
     def stored(self) -> str:

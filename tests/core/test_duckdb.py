@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 import asset_lib as al
+from asset_lib.destinations import duckdb_memory
 from asset_lib.extract import spool
 from asset_lib.testing.warehouse import Warehouse
 
@@ -81,8 +82,11 @@ def test_state_in_a_newer_format_is_refused(duck):
         duck.load([{"n": 2}])
 
 
-def test_a_very_wide_table_gets_the_memory_that_it_needs(duck):
+def test_a_very_wide_table_gets_the_memory_that_it_needs(duck, monkeypatch):
     wide = pa.table({f"c{n}": [1] for n in range(1500)})
     with pytest.raises(al.DestinationError, match="memory_limit="):
-        Warehouse(f"{duck.url}?memory_limit=32MB", "raw").load(pa.concat_tables([wide] * 3))
+        Warehouse(f"{duck.url}?memory_limit=8MB", "raw").load(pa.concat_tables([wide] * 3))
     assert duck.load(pa.concat_tables([wide] * 3)).rows_loaded == 3
+    monkeypatch.setattr(duckdb_memory, "_BYTES_PER_THREAD", 10**6)
+    monkeypatch.setattr(duckdb_memory, "_BYTES_PER_COLUMN", 1)
+    assert duck.fresh().load(pa.concat_tables([wide] * 3)).rows_loaded == 3

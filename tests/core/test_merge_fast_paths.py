@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 
 from asset_lib.extract import items
-from asset_lib.write import equality, merge
+from asset_lib.write import merge
 from asset_lib.write.target import Write
 
 MERGE = {"write_disposition": "merge", "primary_key": "id"}
@@ -46,14 +46,43 @@ def test_a_first_merge_that_finds_its_keys_distinct(db, monkeypatch, seed):
     options = MERGE | chance.choice([{}, {"cursor": "u"}, {"primary_key": ["part", "id"]}])
     monkeypatch.setattr(items, "_FIRST_ROWS", 2)
     fast = outcome(db, loads, options)
-    monkeypatch.setattr(merge, "_arrive_once_each", lambda write: False)
+    monkeypatch.setattr(merge, "merge_distinct", lambda write: False)
     assert fast == outcome(db, loads, options)
 
 
-@pytest.mark.parametrize("few_rows", [0, equality.FEW_ROWS])
+@pytest.mark.parametrize("versions", [[1, 2, 3, None], ["a", "B", "b", None], [1, "1", 2.5, "10"], [None]], ids=str)
+@pytest.mark.parametrize("key", [int, str, lambda n: n if n % 2 else str(n)], ids=["int", "text", "mixed"])
+def test_distinct_keys_merged_into_stored_rows(db, monkeypatch, key, versions):
+    chance = random.Random(0)
+
+    def row(n):
+        content = {"key_0": chance.choice("aab"), "x": chance.choice([1, 1, 2]), "xs": [0] * chance.choice([1, 1, 2])}
+        return {"id": key(n), "part": n % 2, "u": chance.choice(versions), **content}
+
+    loads = [[row(n) for n in chance.sample(range(200), 150)] for _ in range(2)]
+    loads.append(sorted(loads[-1], key=lambda row: int(row["id"])))
+    options = MERGE | ({"version": "u"} if any(versions) else {"primary_key": ["id", "part"]})
+    monkeypatch.setattr(items, "_FIRST_ROWS", 7)
+    with monkeypatch.context() as patch:
+        patch.delattr(merge, "gather")  # so the plain way cannot have stood in
+        fast = outcome(db, loads, options)
+    monkeypatch.setattr(merge, "merge_distinct", lambda write: False)
+    assert fast == outcome(db, loads, options)
+    assert min(fast[1][1][:2]) > 10
+
+
+def test_a_key_that_another_writer_stored_twice_keeps_its_newest_row(db):
+    options = MERGE | {"version": "u"}
+    db.load([{"id": 1, "u": 1}], **options)
+    with db.pipeline().destination.write(db.dataset, ["t"]) as session:
+        session.insert("t", ["id", "u", "_al_id"], "select 1, 3, 0")
+    db.load([{"id": 1, "u": 2}], **options)
+    assert db.rows("select id, u from t") == [(1, 3)]
+
+
 @pytest.mark.parametrize("disposition", ["merge", "scd2"])
-def test_rows_compared_by_columns_and_by_fingerprint(db, monkeypatch, disposition, few_rows):
-    chance = random.Random(few_rows)
+def test_rows_compared_by_columns_and_by_fingerprint(db, monkeypatch, disposition):
+    chance = random.Random(0)
 
     def values():
         return {f"x{n}": chance.choice(each) for n, each in enumerate(VALUES)} | {"whole": {"a": chance.randrange(2)}}
@@ -61,9 +90,9 @@ def test_rows_compared_by_columns_and_by_fingerprint(db, monkeypatch, dispositio
     first = [{"id": key, **values()} for key in range(400)]
     second = [row | dict([chance.choice(list(values().items()))]) for row in first]
     options = MERGE | {"write_disposition": disposition, "columns": {"whole": "json"}}
-    monkeypatch.setattr(equality, "FEW_ROWS", few_rows)
     fast = outcome(db, [first, second], options)
     monkeypatch.setattr(Write, "own_types", False)
+    monkeypatch.setattr(merge, "merge_distinct", lambda write: False)
     assert fast == outcome(db, [first, second], options)
     loaded, skipped, _, _ = fast[1][1]
     assert loaded > skipped > 50

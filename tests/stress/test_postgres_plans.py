@@ -55,7 +55,7 @@ def visits(monkeypatch):
 
 
 def rows(first, count, u):
-    return [{"id": n, "u": u, "gone": n % 7 == u, "xs": [n, u]} for n in range(first, first + count)]
+    return [{"id": n, "u": u, "gone": n % 7 == u, "s": "text", "xs": [n, u]} for n in range(first, first + count)]
 
 
 @pytest.fixture
@@ -72,9 +72,14 @@ def test_a_repeat_of_rows_that_are_newer_than_the_statistics(db, visits, name):
     assert ROWS < visits[worst] < 100 * ROWS, worst
 
 
-def test_a_small_merge_looks_its_keys_up(db, visits):
-    db.load(rows(0, 20 * ROWS, 0), **MERGE)
-    report = db.load(rows(ROWS, 5, 0) + rows(2 * ROWS, 5, 1), **MERGE)
+@pytest.mark.parametrize("count", [1, 5, 40])
+@pytest.mark.parametrize("name", ["merge", "versions", "history"])
+def test_a_small_load_looks_its_rows_up(db, visits, name, count):
+    options = OPTIONS[name] | {"delete_flag": None}
+    db.load(rows(0, 20 * ROWS, 0), **options)
+    db.load(rows(0, 1, 1), **options)
+    visits.clear()
+    report = db.load(rows(12 * ROWS, count, 0) + rows(18 * ROWS, count, 1), **options)
     worst = max(visits, key=visits.get)
-    assert (report.rows_loaded, report.rows_skipped) == (5, 5)
-    assert visits[worst] < ROWS, worst
+    assert (report.rows_loaded, report.rows_skipped) == (count, count)
+    assert visits[worst] < 2 * ROWS, worst

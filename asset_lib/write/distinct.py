@@ -1,0 +1,95 @@
+"""The usual merge, in which each key arrives once: one join settles it, and whole rows are never staged."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import pyarrow.compute as pc
+
+from asset_lib.destinations import Rows
+from asset_lib.schema.naming import ID
+from asset_lib.write.equality import equal_pairs, keyed, on_key, same_values
+from asset_lib.write.events import key_list, key_values
+from asset_lib.write.subset import subset
+from asset_lib.write.target import Write
+
+# Scattered rows cost a read of each whole column, so these are left until nothing else differs.
+_BULKY = ("text", "json", "binary")
+
+
+def merge_distinct(write: Write) -> bool:
+    """Returns False, having changed nothing, where the merge is not of this kind."""
+    root, session = write.root, write.session
+    if not isinstance(root.source, Rows) or root.staged:
+        if fits := write.empty and keys_are_unique(write, write.staged()):
+            write.insert()
+        return fits
+    source = root.source
+
+    def narrowed(names: Iterable[str]) -> Rows:
+        return source.narrowed({name: root.columns[name] for name in names})
+
+    keys = [name for part in write.key for name in part.reads]
+    rising = _only_rise(narrowed(keys))
+    if write.empty:
+        if fits := rising or keys_are_unique(write, session.stage(narrowed(keys))):
+            write.insert()
+        return fits
+    light = [name for name in root.compared if root.columns[name] not in _BULKY]
+    heads = session.stage(narrowed([ID, *keys, *(write.version.reads if write.version else ()), *light]))
+    return (rising or keys_are_unique(write, heads)) and _settle(write, heads, light)
+
+
+def _settle(write: Write, heads: str, light: list[str]) -> bool:
+    session, keys = write.session, key_list(write)
+    tie = "a._al_version is not distinct from s._al_version"
+    arriving_keys = ", ".join(f"a._al_key_{number} as key_{number}" for number in range(len(write.key)))
+    matched = session.scratch(
+        f"select a.{ID} as id, s.{ID} as ours, {arriving_keys}, "
+        f"case when {tie} then a.{ID} < s.{ID} else coalesce(a._al_version < s._al_version, a._al_version is null) end "
+        f"as older, {tie} and {same_values(write, write.root, light)} as alike "
+        f"from {keyed(write, heads)} a join {keyed(write, write.stored)} s on {on_key(write)}"
+    )
+    ((count, distinct, older, alike),) = session.fetch(
+        f"select count(*), count(distinct id), count(case when older then 1 end), count(case when alike then 1 end) "
+        f"from {matched}"
+    )
+    if distinct < count:  # a key is stored twice, which another writer may have done
+        return False
+    skipped = f"select id from {matched} where older"
+    if alike:
+        pairs = f"(select id, ours from {matched} where alike and not older)"
+        bulky = [name for name in write.root.compared if name not in light]
+        equal = equal_pairs(subset(write, f"select id from {pairs} p"), pairs, bulky)
+        skipped += f" union all select id from {equal} e"
+    if count:
+        beaten = f"select {keys} from {matched} m where not exists (select 1 from ({skipped}) k where k.id = m.id)"
+        beaten = session.scratch(beaten) if older or alike else matched
+        if session.value(f"select 1 from {beaten} limit 1"):
+            write.remove(f"({', '.join(part.sql for part in write.key)}) in (select {keys} from {beaten})")
+    winners = subset(write, skipped, inverse=True) if older or alike else write
+    winners.insert()
+    write.changed |= winners.changed
+    return True
+
+
+def _only_rise(keys: Rows) -> bool:
+    if list(keys.columns.values()) not in (["bigint"], ["text"]):
+        return False
+    last = None
+    for values in (batch.column(0) for batch in keys.batches() if len(batch)):
+        if values.null_count or pc.less(values[:-1], values[1:]).false_count:
+            return False
+        if last is not None and not pc.less(last, values[0]).as_py():
+            return False
+        last = values[-1]
+    return True
+
+
+def keys_are_unique(write: Write, relation: str) -> bool:
+    keys = key_list(write)
+    lacking = " or ".join(f"key_{number} is null" for number in range(len(write.key)))
+    return not write.session.value(
+        f"select 1 from (select {key_values(write)} from {relation}) t "
+        f"group by {keys} having count(*) > 1 or {lacking} limit 1"
+    )

@@ -1,0 +1,58 @@
+"""Narrows a write to some of its root rows and their children, before they are sent to the destination."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from asset_lib.destinations import Rows
+from asset_lib.normalize.arrow_types import Mask, Positions
+from asset_lib.normalize.building import from_numpy
+from asset_lib.schema.naming import ID, ROOT_ID
+from asset_lib.write.target import Part, Write
+
+Test = Callable[[Positions], Mask]
+
+
+def subset(write: Write, ids: str, *, inverse: bool = False) -> Write:
+    """With the rows whose `id` this selects, or the `inverse`. It adds to the same counts of inserted rows."""
+    # As bits, 32 to a word, so that memory hardly grows with the load.
+    words = write.session.arrow(
+        "select id >> 5 as word, bit_or(cast(1 as bigint) << cast(id & 31 as int)) as bits "
+        f"from ({ids}) i group by 1 union all select {2**62}, 0 order by 1"
+    )
+    numbers, bits = (_numbers(column.combine_chunks()) for column in words.columns)
+
+    def chosen(roots: Positions) -> Mask:
+        places = np.searchsorted(numbers, roots >> 5)
+        found: Mask = (numbers[places] == roots >> 5) & (bits[places] >> (roots & 31) & 1 == 1)
+        return ~found if inverse else found
+
+    return replace(write, root=_part(write.root, ID, chosen))
+
+
+def _part(part: Part, link: str, chosen: Test) -> Part:
+    children = [_part(child, ROOT_ID, chosen) for child in part.children]
+    if part.source is None:
+        return replace(part, children=children)
+    assert isinstance(part.source, Rows)
+    count = sum(map(len, _rows(part.source, link, chosen, {link: "bigint"}).batches()))
+    source = _rows(part.source, link, chosen, part.source.columns) if count else None
+    return replace(part, source=source, count=count, children=children, staged=None)
+
+
+def _rows(source: Rows, link: str, chosen: Test, columns: Mapping[str, str]) -> Rows:
+    def batches() -> Iterator[pa.RecordBatch]:
+        for batch in source.narrowed({**columns, link: "bigint"}).batches():
+            if (keep := chosen(_numbers(batch[link]))).any():
+                yield (batch if keep.all() else batch.filter(from_numpy(keep))).select(list(columns))
+
+    return Rows(columns, batches, lambda some: _rows(source, link, chosen, some))
+
+
+def _numbers(array: pa.Array) -> Positions:
+    """`to_numpy` would import pandas."""
+    return np.frombuffer(array.buffers()[1], np.int64, len(array), array.offset * 8)
