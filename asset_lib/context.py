@@ -11,6 +11,10 @@ from asset_lib.secrets import Secrets
 from asset_lib.window import Window
 
 
+class WrongGuess(Exception):
+    """What a source has yielded turns out to be wrongly typed, so the run has to start again."""
+
+
 class Context:
     """Passed to a resource function that takes it. Make one yourself to test such a function."""
 
@@ -27,6 +31,7 @@ class Context:
         log: logging.Logger | None = None,
         partition_ignored: bool = False,
         stored_types: dict[str, str] | None = None,
+        may_guess: bool = False,
     ) -> None:
         self.start: Any = window.start if window else start
         self.end: Any = window.end if window else end
@@ -38,6 +43,8 @@ class Context:
         """The position of the last `Checkpoint` that an unfinished try at this work committed."""
         self.stored_types = stored_types or {}
         """The type that each top-level field is stored as, by its name and its column's, for a source of text."""
+        self.may_guess = may_guess
+        """The source may raise `WrongGuess`, and is then read again without this."""
         self.secrets = secrets or Secrets()
         self.log = self.secrets.logger(log or logging.getLogger("asset_lib"))
         self._partition = partition

@@ -154,6 +154,11 @@ class Resource:
         check_option_names(options)
         return replace(self, **options)  # type: ignore[arg-type]
 
+    @property
+    def guesses(self) -> bool:
+        """Whether its source has use for `Context.may_guess`."""
+        return False
+
     def read(self, ctx: Context) -> Any:
         """Calls the function, or gives the data."""
         if self.reflect:

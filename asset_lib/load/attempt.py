@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
-from asset_lib.context import Context
+from asset_lib.context import Context, WrongGuess
 from asset_lib.extract.extraction import Cargo, Extraction
 from asset_lib.extract.items import Chunker
 from asset_lib.extract.ordering import order_of_type, order_of_value
@@ -33,11 +33,19 @@ from asset_lib.secrets import Secrets
 
 def load(resource: Resource, run: Run) -> LoadReport:
     resource = reflected(resource, run)
-    try:
-        return Attempt(Work(resource, run, run.window if resource.partition_by or resource.cursor else None)).run()
-    except CursorIgnoresWindow:
-        pass
-    return Attempt(Work(resource, run, None)).run()
+    window = run.window if resource.partition_by or resource.cursor else None
+    # The user's own code must not see guessed values, and a limit would end the reading before they are checked.
+    may_guess = resource.guesses and bool(resource.table) and not resource.steps
+    while True:
+        work = Work(resource, run, window)
+        work.may_guess = may_guess and work.limit is None
+        try:
+            return Attempt(work).run()
+        except CursorIgnoresWindow:
+            window = None
+        except WrongGuess:
+            run.logger.info("%s: a later value changes the type of a column, so it is read again", resource.name)
+            may_guess = False
 
 
 class Attempt:
@@ -139,6 +147,7 @@ class Attempt:
             secrets=self._secrets,
             log=run.log,
             stored_types=self._stored_types,
+            may_guess=work.may_guess,
         )
 
     def _show_progress(self, cargo: Cargo) -> None:

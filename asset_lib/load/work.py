@@ -44,6 +44,7 @@ class Work:
     matched: dict[str, list[pa.Table]] = field(default_factory=dict)
     """By table: the stored rows that have already stood in for an appended row of this try."""
     cut_short: bool = False
+    may_guess: bool = False
     borrowed_version: bool = False
     """The resource's `version` is the table's, not its own."""
 

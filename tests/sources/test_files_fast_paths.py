@@ -11,12 +11,13 @@ from decimal import Decimal
 import pytest
 
 import asset_lib as al
+from asset_lib.context import WrongGuess
 from asset_lib.destinations import Capabilities
 from asset_lib.normalize.chunks import Columns, Records
 from asset_lib.normalize.flatten import Flattener
 from asset_lib.schema.types import ISO
 from asset_lib.sources import files
-from asset_lib.sources.filesystem import blocks, csv_file, profile
+from asset_lib.sources.filesystem import blocks, csv_file, profile, reading
 from asset_lib.sources.filesystem.json_lines import read_lines
 from asset_lib.sources.filesystem.survey import Survey
 
@@ -145,6 +146,66 @@ def test_a_digest_taken_while_reading_is_that_of_the_whole_file(duck, tmp_path, 
     assert pipeline.run()["t"].rows_read == 0
     (tmp_path / name).write_bytes(b"2".join(data.rsplit(b"1", 1)))
     assert pipeline.run()["t"].rows_read
+
+
+def surveyed(texts, options, stored, guess):
+    resource = files("f", name="t", delimiter=";", skip_rows=0, **options)
+    survey, items = Survey(resource, stored := dict(stored), logging.getLogger("test"), guess=guess), []
+    try:
+        for name, data in texts.items():
+            for item in csv_file.read_csv(io.BytesIO(data), name, resource.settings, survey):
+                items.append(item if isinstance(item, al.Unreadable) else survey.add(item))
+        early = any(isinstance(item, Columns) for item in items)
+        return (flattened([*items, *(columns for _, columns in survey.typed())]), stored), early
+    except al.DataError as error:
+        return str(error), False
+
+
+def test_csv_typed_by_a_guess(monkeypatch):
+    chance, routes = random.Random(SEED), Counter()
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 25)
+    for _ in range(500):
+        rows = random_rows(chance, CSV_VALUES + [["1", "2"], ["1.5", "2"]] * 4, CSV_ODDITIES, "")
+        cut, header = chance.choice([99, 3]), "abc"[: len(rows[0])]
+        texts = {
+            n: "\n".join(map(";".join, [header, *part])).encode() for n, part in (("f", rows[:cut]), ("g", rows[cut:]))
+        }
+        known = {"a": chance.choice(["double", "date", "bigint", "text", "bool", "timestamp", "decimal(38,2)"])}
+        options, stored = chance.choice(
+            [({}, {}), ({}, {}), ({"decimal": ","}, {}), ({"columns": known}, {}), ({}, known)]
+        )
+        try:
+            result, early = surveyed(texts, options, stored, guess=True)
+        except WrongGuess:
+            routes["again"] += 1
+            continue
+        routes[early] += 1
+        assert result == surveyed(texts, options, stored, guess=False)[0], (texts, options, stored)
+    assert min(routes[True], routes[False], routes["again"]) > 50, routes
+
+
+@pytest.mark.parametrize(("last", "read_again"), [("7", False), ("7.5", True), ("00501", True), (" 7", True)])
+def test_a_load_whose_last_cell_proves_the_guess_wrong(duck, tmp_path, monkeypatch, caplog, last, read_again):
+    def stored():
+        db = duck.fresh()
+        report = db.pipeline(files(path, name="t", cursor="id")).run()["t"]
+        return (
+            db.records(),
+            report.rows_read,
+            report.rows_rejected,
+            report.cursor,
+            list(map(str, report.schema_changes)),
+        )
+
+    path = tmp_path / "f.csv"
+    path.write_text("id,n\n" + "".join(f"{n},{n}\n" for n in range(300)) + f"1,2,3\n300,{last}\n")
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 500)
+    plain = stored()
+    monkeypatch.setattr(reading, "GUESSED_BYTES", 0)
+    with caplog.at_level("INFO"):
+        assert stored() == plain
+    assert plain[1:4] == (302, 1, 300)
+    assert ("read again" in caplog.text) == read_again
 
 
 def test_keys_that_are_data_are_kept_from_arrow():

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 _COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4", "xz": "xz", "zip": "zip"}
 _UNTYPED = ("csv", "xlsx")
+GUESSED_BYTES = 64 << 20
 
 
 class Reading:
@@ -53,14 +54,17 @@ class Reading:
                         yield item if isinstance(item, Unreadable) else self._with_name(item, file.name)
 
     def _tables(self, files: list[File]) -> Iterator[Any]:
-        """Reads them all before it gives a row, since the last cell can decide a column's type."""
-        with closing(Survey(self._resource, self._types, self._ctx.log)) as survey:
+        """Unless it guesses, it reads them all before it gives a row: the last cell can decide a column's type."""
+        # Smaller ones wait in memory, and remote ones would cost too much to fetch again.
+        worth_it = self._store.local and sum(file.size or 0 for file in files) > GUESSED_BYTES
+        guess = self._ctx.may_guess and worth_it and all(self._format(file) == "csv" for file in files)
+        with closing(Survey(self._resource, self._types, self._ctx.log, guess=guess)) as survey:
             for file in files:
                 for item in self._read(file, survey):
                     if isinstance(item, Unreadable):
                         yield item
-                    else:
-                        survey.add(item)
+                    elif columns := survey.add(item):
+                        yield self._with_name(columns, file.name)
             for name, columns in survey.typed():
                 yield self._with_name(columns, name)
 

@@ -56,6 +56,10 @@ class FileResource(Resource):
             "the glob takes a period as {start:%Y-%m-%d}, which is filled in for each period of the window.",
         )
 
+    @property
+    def guesses(self) -> bool:
+        return not self.settings.files_per_commit  # a commit could not be taken back
+
     def _pending(self, ctx: Context) -> list[str]:
         store = Store(self.glob, self.settings.storage_options, ctx)
         listed = store.files()

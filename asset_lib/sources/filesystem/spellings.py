@@ -16,6 +16,10 @@ from asset_lib.normalize.timestamps import DAY, NAIVE, ZONE
 from asset_lib.sources.filesystem.json_records import SURE_DIGITS
 
 MARKS, ORDERS = (".", ","), ("dmy", "mdy")
+MOMENT = "moment"
+"""Stands for a type: times as ISO text, which are typed as those of any other source are."""
+HOLDING_ORDER = ("bigint", "double", "date", "bool")
+"""A column takes the first of these that holds all its values."""
 THOUSANDS = r"-?[1-9]\d{0,2}([.,]\d{3})+"
 """A number whose marks may all be separators of thousands."""
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")

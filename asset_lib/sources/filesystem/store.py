@@ -56,15 +56,15 @@ class Store:
                 self._fs, self._pattern = fsspec.url_to_fs(url, skip_instance_cache=True, **_resolved(options, ctx))
             except (ImportError, ValueError, TypeError) as error:
                 raise ConfigError(f"Cannot open {self.shown}: {error}") from None
-        self._local = isinstance(self._fs, LocalFileSystem)
-        self._relative = self._local and "://" not in url and not os.path.isabs(os.path.expanduser(url))
+        self.local = isinstance(self._fs, LocalFileSystem)
+        self._relative = self.local and "://" not in url and not os.path.isabs(os.path.expanduser(url))
         self._container = "".join(self.shown.partition("::")[1:])
         fixed = re.split(r"[*?\[{]", self._name(self._pattern).removesuffix(self._container))[0]
         self.folder = fixed[: fixed.rfind("/") + 1]
         """The start that all names have."""
 
     def _name(self, path: str) -> str:
-        if self._local:
+        if self.local:
             return os.path.relpath(path).replace(os.sep, "/") if self._relative else path
         return _public(self._fs.unstrip_protocol(path)) + self._container
 
@@ -82,7 +82,7 @@ class Store:
     def _matches(self, pattern: str) -> dict[str, dict[str, Any]]:
         if pattern.startswith(("http://", "https://")) and "*" not in pattern:
             return self._web_file(pattern)
-        if not self._local:
+        if not self.local:
             return dict(self._fs.glob(pattern, detail=True))
         # Brackets in the name of a folder that exists are not a pattern.
         head = re.split(r"[*?]", pattern)[0]
@@ -104,8 +104,8 @@ class Store:
     @contextmanager
     def open(self, file: File) -> Iterator[IO[bytes]]:
         """Gives a local file, so that hashing and seeking cost no second download."""
-        with open(file.path, "rb") if self._local else tempfile.TemporaryFile(prefix="asset-lib-") as local:
-            if not self._local:
+        with open(file.path, "rb") if self.local else tempfile.TemporaryFile(prefix="asset-lib-") as local:
+            if not self.local:
                 with reaching(file.name), self._fs.open(file.path, "rb") as remote:
                     shutil.copyfileobj(remote, local, 8 << 20)
                 local.seek(0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import partial
@@ -22,16 +22,13 @@ from asset_lib.schema.naming import plain_name
 from asset_lib.schema.types import MAX_DIGITS, TIMESTAMPS, base, decimal, is_number
 from asset_lib.sources.filesystem.blocks import in_threads
 from asset_lib.sources.filesystem.cells import Cells
+from asset_lib.sources.filesystem.guess import Guess
 from asset_lib.sources.filesystem.json_records import DECODER
 from asset_lib.sources.filesystem.profile import BlockProfile, Profile, profile
-from asset_lib.sources.filesystem.spellings import MARKS, ORDERS, flags, respelled, trimmed
+from asset_lib.sources.filesystem.spellings import HOLDING_ORDER, MARKS, MOMENT, ORDERS, flags, respelled, trimmed
 
 if TYPE_CHECKING:
     from asset_lib.sources.filesystem.resource import FileResource
-
-_MOMENT = "moment"
-"""Stands for a type: times as ISO text, which are typed as those of any other source are."""
-_HOLDING_ORDER = ("bigint", "double", "date", "bool")
 
 
 @dataclass
@@ -50,7 +47,9 @@ class _Block:
 
 
 class Survey:
-    def __init__(self, resource: FileResource, stored: dict[str, str], log: logging.Logger) -> None:
+    def __init__(
+        self, resource: FileResource, stored: dict[str, str], log: logging.Logger, *, guess: bool = False
+    ) -> None:
         """`stored` has the types that columns have already, by name. It gains those that this survey gives."""
         self._resource, self._settings, self._stored, self._log = resource, resource.settings, stored, log
         self._declared = {plain_name(each.path): each.type for each in resource.declared if not each.table}
@@ -63,6 +62,7 @@ class Survey:
         self._texts: set[tuple[str, str]] = set()
         """Each file's columns that need no more profiling."""
         self._spool = Spool()
+        self._guess = Guess(self._candidates) if guess else None
 
     def _known_type(self, name: str) -> str | None:
         column = plain_name((name,))
@@ -75,6 +75,10 @@ class Survey:
         family = MARKS if is_number(known) else ORDERS if known in ("date", *TIMESTAMPS) else ()
         return [spelling for spelling in self._spellings if spelling in family]
 
+    def _candidates(self, name: str) -> set[str]:
+        # A double could not widen a decimal column.
+        return {"bigint"} if base(self._known_type(name) or "") == "decimal" else set(HOLDING_ORDER)
+
     def profiled(self, cells: Cells) -> Cells:
         """Does the costly part of `add`, and may run in any thread."""
         for name in cells.columns.keys() - cells.profiles.keys():
@@ -82,9 +86,11 @@ class Survey:
                 cells.profiles[name] = profile(cells, name, spellings, typed=bool(self._known_type(name)))
         return cells
 
-    def add(self, cells: Cells) -> None:
+    def add(self, cells: Cells) -> Columns | None:
+        """Returns the block with its types where they are guessed, and else keeps it for `typed`."""
         table = self._tables.setdefault(cells.file, _Table(cells.delimiter))
         profiles, block = self.profiled(cells).profiles, _Block({}, cells.size, set(), {})
+        surveyed = {}
         for written, name in self._names(cells).items():
             text = cells.columns[written]
             if written in cells.unnamed and text.null_count == len(text):
@@ -96,7 +102,15 @@ class Survey:
                 self._texts.add((cells.file, written))
             if found.plain:
                 block.plain.add(name)
+            if self._spellings_for(name):
+                surveyed[name] = found
+        if self._guess and self._guess.holds(surveyed):
+            guessed = self._guess.types
+            types = {name: guessed.get(name) if name in surveyed else self._known_type(name) for name in block.columns}
+            return self._converted(_Table(None, spellings=dict.fromkeys(guessed, "")), block, types)
+        self._guess = None
         self._spool.put(cells.file, block, sum(text.nbytes for text in block.columns.values()))
+        return None
 
     def _names(self, cells: Cells) -> dict[str, str]:
         """`Order ID` in one file and `order_id` in the next are one column, unless a file has both."""
@@ -105,17 +119,18 @@ class Survey:
         return {n: self._first_names.setdefault(p, n) if counts[p] == 1 else n for n, p in plain.items()}
 
     def typed(self) -> Iterator[tuple[str, Columns]]:
-        """Each block that was added, with its file's name."""
+        """Each block that was kept, with its file's name."""
         names = dict.fromkeys(name for table in self._tables.values() for name in table.profiles)
         types = {name: self._type(name) for name in names}
+        if self._guess:
+            self._guess.confirm(types)
 
-        def jobs() -> Iterator[Callable[[], tuple[str, Columns]]]:
-            for file in self._tables:
-                for block in self._spool.read(file):
-                    yield partial(self._converted, file, block, types)
+        def converted(file: str, block: _Block) -> tuple[str, Columns]:
+            return file, self._converted(self._tables[file], block, types)
 
-        yield from in_threads(jobs())
-        settled = {name: "timestamp" if type_ == _MOMENT else type_ for name, type_ in types.items() if type_}
+        blocks = ((file, block) for file in self._tables for block in self._spool.read(file))
+        yield from in_threads(partial(converted, *each) for each in blocks)
+        settled = {name: "timestamp" if type_ == MOMENT else type_ for name, type_ in types.items() if type_}
         self._stored.update(settled | self._stored)
 
     def close(self) -> None:
@@ -139,14 +154,13 @@ class Survey:
                     *(misfit[0], name, misfit[1]),
                 )
             return "text"
-        # A double could not widen a decimal column.
-        holding = {"bigint"} if known and base(known) == "decimal" else set(_HOLDING_ORDER)
+        holding = self._candidates(name)
         for file, table in tables.items():
             spelling = table.spellings[name] = self._spelling(file, table, name)
             holding &= (table.profiles[name].readings or {})[spelling]
-        if found := next((type_ for type_ in _HOLDING_ORDER if type_ in holding), None):
+        if found := next((type_ for type_ in HOLDING_ORDER if type_ in holding), None):
             return found
-        return self._decimal_type(name) if spelling in MARKS else _MOMENT
+        return self._decimal_type(name) if spelling in MARKS else MOMENT
 
     def _spelling(self, file: str, table: _Table, name: str) -> str:
         found = table.profiles[name]
@@ -207,16 +221,15 @@ class Survey:
         spelling = table.spellings.get(name) or self._spellings_for(name)[0]
         return respelled(trimmed(text), spelling, block.numbers.get(name))
 
-    def _converted(self, file: str, block: _Block, types: dict[str, str | None]) -> tuple[str, Columns]:
-        columns = {name: self._column(self._tables[file], block, name, types[name]) for name in block.columns}
-        return file, Columns(columns, block.size)
+    def _converted(self, table: _Table, block: _Block, types: dict[str, str | None]) -> Columns:
+        return Columns({name: self._column(table, block, name, types[name]) for name in block.columns}, block.size)
 
     def _column(self, table: _Table, block: _Block, name: str, type_: str | None) -> Any:
         text = block.columns[name]
         if self._spellings_for(name) and type_ not in (None, "text"):
             values = self._respelled(table, block, name)
-            if type_ != _MOMENT and name in table.spellings:
-                exact = type_ in _HOLDING_ORDER
+            if type_ != MOMENT and name in table.spellings:
+                exact = type_ in HOLDING_ORDER
                 values = values.cast(arrow_type(type_)) if exact else fit(values, "text", type_, declared=True)
         elif type_ == "bool":
             values = flags(trimmed(text))
