@@ -38,6 +38,7 @@ def test_a_wrong_password_is_final_and_never_shown(postgres, form, caplog, capfd
             assert "authentication failed" in str(failure.value), password
             for error in chain(failure.value):
                 shown += [repr(error), *traceback.format_exception(error)]
+                shown.append(repr(getattr(getattr(error, "pgconn", None), "password", None)))
         text = "".join([*shown, caplog.text, *capfd.readouterr()])
         assert [word for word in WORDS if word in text] == [], password
 

@@ -52,7 +52,12 @@ class Address:
                 else:
                     lost = re.search("connect|server closed|SSL|terminat|could not translate|no space", message, re.I)
                     retryable = bool(lost) and not _LASTING_REFUSALS.search(message)
-                raise ours(f"Postgres, {self}: {message}", retryable=retryable) from error
+                translated = ours(f"Postgres, {self}: {message}", retryable=retryable)
+                try:
+                    raise translated from error
+                finally:
+                    if getattr(error, "pgconn", None):  # psycopg's record of a failed login has the password
+                        translated.__cause__ = translated.__context__ = None
 
     def __repr__(self) -> str:
         return self._shown
