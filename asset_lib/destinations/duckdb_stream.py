@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 ROW_GROUP_ROWS, MOST_BYTES = 122_880, 32 << 20
+_MOST_HELD = 48  # a batch may be mapped from the spool, and so hold a file descriptor
 
 
 class Stream:
@@ -40,7 +41,7 @@ def in_row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]
             part, batch = batch[: ROW_GROUP_ROWS - rows], batch[ROW_GROUP_ROWS - rows :]
             held.append(part)
             rows, size = rows + len(part), size + part.nbytes
-            if rows == ROW_GROUP_ROWS or size >= MOST_BYTES:
+            if rows == ROW_GROUP_ROWS or size >= MOST_BYTES or len(held) == _MOST_HELD:
                 joined, held, rows, size = pa.concat_batches(held), [], 0, 0
                 yield joined
     if held:

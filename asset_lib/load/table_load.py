@@ -200,6 +200,11 @@ class TableLoad:
             lookups.append([along.main.name])
         if resource.partitioned:
             lookups.append([PARTITION])
+        if resource.write_disposition == "append" and (origin := self._fields.find(resource.origin_field)):
+            lookups.append([origin.main.name])
+        for side_table in (self._graves, self._patches) if write.key else ():
+            if side_table in self.family.extra:
+                self._session.index(side_table, [f"key_{number}" for number in range(len(write.key))])
         for columns in lookups:
             self._session.index(self.family.name, columns)
         for part in list(write.root.walk())[1:] if lookups else ():

@@ -12,6 +12,8 @@ from asset_lib.destinations.base import quote
 from asset_lib.schema.naming import ID, INDEX, PARENT_ID, ROOT_ID
 from asset_lib.write.target import Part, Write
 
+_MOST_IN_ROW = 500  # Postgres takes 1,664 values in a row, and a double needs two
+
 
 def equal_pairs(write: Write, pairs: str, names: list[str]) -> str:
     """The pairs that are equal in these columns of the root table, and in all children."""
@@ -76,11 +78,13 @@ def on_key(write: Write) -> str:
 
 def same_values(write: Write, part: Part, names: list[str]) -> str:
     """A condition on the arriving row `a` and the stored row `s`."""
-    arriving, stored = (
-        ", ".join(_comparable(write.session, f"{side}.{quote(name)}", part.columns[name]) for name in names)
-        for side in "as"
-    )
-    return f"(row({arriving}) is not distinct from row({stored}))" if names else "true"
+
+    def row(side: str, some: list[str]) -> str:
+        return ", ".join(_comparable(write.session, f"{side}.{quote(name)}", part.columns[name]) for name in some)
+
+    groups = (names[start : start + _MOST_IN_ROW] for start in range(0, len(names), _MOST_IN_ROW))
+    tests = [f"row({row('a', some)}) is not distinct from row({row('s', some)})" for some in groups]
+    return f"({' and '.join(tests) or 'true'})"
 
 
 def _comparable(session: Session, column: str, type_: str) -> str:

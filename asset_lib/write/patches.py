@@ -43,7 +43,8 @@ def fill_omitted(write: Write, events: str, feed: Feed, *, history: bool) -> str
         _copy_children(
             write,
             child,
-            f"(select d.new_id as parent, d.new_id as root, p.holder, p.origin = 'new' as arriving "
+            f"(select d.new_id as parent, d.new_id as root, p.holder, p.holder as holder_root, "
+            "p.origin = 'new' as arriving "
             f"from {donors} d join {steps} p on p.step = d.{donor_of[child.name]})",
         )
     _swap(write, root, filled)
@@ -64,7 +65,9 @@ def _steps(write: Write, events: str, patches: str, history: bool) -> str:
     def event(alias: str) -> str:
         return f"{key_list(write, alias)}, {alias}.version, {alias}.id, {alias}.trails"
 
-    same_row, same_version = same_key(write, "p", "e"), "p.version is not distinct from e.version"
+    same_row = same_key(write, "p", "e")
+    # A history has no null versions, and many of one key, among which only `=` can be looked up.
+    same_version = f"p.version {'=' if history else 'is not distinct from'} e.version"
     return write.session.scratch(
         f"select *, row_number() over (order by {key_list(write)}, version nulls first, trails, id, origin = 'new') "
         "as step from ("
@@ -106,15 +109,15 @@ def _copy_children(write: Write, part: Part, parents: str) -> None:
         f"select *, {write.next_id - 1} + row_number() over () as {ID} from ("
         + " union all ".join(
             f"select p.parent as {PARENT_ID}, p.root as {ROOT_ID}, c.{ID} as _al_holder, "
-            f"p.arriving as _al_arriving{content} "
-            f"from {parents} p join {relation} c on c.{PARENT_ID} = p.holder where {test} p.arriving"
+            f"p.holder_root as _al_holder_root, p.arriving as _al_arriving{content} from {parents} p "
+            f"join {relation} c on c.{ROOT_ID} = p.holder_root and c.{PARENT_ID} = p.holder where {test} p.arriving"
             for relation, test in ((write.staged(part), ""), (write.session.table(part.name), "not"))
         )
         + ") c"
     )
     for child in part.children:
         links = f"{ID} as parent, {ROOT_ID} as root, _al_holder as holder, _al_arriving as arriving"
-        _copy_children(write, child, f"(select {links} from {copies})")
+        _copy_children(write, child, f"(select {links}, _al_holder_root as holder_root from {copies})")
     _swap(write, part, copies)
 
 

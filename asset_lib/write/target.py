@@ -138,9 +138,6 @@ class Write:
             self.changed = True
 
     def checksum(self, scope: str) -> object:
-        if self.root.children and scope != "true":  # so that the joins are planned for the scope's true size
-            ids = self.session.scratch(f"select {ID} from {self.stored} where {scope}")
-            scope = f"{ID} in (select {ID} from {ids})"
         prints = self.fingerprints(scope, arriving=False, hash_sql=self.session.checksum)
         return self.session.fetch(f"select count(*), cast(sum(print) as text) from ({prints}) p")
 
@@ -150,22 +147,22 @@ class Write:
         It is worked out afresh on both sides, so it holds across changes of schema and of release.
         """
         source = self.staged if arriving else (lambda part: self.session.table(part.name))
-        roots = f"{ROOT_ID} in (select {ID} from {source(self.root)} where {where})"
+        digest = (hash_sql or self.session.digest).format
+        roots, own = f"(select * from {source(self.root)} where {where})", column_list(self.root.compared, "t") or "0"
+        if self.root.children and where != "true":  # so that the joins are planned for the true number of rows
+            roots, own = self.session.scratch(f"select {ID}, {digest(own)} as own from {roots} t"), "t.own"
 
-        def select(part: Part, where: str) -> str:
-            values = [column_list(part.compared, "t") or "0"]
-            joins = ""
+        def select(part: Part, rows: str, content: str) -> str:
+            values, joins = [content], ""
             for number, child in enumerate(part.children):
+                items = f"(select * from {source(child)} where {ROOT_ID} in (select {ID} from {roots} r))"
+                prints = select(child, items, column_list(child.compared, "t") or "0")
                 values.append(f"c{number}.items")
                 joins += (
                     f" left join (select parent, string_agg(cast(print as text), ',' order by place) as items "
-                    f"from ({select(child, roots)}) c group by parent) c{number} on c{number}.parent = t.{ID}"
+                    f"from ({prints}) c group by parent) c{number} on c{number}.parent = t.{ID}"
                 )
             links = "" if part is self.root else f"t.{PARENT_ID} as parent, t._al_index as place, "
-            digest = (hash_sql or self.session.digest).format(", ".join(values))
-            return (
-                f"select t.{ID} as id, {links}{digest} as print from (select * from {source(part)} "
-                f"where {where}) t{joins}"
-            )
+            return f"select t.{ID} as id, {links}{digest(', '.join(values))} as print from {rows} t{joins}"
 
-        return select(self.root, where)
+        return select(self.root, roots, own)

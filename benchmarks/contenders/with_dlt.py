@@ -1,4 +1,4 @@
-"""dlt. `tuned` gives it Parquet files, rotated to share them between two normalize workers, and larger buffers."""
+"""dlt. Tuned, it has Parquet files, rotated between two normalize workers, larger buffers, and no deduplication."""
 
 import os
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ import dlt
 from benchmarks import records
 
 MERGE: Any = {"write_disposition": "merge", "primary_key": "id"}
+DISTINCT: Any = {**MERGE, "write_disposition": {"disposition": "merge", "deduplicated": True}}
 IMPORTS = {
     "file": ["dlt.sources.filesystem"],
     "table": ["dlt.sources.sql_database", "connectorx", "sqlalchemy.dialects.postgresql.psycopg2", "psycopg2"],
@@ -42,7 +43,9 @@ def warm_up() -> None:
 
 
 def dicts(pages: Any, to: str, tuned: bool = False) -> None:
-    _run(dlt.resource(iter(pages), name="items", **MERGE), to, tuned, sum(map(len, pages)) // 2)
+    _run(
+        dlt.resource(iter(pages), name="items", **(DISTINCT if tuned else MERGE)), to, tuned, sum(map(len, pages)) // 2
+    )
 
 
 def file(path: str, to: str, merge: bool = False, **options: Any) -> None:
@@ -52,7 +55,7 @@ def file(path: str, to: str, merge: bool = False, **options: Any) -> None:
         read_csv_duckdb(chunk_size=100_000, use_pyarrow=True) if path.endswith("csv") else read_jsonl(chunksize=10_000)
     )
     source = (filesystem(str(Path(path).parent), file_glob=Path(path).name) | reader).with_name("items")
-    _run(source, to, True, 500_000, **options, **(MERGE if merge else {}))
+    _run(source, to, True, 500_000, **options, **(DISTINCT if merge else {}))
 
 
 def table(source: str, to: str, backend: str, reading: dict[str, Any] | None = None, **options: Any) -> None:
@@ -82,12 +85,14 @@ def api(url: str, to: str, by_hand: bool = False) -> None:
 
     if by_hand:
         os.environ["EXTRACT__WORKERS"] = "8"
-        _run(dlt.resource(_deferred_pages(url), name="items", **MERGE), to, True)
+        _run(dlt.resource(_deferred_pages(url), name="items", **DISTINCT), to, True)
         return
     paginator = {"type": "offset", "limit": 100, "total_path": "total"}
     endpoint = {"path": "items", "data_selector": "items", "paginator": paginator}
     _run(
-        rest_api_source({"client": {"base_url": url}, "resources": [{"name": "items", "endpoint": endpoint, **MERGE}]}),
+        rest_api_source(
+            {"client": {"base_url": url}, "resources": [{"name": "items", "endpoint": endpoint, **DISTINCT}]}
+        ),
         to,
         True,
     )

@@ -87,6 +87,11 @@ def test_batches_joined_into_row_groups(pages, most_bytes):
     assert most_bytes < 1 << 20 or {len(group) for group in groups[:-1]} <= {4}
 
 
+def test_few_batches_are_held_however_small():
+    batches = [pa.record_batch({"x": [n]}) for n in range(1000)]
+    assert max(map(len, duckdb_stream.in_row_groups(batches))) < 64
+
+
 @given(st.lists(records, min_size=1, max_size=4), st.sampled_from([0, 1 << 20]), st.integers(0, 3))
 @settings(max_examples=40)
 def test_spilled_frames_whether_read_or_mapped(pages, mapped_from, offset):

@@ -96,3 +96,8 @@ def test_rows_compared_by_columns_and_by_fingerprint(db, monkeypatch, dispositio
     assert fast == outcome(db, [first, second], options)
     loaded, skipped, _, _ = fast[1][1]
     assert loaded > skipped > 50
+
+
+def test_a_table_of_many_doubles_is_compared_whole(db):
+    row = {"id": 1, **{f"x{n}": 0.5 for n in range(850)}}
+    assert [db.load([row | {"x849": last}], **MERGE).rows_loaded for last in (0.5, 0.5, 1.5)] == [1, 0, 1]

@@ -208,6 +208,13 @@ def test_a_load_whose_last_cell_proves_the_guess_wrong(duck, tmp_path, monkeypat
     assert ("read again" in caplog.text) == read_again
 
 
+def test_a_cursor_is_not_refused_for_what_it_was_guessed_to_be(duck, tmp_path, monkeypatch):
+    (tmp_path / "f.csv").write_text("A,b\n" + "true,1\n" * 40 + "x,1\n")
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 50)
+    monkeypatch.setattr(reading, "GUESSED_BYTES", 0)
+    assert duck.pipeline(files(tmp_path / "f.csv", name="t", cursor="a")).run()["t"].cursor == "x"
+
+
 def test_keys_that_are_data_are_kept_from_arrow():
     record = {"items": [{f"key{number}": 1} for number in range(40_000)]}
     assert list(read_lines(io.BytesIO(json.dumps(record).encode()), "f", columnar=True)) == [[record]]

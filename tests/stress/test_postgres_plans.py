@@ -9,6 +9,7 @@ import pytest
 
 import asset_lib as al
 from asset_lib.destinations.postgres.session import PostgresSession
+from asset_lib.sources import files
 from asset_lib.testing.warehouse import Warehouse
 
 ROWS = 1500
@@ -35,13 +36,15 @@ def rows_visited(node):
 
 @pytest.fixture
 def visits(monkeypatch):
-    """For each statement on scratch tables, the rows that its plan went through."""
+    """For each statement on scratch or stored tables, the rows that its plan went through."""
     found, guarded = {}, PostgresSession._in_linear_time
 
     @contextmanager
     def counting(session, sql):
         with guarded(session, sql):
-            if re.search(r"(from|join) _al_scratch_", sql):
+            if re.match(
+                r"(?s)(select|insert|delete|create temporary .* as select).*(from|join) (_al_scratch_|\"test_)", sql
+            ):
                 session.execute("savepoint trial")
                 (plan,) = json.loads(
                     session._result(f"explain (analyze, format json) {sql}", by_copy=False)[0][0].as_py()
@@ -72,14 +75,33 @@ def test_a_repeat_of_rows_that_are_newer_than_the_statistics(db, visits, name):
     assert ROWS < visits[worst] < 100 * ROWS, worst
 
 
-@pytest.mark.parametrize("count", [1, 5, 40])
-@pytest.mark.parametrize("name", ["merge", "versions", "history"])
+@pytest.mark.parametrize("count", [1, 8])
+@pytest.mark.parametrize("name", ["merge", "versions", "deletes", "omitted", "history", "append", "replace"])
 def test_a_small_load_looks_its_rows_up(db, visits, name, count):
-    options = OPTIONS[name] | {"delete_flag": None}
-    db.load(rows(0, 20 * ROWS, 0), **options)
-    db.load(rows(0, 1, 1), **options)
+    def load(rows):
+        window = al.Window(rows[0]["id"], rows[-1]["id"] + 1) if name == "replace" else None
+        return db.load(rows, window=window, **OPTIONS[name])
+
+    load(rows(0, 20 * ROWS, 0))
+    load(rows(1, 1, 0))
     visits.clear()
-    report = db.load(rows(12 * ROWS, count, 0) + rows(18 * ROWS, count, 1), **options)
+    repeated, changed = load(rows(12 * ROWS, count, 0)), load(rows(18 * ROWS, count, 1))
     worst = max(visits, key=visits.get)
-    assert (report.rows_loaded, report.rows_skipped) == (count, count)
+    assert (repeated.changed, changed.changed) == (False, True)
     assert visits[worst] < 2 * ROWS, worst
+
+
+def test_a_new_file_does_not_read_the_rows_of_others(db, visits, tmp_path):
+    pipeline = db.pipeline(files(tmp_path / "*.csv", name="t"))
+    for name, count in (("first", 20 * ROWS), ("second", 5)):
+        (tmp_path / f"{name}.csv").write_text("n,m\n" + "1,2\n" * count)
+        visits.clear()
+        assert pipeline.run()["t"].rows_loaded == count
+    assert max(visits.values()) < ROWS
+
+
+def test_a_long_history_of_one_key(db, visits):
+    options = OPTIONS["history"] | {"keep_omitted": True}
+    for versions in (range(ROWS), [ROWS]):
+        db.load([{"id": 1, "u": u, "gone": False} for u in versions], **options)
+    assert max(visits.values()) < 100 * ROWS

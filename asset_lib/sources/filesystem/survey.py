@@ -18,7 +18,7 @@ from asset_lib.extract.spool import Spool
 from asset_lib.normalize.arrow_types import arrow_type
 from asset_lib.normalize.chunks import Columns
 from asset_lib.normalize.fit import fit
-from asset_lib.schema.naming import plain_name
+from asset_lib.schema.naming import find_path, plain_name
 from asset_lib.schema.types import MAX_DIGITS, TIMESTAMPS, base, decimal, is_number
 from asset_lib.sources.filesystem.blocks import in_threads
 from asset_lib.sources.filesystem.cells import Cells
@@ -62,7 +62,7 @@ class Survey:
         self._texts: set[tuple[str, str]] = set()
         """Each file's columns that need no more profiling."""
         self._spool = Spool()
-        self._guess = Guess(self._candidates) if guess else None
+        self._guess = Guess(self._guessable) if guess else None
 
     def _known_type(self, name: str) -> str | None:
         column = plain_name((name,))
@@ -78,6 +78,16 @@ class Survey:
     def _candidates(self, name: str) -> set[str]:
         # A double could not widen a decimal column.
         return {"bigint"} if base(self._known_type(name) or "") == "decimal" else set(HOLDING_ORDER)
+
+    def _guessable(self, name: str) -> set[str]:
+        """A cursor taken for a flag would be refused before the guess is checked."""
+        resource = self._resource
+        ordered = any(
+            find_path(each, [(name,)])
+            for each in (resource.cursor, resource.version_field, resource.partition_by)
+            if each
+        )
+        return self._candidates(name) - ({"bool"} if ordered else set())
 
     def profiled(self, cells: Cells) -> Cells:
         """Does the costly part of `add`, and may run in any thread."""
