@@ -149,7 +149,7 @@ class Write:
         source = self.staged if arriving else (lambda part: self.session.table(part.name))
         digest = (hash_sql or self.session.digest).format
         roots, own = f"(select * from {source(self.root)} where {where})", column_list(self.root.compared, "t") or "0"
-        if self.root.children and where != "true":  # so that the joins are planned for the true number of rows
+        if self.root.children:  # so that the joins are planned for the true number of rows
             roots, own = self.session.scratch(f"select {ID}, {digest(own)} as own from {roots} t"), "t.own"
 
         def select(part: Part, rows: str, content: str) -> str:
