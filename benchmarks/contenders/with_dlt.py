@@ -88,10 +88,11 @@ def api(url: str, to: str, by_hand: bool = False) -> None:
         _run(dlt.resource(_deferred_pages(url), name="items", **DISTINCT), to, True)
         return
     paginator = {"type": "offset", "limit": 100, "total_path": "total"}
+    merging = {**MERGE, "write_disposition": {**DISTINCT["write_disposition"], "strategy": "delete-insert"}}
     endpoint = {"path": "items", "data_selector": "items", "paginator": paginator}
     _run(
         rest_api_source(
-            {"client": {"base_url": url}, "resources": [{"name": "items", "endpoint": endpoint, **DISTINCT}]}
+            {"client": {"base_url": url}, "resources": [{"name": "items", "endpoint": endpoint, **merging}]}
         ),
         to,
         True,
