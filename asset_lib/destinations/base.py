@@ -105,6 +105,7 @@ class Rows:
     batches: Callable[[], Iterator[pa.RecordBatch]]
     only: Callable[[Mapping[str, str]], Rows] | None = None
     """Gives some of the columns without the cost of the others."""
+    count: int | None = None
 
     def reader(self) -> pa.RecordBatchReader:
         import pyarrow as pa

@@ -17,7 +17,7 @@ from asset_lib.description import TableName
 from asset_lib.destinations.base import Capabilities, CommitAgain, Destination, Rows, Session, quote
 from asset_lib.destinations.duckdb_memory import MemoryLimit
 from asset_lib.destinations.duckdb_repair import mend, noting_blocks_at_risk
-from asset_lib.destinations.duckdb_stream import Stream, in_row_groups
+from asset_lib.destinations.duckdb_stream import ROW_GROUP_ROWS, Stream, in_row_groups
 from asset_lib.errors import ConfigError, DestinationError, did_you_mean
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 # DuckDB's file lock keeps processes apart, but not the threads of one.
 _THREAD_LOCKS: dict[Path, threading.Lock] = {}
 _OPTIONS = {"lock_timeout": "600", "memory_limit": "auto"}
-_MOST_THREADS = 8
+_MOST_THREADS, _FEW_ROWS = 8, 1000
 
 
 class DuckDBSession(Session):
@@ -66,7 +66,14 @@ class DuckDBSession(Session):
         return name
 
     def append(self, table: str, rows: Rows) -> None:
-        super().append(table, Rows(rows.columns, lambda: in_row_groups(rows.batches())))
+        if rows.count is None or not _FEW_ROWS < rows.count <= ROW_GROUP_ROWS:
+            super().append(table, Rows(rows.columns, lambda: in_row_groups(rows.batches())))
+            return
+        # Threads could not share one row group: they would each store a part, for one of them to copy.
+        threads = self.value("select current_setting('threads')")
+        self.execute("set threads = 1")
+        super().append(table, rows)
+        self.execute(f"set threads = {threads}")
 
     def views_on(self, name: str) -> list[TableName]:
         # DuckDB records no dependencies of views, so this goes by the names in their text.

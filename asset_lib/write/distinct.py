@@ -10,7 +10,7 @@ from asset_lib.destinations import Rows
 from asset_lib.schema.naming import ID
 from asset_lib.write.equality import equal_pairs, keyed, on_key, same_values
 from asset_lib.write.events import key_list, key_values
-from asset_lib.write.subset import subset
+from asset_lib.write.subset import rows_where, subset
 from asset_lib.write.target import Write
 
 # Scattered rows cost a read of each whole column, so these are left until nothing else differs.
@@ -36,11 +36,19 @@ def merge_distinct(write: Write) -> bool:
             write.insert()
         return fits
     light = [name for name in root.compared if root.columns[name] not in _BULKY]
-    heads = session.stage(narrowed([ID, *keys, *(write.version.reads if write.version else ()), *light]))
-    return (rising or keys_are_unique(write, heads)) and _settle(write, heads, light)
+    heads = narrowed([ID, *keys, *(write.version.reads if write.version else ()), *light])
+    within = "true"
+    if rising and write.key[0].type == "bigint":  # serial ids, which can meet only where the two ranges overlap
+        key, first = write.key[0].sql, next(narrowed(keys).batches())[0][0].as_py()
+        top = session.value(f"select coalesce(max({key}), 0) from {write.stored}")
+        within = f"{key} >= {first}"
+        heads = rows_where(source, keys[0], lambda ids: ids <= top, heads.columns)
+    staged = session.stage(heads)
+    return (rising or keys_are_unique(write, staged)) and _settle(write, staged, light, within)
 
 
-def _settle(write: Write, heads: str, light: list[str]) -> bool:
+def _settle(write: Write, heads: str, light: list[str], within: str) -> bool:
+    """`heads` has the keys, versions and `light` columns of the arriving rows; `within`, the stored rows to try."""
     session, keys = write.session, key_list(write)
     tie = "a._al_version is not distinct from s._al_version"
     arriving_keys = ", ".join(f"a._al_key_{number} as key_{number}" for number in range(len(write.key)))
@@ -48,7 +56,7 @@ def _settle(write: Write, heads: str, light: list[str]) -> bool:
         f"select a.{ID} as id, s.{ID} as ours, {arriving_keys}, "
         f"case when {tie} then a.{ID} < s.{ID} else coalesce(a._al_version < s._al_version, a._al_version is null) end "
         f"as older, {tie} and {same_values(write, write.root, light)} as alike "
-        f"from {keyed(write, heads)} a join {keyed(write, write.stored)} s on {on_key(write)}"
+        f"from {keyed(write, heads)} a join {keyed(write, f'{write.stored} where {within}')} s on {on_key(write)}"
     )
     ((count, distinct, older, alike),) = session.fetch(
         f"select count(*), count(distinct id), count(case when older then 1 end), count(case when alike then 1 end) "
@@ -66,7 +74,7 @@ def _settle(write: Write, heads: str, light: list[str]) -> bool:
         beaten = f"select {keys} from {matched} m where not exists (select 1 from ({skipped}) k where k.id = m.id)"
         beaten = session.scratch(beaten) if older or alike else matched
         if session.value(f"select 1 from {beaten} limit 1"):
-            write.remove(f"({', '.join(part.sql for part in write.key)}) in (select {keys} from {beaten})")
+            write.remove(f"{within} and ({', '.join(part.sql for part in write.key)}) in (select {keys} from {beaten})")
     winners = subset(write, skipped, inverse=True) if older or alike else write
     winners.insert()
     write.changed |= winners.changed

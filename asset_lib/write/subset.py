@@ -39,18 +39,20 @@ def _part(part: Part, link: str, chosen: Test) -> Part:
     if part.source is None:
         return replace(part, children=children)
     assert isinstance(part.source, Rows)
-    count = sum(map(len, _rows(part.source, link, chosen, {link: "bigint"}).batches()))
-    source = _rows(part.source, link, chosen, part.source.columns) if count else None
+    count = sum(map(len, rows_where(part.source, link, chosen, {link: "bigint"}).batches()))
+    source = rows_where(part.source, link, chosen, part.source.columns) if count else None
     return replace(part, source=source, count=count, children=children, staged=None)
 
 
-def _rows(source: Rows, link: str, chosen: Test, columns: Mapping[str, str]) -> Rows:
+def rows_where(source: Rows, link: str, chosen: Test, columns: Mapping[str, str]) -> Rows:
+    """These columns of the rows that are `chosen` by the integer column `link`, which holds no null."""
+
     def batches() -> Iterator[pa.RecordBatch]:
         for batch in source.narrowed({**columns, link: "bigint"}).batches():
             if (keep := chosen(_numbers(batch[link]))).any():
                 yield (batch if keep.all() else batch.filter(from_numpy(keep))).select(list(columns))
 
-    return Rows(columns, batches, lambda some: _rows(source, link, chosen, some))
+    return Rows(columns, batches, lambda some: rows_where(source, link, chosen, some))
 
 
 def _numbers(array: pa.Array) -> Positions:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from asset_lib.destinations import Rows, Session
@@ -96,8 +96,8 @@ class Write:
                 continue
             dated = history and part is self.root
             if ids is None and not dated and isinstance(part.source, Rows) and part.staged is None:
-                self.session.append(part.name, part.source.narrowed(part.columns))
                 count = part.count
+                self.session.append(part.name, replace(part.source.narrowed(part.columns), count=count))
             elif dated:
                 count = self.session.insert(
                     part.name,

@@ -61,6 +61,7 @@ def test_distinct_keys_merged_into_stored_rows(db, monkeypatch, key, versions):
 
     loads = [[row(n) for n in chance.sample(range(200), 150)] for _ in range(2)]
     loads.append(sorted(loads[-1], key=lambda row: int(row["id"])))
+    loads += [[row(n) for n in range(first, first + 30)] for first in (190, 219, 249)]
     options = MERGE | ({"version": "u"} if any(versions) else {"primary_key": ["id", "part"]})
     monkeypatch.setattr(items, "_FIRST_ROWS", 7)
     with monkeypatch.context() as patch:
