@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from asset_lib.destinations import Capabilities, duckdb_stream
@@ -85,6 +85,18 @@ def test_batches_joined_into_row_groups(pages, most_bytes):
         groups = [group["x"].to_pylist() for group in duckdb_stream.in_row_groups(batches)]
     assert list(chain(*groups)) == list(chain(*pages))
     assert most_bytes < 1 << 20 or {len(group) for group in groups[:-1]} <= {4}
+
+
+@settings(max_examples=6)
+@given(st.integers(2, 5000), st.integers(50, 900))
+@example(2500, 700)
+def test_rows_keep_their_order_on_one_thread_or_several(duck, count, page):
+    rows = pa.table({"n": range(count), "text": [None if n % 3 else str(n) for n in range(count)]})
+    for group_rows in (1, duckdb_stream.ROW_GROUP_ROWS):
+        db = duck.fresh()
+        with patch("asset_lib.destinations.duckdb.ROW_GROUP_ROWS", group_rows):
+            db.load(rows.to_batches(page))
+        assert db.dicts("select n, text from t") == rows.to_pylist()
 
 
 def test_few_batches_are_held_however_small():
