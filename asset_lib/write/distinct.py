@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 import pyarrow.compute as pc
 
@@ -30,21 +31,21 @@ def merge_distinct(write: Write) -> bool:
         return source.narrowed({name: root.columns[name] for name in names})
 
     keys = [name for part in write.key for name in part.reads]
-    rising = _only_rise(narrowed(keys))
+    rising = _ends_if_rising(narrowed(keys))
     if write.empty:
-        if fits := rising or keys_are_unique(write, session.stage(narrowed(keys))):
+        if fits := bool(rising) or keys_are_unique(write, session.stage(narrowed(keys))):
             write.insert()
         return fits
     light = [name for name in root.compared if root.columns[name] not in _BULKY]
     heads = narrowed([ID, *keys, *(write.version.reads if write.version else ()), *light])
     within = "true"
     if rising and write.key[0].type == "bigint":  # serial ids, which can meet only where the two ranges overlap
-        key, first = write.key[0].sql, next(narrowed(keys).batches())[0][0].as_py()
-        top = session.value(f"select coalesce(max({key}), 0) from {write.stored}")
-        within = f"{key} >= {first}"
+        key, (first, last) = write.key[0].sql, rising
+        within = f"{key} between {first} and {last}"
+        top = session.value(f"select coalesce(max({key}), {first}) from {write.stored} where {within}")
         heads = rows_where(source, keys[0], lambda ids: ids <= top, heads.columns)
     staged = session.stage(heads)
-    return (rising or keys_are_unique(write, staged)) and _settle(write, staged, light, within)
+    return (bool(rising) or keys_are_unique(write, staged)) and _settle(write, staged, light, within)
 
 
 def _settle(write: Write, heads: str, light: list[str], within: str) -> bool:
@@ -81,17 +82,17 @@ def _settle(write: Write, heads: str, light: list[str], within: str) -> bool:
     return True
 
 
-def _only_rise(keys: Rows) -> bool:
+def _ends_if_rising(keys: Rows) -> tuple[Any, Any] | None:
     if list(keys.columns.values()) not in (["bigint"], ["text"]):
-        return False
-    last = None
+        return None
+    first = last = None
     for values in (batch.column(0) for batch in keys.batches() if len(batch)):
         if values.null_count or pc.less(values[:-1], values[1:]).false_count:
-            return False
+            return None
         if last is not None and not pc.less(last, values[0]).as_py():
-            return False
-        last = values[-1]
-    return True
+            return None
+        first, last = values[0] if first is None else first, values[-1]
+    return None if first is None or last is None else (first.as_py(), last.as_py())
 
 
 def keys_are_unique(write: Write, relation: str) -> bool:
