@@ -75,7 +75,9 @@ def _settle(write: Write, heads: str, light: list[str], within: str) -> bool:
         beaten = f"select {keys} from {matched} m where not exists (select 1 from ({skipped}) k where k.id = m.id)"
         beaten = session.scratch(beaten) if older or alike else matched
         if session.value(f"select 1 from {beaten} limit 1"):
-            write.remove(f"{within} and ({', '.join(part.sql for part in write.key)}) in (select {keys} from {beaten})")
+            # A range that the planner misjudges would cost a scan of each child table.
+            bounds = "true" if write.root.children else within
+            write.remove(f"{bounds} and ({', '.join(part.sql for part in write.key)}) in (select {keys} from {beaten})")
     winners = subset(write, skipped, inverse=True) if older or alike else write
     winners.insert()
     write.changed |= winners.changed
