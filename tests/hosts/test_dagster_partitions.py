@@ -124,7 +124,8 @@ def test_a_range_of_dynamic_partitions_loads_each(duck):
         instance.add_dynamic_partitions("customers", ["o'hara", "li", "unasked"])
         result = run(build_assets(duck.pipeline(letters), customers), "o'hara", through="li", instance=instance)
     assert row_counts(result, "letters") == {"o'hara": 6, "li": 2}
-    assert [values(each)["rows_loaded"] for each in materializations(result)] == [6, 2]
+    loaded = {each.partition: values(each)["rows_loaded"] for each in materializations(result)}  # in no fixed order
+    assert loaded == {"o'hara": 6, "li": 2}
 
 
 def test_a_multi_partition_gets_its_window_and_its_whole_key(duck):
