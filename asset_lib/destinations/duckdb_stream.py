@@ -32,17 +32,6 @@ def in_row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]
 
     DuckDB compresses a whole group as it comes. Smaller batches it stores one by one, and then copies together.
     """
-    import pyarrow as pa
+    from asset_lib.destinations.batching import resized
 
-    held: list[pa.RecordBatch] = []
-    rows = size = 0
-    for batch in batches:
-        while len(batch):
-            part, batch = batch[: ROW_GROUP_ROWS - rows], batch[ROW_GROUP_ROWS - rows :]
-            held.append(part)
-            rows, size = rows + len(part), size + part.nbytes
-            if rows == ROW_GROUP_ROWS or size >= MOST_BYTES or len(held) == _MOST_HELD:
-                joined, held, rows, size = pa.concat_batches(held), [], 0, 0
-                yield joined
-    if held:
-        yield pa.concat_batches(held)
+    return resized(batches, ROW_GROUP_ROWS, MOST_BYTES, _MOST_HELD)

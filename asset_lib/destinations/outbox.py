@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from asset_lib.destinations.base import Destination, Rows, Session
+from asset_lib.destinations.batching import resized
 from asset_lib.errors import DataError
 from asset_lib.load.catalog import FORMAT_VERSION, Catalog
 from asset_lib.normalize.arrow_types import record_batch
@@ -50,7 +51,7 @@ def put(write: Write, owner: str, load_id: str, batch_size: int) -> None:
             assert isinstance(part.source, Rows)
             arrived = part.source.narrowed(part.columns).batches()
             kept = (batch.filter(_among(batch[ID if part is root else ROOT_ID].to_numpy(), ids)) for batch in arrived)
-            for number, batch in enumerate(_resized(kept, batch_size)):
+            for number, batch in enumerate(resized(kept, batch_size, _MOST_BYTES)):
                 entry = {"owner": owner, "load_id": load_id, "root_table": root.name, "table_name": part.name}
                 entry |= {"place": next(places), "number": number, "format_version": FORMAT_VERSION}  # type: ignore[dict-item]
                 yield record_batch(_COLUMNS, [{**entry, "content": _packed(batch)}])
@@ -60,20 +61,6 @@ def put(write: Write, owner: str, load_id: str, batch_size: int) -> None:
 
 def _among(values: Any, sorted_ids: Any) -> Any:
     return sorted_ids[np.minimum(np.searchsorted(sorted_ids, values), len(sorted_ids) - 1)] == values
-
-
-def _resized(batches: Iterator[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
-    held: list[pa.RecordBatch] = []
-    rows = used = 0
-    for batch in batches:
-        while len(batch):
-            held.append(batch[: size - rows])
-            batch, rows, used = batch[len(held[-1]) :], rows + len(held[-1]), used + held[-1].nbytes
-            if rows == size or used >= _MOST_BYTES:
-                yield pa.concat_batches(held)
-                held, rows, used = [], 0, 0
-    if held:
-        yield pa.concat_batches(held)
 
 
 def _packed(batch: pa.RecordBatch) -> bytes:
