@@ -32,6 +32,7 @@ class Context:
         partition_ignored: bool = False,
         stored_types: dict[str, str] | None = None,
         may_guess: bool = False,
+        target: str = "",
     ) -> None:
         self.start: Any = window.start if window else start
         self.end: Any = window.end if window else end
@@ -45,6 +46,9 @@ class Context:
         """The type that each top-level field is stored as, by its name and its column's, for a source of text."""
         self.may_guess = may_guess
         """The source may raise `WrongGuess`, and is then read again without this."""
+        self.target = target
+        """Names the pipeline, the resource and the place that it loads into, with no credentials."""
+        self.cursor_limits: list[Any] = []
         self.secrets = secrets or Secrets()
         self.log = self.secrets.logger(log or logging.getLogger("asset_lib"))
         self._partition = partition
@@ -63,6 +67,10 @@ class Context:
     def secret(self, name: str) -> str:
         """The host's secret of this name, else the environment variable `NAME`."""
         return self.secrets.get(name)
+
+    def limit_cursor(self, value: Any) -> None:
+        """Keeps the stored cursor at or below `value`, since rows from there on may not all be visible yet."""
+        self.cursor_limits.append(value)
 
     def after_commit(self, callback: Callable[[], object]) -> None:
         """Calls back once the rows yielded so far and `state` are committed, to acknowledge them."""

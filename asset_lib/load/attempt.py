@@ -148,6 +148,7 @@ class Attempt:
             log=run.log,
             stored_types=self._stored_types,
             may_guess=work.may_guess,
+            target=work.target,
         )
 
     def _show_progress(self, cargo: Cargo) -> None:
@@ -163,7 +164,7 @@ class Attempt:
             scrubber.check_spelling([column.path for column in self._resource.declared])
 
         def advance(stored: Position, load_id: str) -> Position:
-            return self._progress.advance(stored, load_id, self._roles, ctx.state, checkpoint)
+            return self._progress.advance(stored, load_id, self._roles, ctx, checkpoint)
 
         report = commit(work, self._roles, cargo, self._fed, advance, time.perf_counter() - self._clock)
         self._progress.committed(report.load_id, ctx.state)

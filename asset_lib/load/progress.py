@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from asset_lib import codec
+from asset_lib.context import Context
 from asset_lib.errors import ConfigError, DataError, StateConflict
 from asset_lib.extract.ordering import order_of_value, sort_key
 from asset_lib.extract.roles import Roles
@@ -53,10 +54,10 @@ class Progress:
         return looked_back(resource, cursor)
 
     def advance(
-        self, stored: Position, load_id: str, roles: Roles, state: Any, checkpoint: Checkpoint | None
+        self, stored: Position, load_id: str, roles: Roles, ctx: Context, checkpoint: Checkpoint | None
     ) -> Position:
         """The position to commit, given the one stored now."""
-        work = self._work
+        work, state = self._work, ctx.state
         position = self._current(Position(tables=stored.tables) if work.run.full_refresh else stored)
         position.orders |= roles.orders
         if work.replay:
@@ -66,6 +67,13 @@ class Progress:
         if state_moved:
             position.state = deepcopy(state)
         highest = _highest(self._held_cursor, roles.highest)
+        if highest is not None:
+            limits = [
+                each
+                for each in map(initial_value, ctx.cursor_limits)
+                if order_of_value(each) == order_of_value(highest)
+            ]
+            highest = min([highest, *limits], key=sort_key)
         # Until the end, the cursor may move only if the source has shown that it reads in that order.
         risen = self._last_highest is not None and sort_key(highest) > sort_key(self._last_highest)
         settled = checkpoint is None or (checkpoint.position is None and roles.ascending and risen)

@@ -53,6 +53,12 @@ class Work:
         return f"{self.run.pipeline.name}/{self.resource.name}"
 
     @property
+    def target(self) -> str:
+        pipeline = self.run.pipeline
+        place = pipeline.destination.lineage_name(pipeline.dataset, self.resource.table or self.resource.name)
+        return f"{self.owner} into {' '.join(place)}"
+
+    @property
     def partition(self) -> str | None:
         """What goes in `_al_partition`."""
         if not self.resource.partitioned:
