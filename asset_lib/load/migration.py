@@ -6,7 +6,14 @@ from collections.abc import Iterator
 
 from asset_lib.destinations import Session
 from asset_lib.report import SchemaChange
+from asset_lib.schema.evolve import Plan
 from asset_lib.schema.model import Family, Layout
+
+
+def apply_plan(session: Session, stored: Family | None, layout: Layout, plan: Plan) -> None:
+    """`layout` is that of the tables as they exist now."""
+    migrate(session, layout, plan.family.layout())
+    describe_columns(session, stored, plan.family)
 
 
 def migrate(session: Session, old: Layout, new: Layout) -> None:

@@ -11,7 +11,8 @@ from asset_lib.errors import ConfigError, did_you_mean
 Mode = Literal["evolve", "discard_value", "discard_row", "freeze"]
 MODES: tuple[Mode, ...] = get_args(Mode)  # from the most lenient to the strictest
 Action = Literal["warn", "reject", "fail"]
-CONTRACT_CHECK, REJECTED_CHECK = "contract", "no_rejected_rows"
+CONTRACT_CHECK, REJECTED_CHECK, VARIANT_CHECK = "contract", "no_rejected_rows", "no_variant_values"
+_OUR_CHECKS = (CONTRACT_CHECK, REJECTED_CHECK, VARIANT_CHECK)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,10 +52,10 @@ class Expectation:
     action: Action = "fail"
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"\w+", self.name, re.ASCII) or self.name in (CONTRACT_CHECK, REJECTED_CHECK):
+        if not re.fullmatch(r"\w+", self.name, re.ASCII) or self.name in _OUR_CHECKS:
             raise ConfigError(
                 f"{self.name!r} cannot name an expectation. Use letters, digits and underscores, as in "
-                f"Expectation('positive_total', 'total > 0'); {CONTRACT_CHECK} and {REJECTED_CHECK} are taken."
+                f"Expectation('positive_total', 'total > 0'); {', '.join(_OUR_CHECKS)} are taken."
             )
         if not isinstance(self.condition, str) or not self.condition.strip():
             raise ConfigError(f"Expectation {self.name!r} needs a SQL condition, such as 'total > 0'.")

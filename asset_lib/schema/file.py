@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from asset_lib.errors import ConfigError
-from asset_lib.schema.model import Family, table_to_json
+from asset_lib.schema.model import Family, table_from_json, table_to_json
 from asset_lib.schema.types import parse_type
 
 FORMAT_VERSION = 1
@@ -26,7 +26,7 @@ def read_schema_file(path: str | os.PathLike[str]) -> dict[str, Family]:
         if content["format_version"] > FORMAT_VERSION:
             raise ValueError(f"its format {content['format_version']} needs a newer asset-lib")
         families = {
-            name: Family.from_json({"name": name, "tables": tables, "established": True})
+            name: Family(name, {table.path: table for table in map(table_from_json, tables)}, established=True)
             for name, tables in content["tables"].items()
         }
         for family in families.values():

@@ -156,18 +156,47 @@ class Family:
         )
 
     def to_json(self) -> dict[str, Any]:
+        """The content of `_al_schemas`. The keys are the stored format, whatever the attributes are called."""
+        contract = self.contract
         return {
-            **vars(self),
+            "name": self.name,
             "tables": [table_to_json(table) for table in self.tables.values()],
-            "contract": self.contract and vars(self.contract),
+            "epoch": self.epoch,
+            "established": self.established,
+            "next_id": self.next_id,
+            "data_version": self.data_version,
+            "contract": contract
+            and {"tables": contract.tables, "columns": contract.columns, "data_type": contract.data_type},
+            "contract_owner": self.contract_owner,
+            "option_paths": {option: list(path) for option, path in self.option_paths.items()},
+            "disposition": self.disposition,
+            "key": self.key,
+            "keyed_by": self.keyed_by,
+            "version": self.version,
+            "version_order": self.version_order,
+            "extra": self.extra,
         }
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Family:
-        family = cls(**{**stored, "tables": {t.path: t for t in map(table_from_json, stored["tables"])}})
-        family.contract = Contract(**stored["contract"]) if stored.get("contract") else None
-        family.option_paths = {name: tuple(path) for name, path in family.option_paths.items()}
-        return family
+        modes = stored["contract"]
+        return cls(
+            name=stored["name"],
+            tables={table.path: table for table in map(table_from_json, stored["tables"])},
+            epoch=stored["epoch"],
+            established=stored["established"],
+            next_id=stored["next_id"],
+            data_version=stored["data_version"],
+            contract=modes and Contract(tables=modes["tables"], columns=modes["columns"], data_type=modes["data_type"]),
+            contract_owner=stored["contract_owner"],
+            option_paths={option: tuple(path) for option, path in stored["option_paths"].items()},
+            disposition=stored["disposition"],
+            key=stored["key"],
+            keyed_by=stored["keyed_by"],
+            version=stored["version"],
+            version_order=stored["version_order"],
+            extra=stored["extra"],
+        )
 
 
 def column_name(path: Path, taken: Container[str], reserved: Container[str]) -> str:
@@ -178,8 +207,8 @@ def column_name(path: Path, taken: Container[str], reserved: Container[str]) -> 
 def table_to_json(table: Table) -> dict[str, Any]:
     """Leaves defaults out, since people read this in the schema file."""
     columns = [
-        {"name": each.main.name, "type": each.main.type, "source": list(each.path)}
-        | ({"variants": [dict(vars(column)) for column in each.variants]} if each.variants else {})
+        {**_column_to_json(each.main), "source": list(each.path)}
+        | ({"variants": list(map(_column_to_json, each.variants))} if each.variants else {})
         | ({} if each.nullable else {"nullable": False})
         | ({"description": each.description} if each.description else {})
         | ({} if each.seen else {"seen": False})
@@ -196,8 +225,8 @@ def table_from_json(stored: dict[str, Any]) -> Table:
     fields = [
         Field(
             tuple(column["source"]),
-            Column(column["name"], column["type"]),
-            [Column(**variant) for variant in column.get("variants", ())],
+            _column_from_json(column),
+            list(map(_column_from_json, column.get("variants", ()))),
             column.get("nullable", True),
             column.get("description"),
             column.get("seen", True),
@@ -211,3 +240,11 @@ def table_from_json(stored: dict[str, Any]) -> Table:
         set(map(tuple, stored.get("untyped", ()))),
         stored.get("seen", True),
     )
+
+
+def _column_to_json(column: Column) -> dict[str, str]:
+    return {"name": column.name, "type": column.type}
+
+
+def _column_from_json(stored: dict[str, Any]) -> Column:
+    return Column(stored["name"], stored["type"])
