@@ -11,15 +11,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from asset_lib.destinations.base import Destination, Rows, Session
+from asset_lib.destinations.base import Destination, Rows, Session, column_list
 from asset_lib.destinations.batching import resized
-from asset_lib.errors import DataError
-from asset_lib.load.catalog import FORMAT_VERSION, Catalog
+from asset_lib.errors import DataError, DestinationError
+from asset_lib.load.catalog import Catalog
 from asset_lib.normalize.arrow_types import record_batch
 from asset_lib.schema.naming import ID, LOAD_ID, ROOT_ID
 from asset_lib.write.target import Write
 
 OUTBOX = "_al_outbox"
+FORMAT_VERSION = 1
+"""Of an entry: these columns, with one batch in `content` as an Arrow IPC stream, or null once it is sent."""
 _COLUMNS = {
     **dict.fromkeys(("owner", "load_id", "root_table", "table_name"), "text"),
     **dict.fromkeys(("place", "number", "format_version"), "bigint"),
@@ -70,16 +72,28 @@ def _packed(batch: pa.RecordBatch) -> bytes:
     return bytes(sink.getvalue())
 
 
+def _entries(session: Session, owner: str) -> list[tuple[Any, ...]]:
+    if OUTBOX not in session.tables():
+        return []
+    rows = session.fetch(
+        f"select format_version, {column_list(_LISTED)} from {session.table(OUTBOX)} "
+        f"where owner = {session.literal(owner)} order by place"
+    )
+    if (newest := max((row[0] for row in rows), default=0)) > FORMAT_VERSION:
+        raise DestinationError(
+            f"{session.dataset}.{OUTBOX} is in format {newest}, and this asset-lib reads up to {FORMAT_VERSION}. "
+            "Upgrade asset-lib."
+        )
+    return [row[1:] for row in rows]
+
+
 @contextmanager
 def waiting(
     state: Destination, dataset: str, owner: str, *, keep_rows: bool
 ) -> Iterator[Iterator[tuple[pa.RecordBatch, str, str, int]]]:
     """Gives each batch with its table, load id and number, oldest first. Asking for the next accepts the last."""
     with state.read(dataset) as session:
-        catalog = Catalog(session)
-        ours = catalog.where(owner=owner)
-        entries = catalog.select(OUTBOX, _LISTED, ours)
-    entries.sort(key=itemgetter(1))
+        entries = _entries(session, owner)
     accepted: list[tuple[Any, ...]] = []
 
     def batches() -> Iterator[tuple[pa.RecordBatch, str, str, int]]:

@@ -17,8 +17,9 @@ import pyarrow as pa
 from asset_lib.destinations.base import CommitAgain, LostRace, quote
 from asset_lib.destinations.lake.commit import commit, mergeable
 from asset_lib.destinations.lake.dataset import Dataset
-from asset_lib.destinations.lake.log import FellBehind, Record
+from asset_lib.destinations.lake.log import FellBehind
 from asset_lib.destinations.lake.models import ModelSession
+from asset_lib.destinations.lake.record import Record
 from asset_lib.destinations.lake.session import LakeSession
 from asset_lib.destinations.lake.store import Store, store_at
 from asset_lib.destinations.lake.tables import LOG_FOLDER

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from asset_lib.destinations.base import LostRace
 from asset_lib.destinations.lake.dataset import is_private
-from asset_lib.destinations.lake.log import Record
+from asset_lib.destinations.lake.record import Record
 from asset_lib.destinations.lake.session import LakeSession, OpenTable
 from asset_lib.destinations.lake.tables import Change, DataFile
 

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
-from asset_lib.destinations.lake.log import Log, Record
+from asset_lib.destinations.lake.log import Log
+from asset_lib.destinations.lake.record import Record
 from asset_lib.destinations.lake.tables import Change, DataFile, Definition, Snapshot, TableFormat
 from asset_lib.errors import DestinationError
 from asset_lib.schema.naming import OUR_PREFIX

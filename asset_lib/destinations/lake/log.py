@@ -5,15 +5,13 @@ from __future__ import annotations
 import json
 import os
 import re
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
-from asset_lib.destinations.base import Split
+from asset_lib.destinations.lake.record import FORMAT_VERSION, Record, decode_record, encode_record
 from asset_lib.destinations.lake.store import Store
-from asset_lib.destinations.lake.tables import LOG_FOLDER, Change, DataFile, Definition
+from asset_lib.destinations.lake.tables import LOG_FOLDER
 from asset_lib.errors import ConfigError, DestinationError
 
-FORMAT_VERSION = 1
 KEPT = 100
 """Records that stay, at the least. A reader or writer that falls further behind starts again."""
 _TRIM_EVERY = 25
@@ -22,19 +20,6 @@ _OUR_FILE = re.compile(r"(?:.*/)?al-(\d+)-[^/]+\.parquet")
 
 class FellBehind(DestinationError):
     retryable = True
-
-
-@dataclass
-class Record:
-    number: int = 0
-    tables: dict[str, Definition] = field(default_factory=dict)
-    """All of them, those that were dropped too."""
-    private_files: dict[str, list[DataFile]] = field(default_factory=dict)
-    """The files of our own tables, which no format knows of."""
-    changes: dict[str, Change] = field(default_factory=dict)
-    """To the other tables."""
-    locks: list[str] = field(default_factory=list)
-    published: bool = True
 
 
 def file_prefix(number: int) -> str:
@@ -90,14 +75,14 @@ class Log:
                     f"{self._root.removesuffix(LOG_FOLDER)} holds {stored['kind']} tables, not {self._kind}. "
                     f"Start the URL with {stored['kind']}+, or choose another folder or dataset."
                 )
-            self._read[number] = _decoded(number, stored)
+            self._read[number] = decode_record(number, stored)
         record = self._read[number]
         return replace(record, published=not record.changes or f"{number:020}.done" in listed)
 
     def put(self, record: Record) -> bool:
         """False if another writer took the number. After an error, the record may or may not be there."""
         header = {"format_version": FORMAT_VERSION, "kind": self._kind, "id": os.urandom(16).hex()}
-        if not self._store.create(self._path(record.number), json.dumps(header | _encoded(record)).encode()):
+        if not self._store.create(self._path(record.number), json.dumps(header | encode_record(record)).encode()):
             return False
         # The number might have been free only because its record was trimmed.
         if self._listing()[0] >= record.number + KEPT:
@@ -127,37 +112,3 @@ class Log:
         )
         old = (name for name in names if int(name.partition(".")[0]) < oldest)
         self._store.remove(f"{self._root}/records/{name}" for name in old)
-
-
-def _encoded(record: Record) -> dict[str, Any]:
-    def listed(files: Any) -> list[Any]:
-        return [[file.path, file.size, *file.partition] for file in files]
-
-    return {
-        "locks": record.locks,
-        "changes": {
-            name: {**vars(change), "added": listed(change.added), "removed": listed(change.removed)}
-            for name, change in record.changes.items()
-        },
-        "tables": {name: vars(definition) for name, definition in record.tables.items()},
-        "private_files": {name: listed(files) for name, files in record.private_files.items()},
-    }
-
-
-def _decoded(number: int, stored: dict[str, Any]) -> Record:
-    def files(listed: list[Any]) -> list[DataFile]:
-        return [DataFile(path, size, tuple(partition)) for path, size, *partition in listed]
-
-    return Record(
-        number,
-        {
-            name: Definition(**{**each, "splits": tuple(Split(*split) for split in each["splits"])})
-            for name, each in stored["tables"].items()
-        },
-        {name: files(listed) for name, listed in stored["private_files"].items()},
-        {
-            name: Change(**{**each, "added": files(each["added"]), "removed": files(each["removed"])})
-            for name, each in stored["changes"].items()
-        },
-        stored["locks"],
-    )
