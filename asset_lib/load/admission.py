@@ -17,9 +17,10 @@ from asset_lib.load.work import Work
 from asset_lib.normalize.arrow_types import Positions
 from asset_lib.resources import Resource
 from asset_lib.schema.contract import Contract
-from asset_lib.schema.evolve import Evolution, Plan
+from asset_lib.schema.evolve import Evolution
 from asset_lib.schema.model import Family, Layout
 from asset_lib.schema.naming import ID, RECORD
+from asset_lib.schema.plan import Plan
 
 
 def contract_for(resource: Resource, family: Family | None) -> Contract:

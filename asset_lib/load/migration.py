@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from asset_lib.destinations import Session
 from asset_lib.report import SchemaChange
-from asset_lib.schema.evolve import Plan
 from asset_lib.schema.model import Family, Layout
+from asset_lib.schema.plan import Plan
 
 
 def apply_plan(session: Session, stored: Family | None, layout: Layout, plan: Plan) -> None:
@@ -38,6 +38,10 @@ def describe_columns(session: Session, old: Family | None, new: Family) -> None:
 
 def _descriptions(family: Family) -> dict[tuple[str, str], str | None]:
     return {(t.name, f.main.name): f.description for t in family.tables.values() for f in t.fields.values()}
+
+
+def planned_changes(old: Layout, plan: Plan) -> list[SchemaChange]:
+    return list(schema_changes(old, plan.family))
 
 
 def schema_changes(old: Layout, new: Family) -> Iterator[SchemaChange]:

@@ -18,8 +18,8 @@ from asset_lib.normalize.arrow_types import Mask, Positions, true_mask, valid_ma
 from asset_lib.normalize.fit import distribute
 from asset_lib.normalize.frame import Frame
 from asset_lib.schema.contract import Expectation
-from asset_lib.schema.evolve import Breach, Plan
 from asset_lib.schema.naming import DELETED, ID, SET_FIELDS, Path, plain_name
+from asset_lib.schema.plan import Breach, Plan
 
 _EXAMPLES = 3
 _ACTIONS = {"fail": "freeze", "reject": "discard_row", "warn": "warn"}

@@ -17,9 +17,9 @@ from asset_lib.normalize.arrow_types import Positions, arrow_schema
 from asset_lib.normalize.building import array_of, from_numpy
 from asset_lib.normalize.fit import always_fits, distribute, fit
 from asset_lib.normalize.frame import Frame
-from asset_lib.schema.evolve import Plan, Route, Slot
 from asset_lib.schema.model import Column, Layout, Table
 from asset_lib.schema.naming import ID, INDEX, PARENT_ID, ROOT_ID, SET_FIELDS, TablePath
+from asset_lib.schema.plan import Plan, Route, Slot
 
 
 @dataclass

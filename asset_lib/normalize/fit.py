@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from asset_lib.normalize.arrow_types import arrow_type
 from asset_lib.normalize.timestamps import DAY, NAIVE, ZONE, iso_text, parse_timestamps, without_padding
-from asset_lib.schema.evolve import Route
+from asset_lib.schema.plan import Route
 from asset_lib.schema.types import ISO, TIMESTAMPS, base, decimal_digits, is_number, natural
 
 INTEGER = r"-?(0|[1-9]\d*)"

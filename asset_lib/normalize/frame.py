@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from asset_lib.normalize.arrow_types import Mask, Positions, valid_mask
 from asset_lib.normalize.building import from_numpy
-from asset_lib.schema.evolve import Slot
 from asset_lib.schema.naming import ID, INDEX, PARENT_ID, ROOT_ID, Path, TablePath
+from asset_lib.schema.plan import Slot
 
 
 @dataclass

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
 from asset_lib.destinations import Capabilities
 from asset_lib.errors import ConfigError, DataError
@@ -16,10 +15,8 @@ from asset_lib.schema.contract import Contract, Mode
 from asset_lib.schema.declared import Declared
 from asset_lib.schema.model import Column, Family, Field, Table, column_name
 from asset_lib.schema.naming import Path, TablePath, distinct, plain_name
+from asset_lib.schema.plan import Breach, Plan, Probe, Route, Slot
 from asset_lib.schema.types import ISO, base, can_convert, natural, widened
-
-Slot = tuple[Path, str]
-"""The values of one kind at one path."""
 
 
 @dataclass
@@ -29,46 +26,6 @@ class Shape:
     rows: int = 0
     slots: dict[Slot, None] = field(default_factory=dict)
     empty: set[Path] = field(default_factory=set)
-
-
-@dataclass
-class Route:
-    """Each value of a slot goes to the first of these columns that holds it exactly."""
-
-    columns: list[Column]
-    declared: bool = False
-
-
-@dataclass
-class Breach:
-    """Arriving data that the contract does not allow."""
-
-    mode: Mode
-    table_path: TablePath
-    table: str
-    column: str | None
-    expected: str
-    found: str
-    slot: Slot | None = None
-    """Its values that no route takes. With neither this nor `required`, every row of the table."""
-    required: Path | None = None
-
-
-@dataclass
-class Plan:
-    family: Family
-    routes: dict[TablePath, dict[Slot, Route]] = field(default_factory=dict)
-    breaches: list[Breach] = field(default_factory=list)
-    required: list[Breach] = field(default_factory=list)
-    """Not-null columns: each is a breach only for rows that lack a value."""
-
-
-class Probe(Protocol):
-    def arriving_fit(self, table: TablePath, slot: Slot, route: Route) -> bool: ...
-
-    def is_stored(self, table: str, column: Column) -> bool: ...
-
-    def stored_fit(self, table: str, column: Column, wider: str) -> bool: ...
 
 
 class Evolution:

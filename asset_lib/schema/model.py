@@ -94,6 +94,8 @@ class Family:
     version_order: str | None = None
     extra: Layout = field(default_factory=dict)
     """Our columns that only some root tables have, and the side tables of deleted keys and patches."""
+    pii: dict[str, str] | None = None
+    """How each pii rule that has matched a field treats it. `None` in a table from before these were recorded."""
 
     def __post_init__(self) -> None:
         self.tables.setdefault((), Table(self.name))
@@ -175,6 +177,7 @@ class Family:
             "version": self.version,
             "version_order": self.version_order,
             "extra": self.extra,
+            "pii": self.pii,
         }
 
     @classmethod
@@ -196,6 +199,7 @@ class Family:
             version=stored["version"],
             version_order=stored["version_order"],
             extra=stored["extra"],
+            pii=stored.get("pii"),
         )
 
 
