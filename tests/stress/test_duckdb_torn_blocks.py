@@ -1,5 +1,6 @@
 """The file that a kill leaves when it cuts one of a checkpoint's writes short. Random kills meet this rarely."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -50,15 +51,16 @@ def test_a_block_that_duckdb_reads_only_later_is_mended(duck, tmp_path):
         columns = ", ".join(f"true as c{n}" for n in range(100))
         connection.execute(
             f"attach '{destination.path}' as file (row_group_size 2048); "
-            f"create table file.long as select {columns} from range(100 * 2048)"
+            f"create table file.long as select {columns} from range(100 * 2048); "
+            f"create table file.gone as select {columns} from range(2048); checkpoint file; "
+            f"drop table file.gone; create schema file.{duck.dataset}"
         )
     note = tmp_path / f"{destination.path.name}.writing"
     with destination.write(duck.dataset, []):
         at_risk = note.read_text()
     whole = destination.path.read_bytes()
-    assert len(at_risk.splitlines()) > 2
-    for line in at_risk.splitlines():
-        start = int(line.split()[0])
+    assert len(blocks := json.loads(at_risk)["blocks"]) > 1
+    for start in (block["offset"] for block in blocks):
         destination.path.write_bytes(whole[:start] + b"bad sum!" + whole[start + 8 :])
         note.write_text(at_risk)
         duck.value("select 1")
@@ -73,10 +75,28 @@ def test_damage_that_no_killed_load_explains_is_an_error(duck, folder):
     assert not failure.value.retryable
 
 
+@pytest.mark.parametrize("view_made", ["before the kill", "after the kill"])
+def test_damage_is_not_taken_for_a_killed_loads(duck, tmp_path, view_made):
+    duck.load([{"n": 1}])
+    path, view = duck.pipeline().destination.path, "create view raw.price as select 'price=100' as v"
+    note = tmp_path / f"{path.name}.writing"
+    if view_made == "before the kill":
+        duck.execute(view)
+    with duck.pipeline().destination.write(duck.dataset, []):
+        left = note.read_text()
+    if view_made == "after the kill":
+        duck.execute(view)
+    note.write_text(left)
+    path.write_bytes(damaged := path.read_bytes().replace(b"price=100", b"price=900"))
+    with pytest.raises(al.DestinationError, match="checksum"):
+        duck.value("select v from price")
+    assert path.read_bytes() == damaged
+
+
 def test_mending_keeps_the_lock_of_the_users_own_connection(duck, tmp_path):
     duck.load([{"n": 1}])
     path = duck.pipeline().destination.path
-    (tmp_path / f"{path.name}.writing").write_text(f"{HEADERS} {BLOCK}\n")
+    (tmp_path / f"{path.name}.writing").write_text("{")
     with duckdb.connect(path) as mine:
         mine.execute("begin; create table notes as select 1 as n")
         duck.load([{"n": 2}])
