@@ -145,7 +145,7 @@ class Destination(ABC):
 
     @abstractmethod
     def query(self, sql: str, dataset: str) -> pa.Table:
-        """Runs a user's select, read-only."""
+        """Runs a user's select. It refuses what would change anything, a file included."""
 
     def transact(self, dataset: str, locks: Sequence[str], work: Callable[[Session], T]) -> T:
         """Calls `work` inside `write`, and again from the start for as long as that asks for it."""
@@ -155,6 +155,10 @@ class Destination(ABC):
                 return work(session)
 
         return until_it_lands(attempt)
+
+    def capabilities_in(self, session: Session) -> Capabilities:
+        """Those of the database that `session` has open, which may be older than the driver."""
+        return self.capabilities
 
     def check(self, resource: Resource) -> None:
         """Refuses, when a pipeline is defined, a resource that could never load here."""

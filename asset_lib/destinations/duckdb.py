@@ -9,15 +9,19 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import parse_qsl
 
 from asset_lib.description import TableName
 from asset_lib.destinations.base import Capabilities, CommitAgain, Destination, Rows, Session, quote
+from asset_lib.destinations.duckdb_format import check_still_readable, readable_by_version_1
 from asset_lib.destinations.duckdb_memory import MemoryLimit
+from asset_lib.destinations.duckdb_query import check_reads_only, only_select
 from asset_lib.destinations.duckdb_repair import mend, noting_blocks_at_risk
 from asset_lib.destinations.duckdb_stream import ROW_GROUP_ROWS, Stream, in_row_groups
+from asset_lib.destinations.interruption import interruptibly, raise_if_stopped
 from asset_lib.errors import ConfigError, DestinationError, did_you_mean
 
 if TYPE_CHECKING:
@@ -51,13 +55,23 @@ class DuckDBSession(Session):
         connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
 
     def execute(self, sql: str) -> None:
-        self.connection.execute(sql)
+        interruptibly(lambda: self.connection.execute(sql), self.connection.interrupt)
 
     def arrow(self, sql: str) -> pa.Table:
-        return self.connection.sql(sql).to_arrow_table()
+        return interruptibly(lambda: self.connection.sql(sql).to_arrow_table(), self.connection.interrupt)
 
     def modify(self, sql: str) -> int:
-        return int(self.connection.execute(sql).fetchall()[0][0])
+        return int(self.returned_by(sql)[0][0])
+
+    def returned_by(self, statement: str) -> list[tuple[Any, ...]]:
+        return interruptibly(lambda: self.connection.execute(statement).fetchall(), self.connection.interrupt)
+
+    def query(self, sql: str) -> pa.Table:
+        """Runs a user's select."""
+        select = only_select(self.connection, sql)
+        self.execute("begin transaction read only")
+        interruptibly(lambda: check_reads_only(self.connection, select), self.connection.interrupt)
+        return self.arrow(sql)
 
     def stage(self, rows: Rows) -> str:
         self.before_staging(rows)
@@ -149,8 +163,12 @@ class DuckDB(Destination):
             self._memory.start(session, machine)
             try:
                 session.execute(f"begin; create schema if not exists {quote(dataset)}")
+                old_format = readable_by_version_1(session)
                 yield session
-                session.execute("commit")
+                if old_format:
+                    check_still_readable(session)
+                raise_if_stopped()
+                connection.execute("commit")
             except duckdb.Error as error:
                 if "Out of Memory" not in str(error) and "failed to pin block" not in str(error):
                     raise
@@ -173,11 +191,10 @@ class DuckDB(Destination):
             session = DuckDBSession(connection, dataset)
             if session.tables():
                 session.execute(f"set search_path = {session.literal(quote(dataset) + ',main')}")
-            statements = connection.extract_statements(sql)
-            if len(statements) != 1 or statements[0].type.name not in ("SELECT", "EXPLAIN"):
-                raise ConfigError("query takes one select.")
-            session.execute("begin transaction read only")
-            return session.arrow(sql)
+            return session.query(sql)
+
+    def capabilities_in(self, session: Session) -> Capabilities:
+        return replace(self.capabilities, nanoseconds=not readable_by_version_1(session))
 
     def lineage_name(self, dataset: str, table: str) -> tuple[str, str]:
         return f"duckdb://{self.path}", f"{self.path.stem}.{dataset}.{table}"

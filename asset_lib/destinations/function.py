@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from asset_lib.destinations import destination_from
-from asset_lib.destinations.base import Destination, Session
+from asset_lib.destinations.base import Capabilities, Destination, Session
 from asset_lib.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -46,6 +46,9 @@ class FunctionDestination(Destination):
         self.send, self.state, self.batch_size, self.keep_rows = send, state, batch_size, keep_rows
         both = tuple(each for each in self.capabilities.dispositions if each in state.capabilities.dispositions)
         self.capabilities = replace(state.capabilities, dispositions=both)
+
+    def capabilities_in(self, session: Session) -> Capabilities:
+        return replace(self.state.capabilities_in(session), dispositions=self.capabilities.dispositions)
 
     def check(self, resource: Resource) -> None:
         super().check(resource)

@@ -23,7 +23,7 @@ from asset_lib.destinations.lake.record import Record
 from asset_lib.destinations.lake.session import LakeSession
 from asset_lib.destinations.lake.store import Store, store_at
 from asset_lib.destinations.lake.tables import LOG_FOLDER
-from asset_lib.errors import ConfigError, DestinationError, Error
+from asset_lib.errors import DestinationError, Error
 
 if TYPE_CHECKING:
     from asset_lib.destinations.lake import Lake
@@ -197,9 +197,6 @@ def _within_memory(lake: Lake, connection: duckdb.DuckDBPyConnection) -> Iterato
 def query(lake: Lake, sql: str, name: str) -> pa.Table:
     store, text = store_at(lake.address), sql.lower()
     with _translating(lake), _connect(store) as connection, ExitStack() as stack:
-        statements = connection.extract_statements(sql)
-        if len(statements) != 1 or statements[0].type.name not in ("SELECT", "EXPLAIN"):
-            raise ConfigError("query takes one select.")
         others = [
             other
             for other in store.names(store.root)
@@ -208,8 +205,8 @@ def query(lake: Lake, sql: str, name: str) -> pa.Table:
         for each in (*others, name):
             session = LakeSession(connection, stack.enter_context(_pinned(lake, store, each)), writable=False)
             _show_tables(session, text)
-        session.execute(f"set search_path = {session.literal(quote(name) + ',main')}; begin transaction read only")
-        return session.arrow(sql)
+        session.execute(f"set search_path = {session.literal(quote(name) + ',main')}")
+        return session.query(sql)
 
 
 def _show_tables(session: LakeSession, text: str) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from asset_lib.destinations.base import LostRace
+from asset_lib.destinations.interruption import raise_if_stopped
 from asset_lib.destinations.lake.dataset import is_private
 from asset_lib.destinations.lake.record import Record
 from asset_lib.destinations.lake.session import LakeSession, OpenTable
@@ -30,6 +31,7 @@ def commit(session: LakeSession, locks: Sequence[str], *, same_rows: bool = Fals
         written = session.written
         needed = {file.path for table in changed for file in table.files}.intersection(written)
         dataset.store.flush(needed)
+        raise_if_stopped()
         # If the answer is lost, the record may be there, and then its files must be.
         session.written = [path for path in written if path not in needed]
         if dataset.log.put(record):

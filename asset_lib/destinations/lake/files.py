@@ -87,9 +87,9 @@ class ParquetFiles:
         if definition.field_ids:
             options += f", field_ids {{{', '.join(f'{quote(c)}: {n}' for c, n in definition.field_ids.items())}}}"
         listed = ", ".join(f"{value} as {quote(name)}" for name, value in values.items())
-        written = self.session.connection.execute(
+        written = self.session.returned_by(
             f"copy (select {listed} from ({select}) s({column_list(columns)})) to {literal(folder)} ({options})"
-        ).fetchall()
+        )
         return [
             (DataFile(path[len(folder) + 1 :], size, tuple(partition[key] for key in keys)), rows)
             for path, rows, size, _, _, partition, *_ in written

@@ -11,6 +11,7 @@ from psycopg.types.string import TextLoader
 
 from asset_lib.destinations.base import quote
 from asset_lib.destinations.postgres.address import Address
+from asset_lib.destinations.postgres.read_only import check_reads_only
 from asset_lib.normalize.arrow_types import arrow_type
 
 _TYPES = {
@@ -33,14 +34,17 @@ def read_only_query(address: Address, sql: str, dataset: str) -> pa.Table:
         for name in ("json", "jsonb", "uuid"):
             connection.adapters.register_loader(name, TextLoader)
         connection.execute(
-            "select set_config('search_path', %s, true), set_config('timezone', 'UTC', true)",
+            "select set_config('search_path', %s, true), set_config('timezone', 'UTC', true), "
+            "set_config('standard_conforming_strings', 'on', true)",
             [f"{quote(dataset)}, public"],
         )
+        check_reads_only(connection, sql)
         # In pipeline mode, the server takes only one statement.
         with connection.pipeline():
             cursor = connection.execute(sql)
         described = cursor.description or []
         rows = cursor.fetchall() if described else []
+        connection.rollback()
     arrays = [_array([row[n] for row in rows], column.type_code) for n, column in enumerate(described)]
     return pa.table(arrays, names=[column.name for column in described])
 

@@ -6,11 +6,11 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from asset_lib.destinations.base import Rows, Session, column_list, quote
+from asset_lib.destinations.interruption import interruptibly, raise_if_stopped
 from asset_lib.destinations.postgres.dependents import Dependents
 from asset_lib.destinations.postgres.plans import compares_all_pairs
 from asset_lib.schema.naming import tag
@@ -61,15 +61,7 @@ class PostgresSession(Session):
         self.fetch(_NOTICE_A_DEAD_CLIENT)
 
     def _interruptibly(self, call: Callable[[], Any]) -> Any:
-        """Python handles no signal while it is in the driver, so a host could not cancel a waiting load."""
-        with ThreadPoolExecutor(1) as thread:
-            running = thread.submit(call)
-            try:
-                return running.result()
-            finally:
-                while not running.done():
-                    self._connection.adbc_cancel()
-                    wait([running], timeout=0.2)
+        return interruptibly(call, self._connection.adbc_cancel)
 
     def execute(self, sql: str) -> None:
         self.modify(sql)
@@ -124,6 +116,7 @@ class PostgresSession(Session):
         for table in sorted(self._newly_indexed):
             if self.value(f"select to_regclass({self.literal(table)}) is not null"):
                 self.execute(f"analyze {table}")
+        raise_if_stopped()
         self._connection.commit()
 
     def tables(self) -> set[str]:

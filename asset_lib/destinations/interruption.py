@@ -1,0 +1,50 @@
+"""Stops a statement that is running in a driver, at Ctrl-C or when a host ends the task."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+T = TypeVar("T")
+_POLL_SECONDS = 0.1
+_STOP: ContextVar[threading.Event | None] = ContextVar("stop", default=None)
+
+
+class Stopped(BaseException):
+    """A worker thread's KeyboardInterrupt: nothing retries it, and its transaction is rolled back."""
+
+
+@contextmanager
+def stopping_on(stop: threading.Event) -> Iterator[None]:
+    """For a worker thread, which gets no signals: once `stop` is set, its statements and commits raise `Stopped`."""
+    token = _STOP.set(stop)
+    try:
+        yield
+    finally:
+        _STOP.reset(token)
+
+
+def raise_if_stopped() -> None:
+    if (stop := _STOP.get()) and stop.is_set():
+        raise Stopped
+
+
+def interruptibly(call: Callable[[], T], cancel: Callable[[], object]) -> T:
+    """Python handles no signal while it is in a driver, so `call` runs in another thread while this one waits."""
+    if _STOP.get() is None and threading.current_thread() is not threading.main_thread():
+        return call()
+    raise_if_stopped()
+    with ThreadPoolExecutor(1, "asset-lib-statement") as thread:
+        running = thread.submit(call)
+        try:
+            while not wait([running], _POLL_SECONDS).done:
+                raise_if_stopped()
+            return running.result()
+        finally:
+            while not running.done():  # a cancel that comes before the statement starts is lost
+                cancel()
+                wait([running], _POLL_SECONDS)
