@@ -16,6 +16,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 from asset_lib.description import TableName
+from asset_lib.destinations.user_functions import UserFunction
 from asset_lib.errors import ConfigError, DestinationError
 
 if TYPE_CHECKING:
@@ -373,3 +374,14 @@ class Session(ABC):
     def builtin_functions(self, names: Iterable[str]) -> set[str]:
         """Those of these functions that are the engine's own and read no table or file."""
         return set()
+
+    def user_functions(self) -> list[UserFunction]:
+        return []
+
+    def view_definition(self, name: str) -> str | None:
+        """`None` if it is no view."""
+        return None
+
+    def change_marker(self, table: str) -> str | None:
+        """Differs after anyone has changed the table's rows. `None` if only reading their values can tell."""
+        return None

@@ -22,6 +22,7 @@ from asset_lib.destinations.duckdb_query import check_reads_only, only_select
 from asset_lib.destinations.duckdb_repair import mend, noting_blocks_at_risk
 from asset_lib.destinations.duckdb_stream import ROW_GROUP_ROWS, Stream, in_row_groups
 from asset_lib.destinations.interruption import interruptibly, raise_if_stopped
+from asset_lib.destinations.user_functions import UserFunction
 from asset_lib.errors import ConfigError, DestinationError, did_you_mean
 
 if TYPE_CHECKING:
@@ -112,6 +113,18 @@ class DuckDBSession(Session):
         except (duckdb.BinderException, duckdb.CatalogException):
             return False
         return True
+
+    def view_definition(self, name: str) -> str | None:
+        rows = self.fetch(
+            "select sql from duckdb_views() where database_name = current_database() "
+            f"and schema_name = {self.literal(self.dataset)} and view_name = {self.literal(name)}"
+        )
+        return rows[0][0] if rows else None
+
+    def user_functions(self) -> list[UserFunction]:
+        # DuckDB shows a macro's body, but not its parameters' defaults.
+        rows = self.fetch("select distinct function_name from duckdb_functions() where not internal")
+        return [UserFunction(name, None, implicit=not name.isidentifier()) for (name,) in rows]
 
     def builtin_functions(self, names: Iterable[str]) -> set[str]:
         rows = self.fetch(

@@ -11,6 +11,7 @@ from asset_lib.description import TableName
 from asset_lib.destinations.base import quote
 from asset_lib.destinations.lake.dataset import Dataset, is_private
 from asset_lib.destinations.lake.session import LakeSession
+from asset_lib.destinations.user_functions import UserFunction
 from asset_lib.errors import ConfigError, DataError, needs_extra
 
 if TYPE_CHECKING:
@@ -117,6 +118,18 @@ class ModelSession(LakeSession):
 
     def is_view(self, name: str) -> bool:
         return False
+
+    def view_definition(self, name: str) -> str | None:
+        return None
+
+    def user_functions(self) -> list[UserFunction]:
+        return []
+
+    def change_marker(self, table: str) -> str | None:
+        if not self.pinned.format.atomic:  # in a plain folder, a file can be overwritten under its name
+            return None
+        # By name alone, since a file's folder is spelt differently before its commit.
+        return " ".join(sorted(f"{file.path.rpartition('/')[2]}:{file.size}" for file in self.open(table).files))
 
     def views_on(self, name: str) -> list[TableName]:
         return []

@@ -11,11 +11,26 @@ import pyarrow as pa
 from asset_lib.description import TableName
 from asset_lib.destinations.base import quote
 from asset_lib.destinations.postgres.session import PostgresSession
+from asset_lib.destinations.user_functions import UserFunction
 from asset_lib.errors import DataError
 from asset_lib.schema.naming import shortened
 
 _READ_EXACTLY = {"smallint", "integer", "bigint", "real", "double precision", "boolean", "text", "bytea"}
 _TIMES = ("date", "timestamp")
+# Ids from 16384 on are users'. Each function is listed by its name, and by any operator or cast that runs it.
+_USER_FUNCTIONS = """
+select cast(name as text), implicit, case
+    when exists (select from pg_depend where classid = p.tableoid and objid = p.oid and deptype = 'e')
+        and provolatile = 'i' then prosrc
+    when provolatile = 'i' and prokind = 'f' and lanname in ('sql', 'plpgsql', 'c', 'internal')
+        then pg_get_functiondef(p.oid) end
+from (
+    select f.oid, proname as name, coalesce(typtype = 'c', false) as implicit
+    from pg_proc f left join pg_type t on t.oid = proargtypes[0] and pronargs = 1 where f.oid >= 16384
+    union all select cast(oprcode as oid), oprname, true from pg_operator where oid >= 16384
+    union all select castfunc, spelling, true from pg_cast, unnest(array['::', 'cast']) spelling where oid >= 16384
+) uses join pg_proc p using (oid) join pg_language l on l.oid = prolang
+"""
 
 
 class RelationSession(PostgresSession):
@@ -114,3 +129,25 @@ class RelationSession(PostgresSession):
             "having bool_and(provolatile = 'i' or (provolatile = 's' and pronamespace = to_regnamespace('pg_catalog')))"
         )
         return {name for (name,) in rows}
+
+    def user_functions(self) -> list[UserFunction]:
+        return [UserFunction(name, definition, implicit) for name, implicit, definition in self.fetch(_USER_FUNCTIONS)]
+
+    def view_definition(self, name: str) -> str | None:
+        if not self.is_view(name):
+            return None
+        # Waits, by name, for a transaction that is making the view again.
+        self.execute(f"select from {self.table(name)} limit 0")
+        definition: str | None = self.value(f"select pg_get_viewdef(to_regclass({self.literal(self.table(name))}))")
+        return definition
+
+    def change_marker(self, table: str) -> str | None:
+        # Each row names the transaction that wrote it. The statistics views count writes too, but late, or not at all.
+        relation = f"to_regclass({self.literal(self.table(table))})"
+        writers = f"select tableoid as part, xmin as writer, count(*) as n from {self.table(table)} group by 1, 2"
+        columns = (
+            "select string_agg(concat(attnum, array(select enumlabel from pg_enum where enumtypid = atttypid "
+            f"order by enumsortorder)), ' ' order by attnum) from pg_attribute where attrelid = {relation}"
+        )
+        checksum = self.checksum.format("part, writer, n")
+        return str(self.value(f"select concat(sum({checksum}), ' ', ({columns})) from ({writers}) w"))
