@@ -59,7 +59,8 @@ def test_a_block_that_duckdb_reads_only_later_is_mended(duck, tmp_path):
     with destination.write(duck.dataset, []):
         at_risk = note.read_text()
     whole = destination.path.read_bytes()
-    assert len(blocks := json.loads(at_risk)["blocks"]) > 1
+    blocks = json.loads(at_risk)["blocks"]
+    assert len(blocks) > 1
     for start in (block["offset"] for block in blocks):
         destination.path.write_bytes(whole[:start] + b"bad sum!" + whole[start + 8 :])
         note.write_text(at_risk)
