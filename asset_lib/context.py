@@ -31,6 +31,7 @@ class Context:
         log: logging.Logger | None = None,
         partition_ignored: bool = False,
         stored_types: dict[str, str] | None = None,
+        stored_fields: frozenset[str] = frozenset(),
         may_guess: bool = False,
         target: str = "",
     ) -> None:
@@ -44,6 +45,8 @@ class Context:
         """The position of the last `Checkpoint` that an unfinished try at this work committed."""
         self.stored_types = stored_types or {}
         """The type that each top-level field is stored as, by its name and its column's, for a source of text."""
+        self.stored_fields = stored_fields
+        """The source's name of each top-level field that is stored, objects and lists too."""
         self.may_guess = may_guess
         """The source may raise `WrongGuess`, and is then read again without this."""
         self.target = target
@@ -69,7 +72,10 @@ class Context:
         return self.secrets.get(name)
 
     def limit_cursor(self, value: Any) -> None:
-        """Keeps the stored cursor at or below `value`, since rows from there on may not all be visible yet."""
+        """Keeps the stored cursor at or below `value`, since rows from there on may not all be visible yet.
+
+        `None` leaves the cursor where it is.
+        """
         self.cursor_limits.append(value)
 
     def after_commit(self, callback: Callable[[], object]) -> None:

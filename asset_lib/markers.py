@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 
 from asset_lib.errors import DataError
 
@@ -36,6 +36,22 @@ class Truncate:
             raise DataError("Truncate picks rows by text, integer or date values, as in Truncate({'file': 'a.csv'}).")
         if not isinstance(self.version, str | int | float | Decimal | date | None):
             raise DataError(f"A Truncate's version is a time, a number or text, not a {type(self.version).__name__}.")
+
+
+@dataclass(frozen=True)
+class Reread(Truncate):
+    """Under append: the input that `where` names, by one field, is read again. Rows that are stored are not added."""
+
+    missing: Literal["fail", "keep", "withdraw"] = "fail"
+    """What becomes of its stored rows that do not come again."""
+    advice: str = ""
+    """Ends the error under `fail`."""
+    may_have_moved: bool = False
+    """The source keeps no record of its inputs, so a row that differs only in that field is a repeat too."""
+
+    @property
+    def field_name(self) -> str:
+        return next(iter(self.where))
 
 
 @dataclass(frozen=True)

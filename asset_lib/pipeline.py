@@ -128,6 +128,7 @@ class Pipeline:
         run_id: str | None = None,
         limit: int | None = None,
         full_refresh: bool = False,
+        drop_history: bool = False,
         secrets: Resolver | None = None,
         log: logging.Logger | None = None,
         on_progress: Callable[[LoadReport], object] | None = None,
@@ -137,7 +138,7 @@ class Pipeline:
         A failed data test stops only what is downstream of it, and then raises `ChecksFailed`.
         """
         assets = self._selected(select)
-        run = Run(self, window, partition, run_id, limit, full_refresh, secrets, log, on_progress)
+        run = Run(self, window, partition, run_id, limit, full_refresh, secrets, log, on_progress, drop_history)
         run.check(assets)
         if self.graph:
             from asset_lib.models.running import run_steps

@@ -64,6 +64,10 @@ class Resource:
     """Given `ctx.state`, a fingerprint of each input that waits to be loaded. It must be cheap, and write nothing."""
     origin_field: str | None = None
     """A field in which the source says where a row came from. Contracts allow it, and scd2 sees no change in it."""
+    key_comparisons: Mapping[str, str] = field(default_factory=dict)
+    """For a key field that the source compares loosely, such as by ignoring case: SQL that makes `{}` alike."""
+    gives_current_rows: bool = False
+    """Its source holds one row for each key, so a later read is right even where its cursor value is lower."""
     declared: tuple[Declared, ...] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -132,6 +136,11 @@ class Resource:
         return self.poll is not None and not (self.partition_by or self.partitioned)
 
     @property
+    def reads_once(self) -> bool:
+        """Its data is an iterator."""
+        return isinstance(self.data, _OneShot)
+
+    @property
     def maps_records(self) -> bool:
         return any(kind == "map" for kind, _ in self.steps)
 
@@ -158,6 +167,10 @@ class Resource:
     def guesses(self) -> bool:
         """Whether its source has use for `Context.may_guess`."""
         return False
+
+    def for_run(self, run: Run) -> Resource:
+        """Called after `reflect`, for a source whose defaults depend on what the destination holds."""
+        return self
 
     def read(self, ctx: Context) -> Any:
         """Calls the function, or gives the data."""

@@ -12,6 +12,7 @@ from asset_lib.description import Step
 from asset_lib.errors import ConfigError
 from asset_lib.report import LoadReport
 from asset_lib.resources import Resource
+from asset_lib.schema.model import Family
 from asset_lib.secrets import Resolver
 from asset_lib.window import Window
 
@@ -40,6 +41,7 @@ class Run:
     secrets: Resolver | None = None
     log: logging.Logger | None = None
     on_progress: Callable[[LoadReport], object] | None = None
+    drop_history: bool = False
     refreshed: set[str] = field(default_factory=set)
     """Tables that this full refresh has made anew, which a second resource must not drop again."""
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
@@ -47,6 +49,11 @@ class Run:
     @property
     def logger(self) -> logging.Logger:
         return self.log or logging.getLogger("asset_lib")
+
+    def drops(self, family: Family) -> bool:
+        """Whether this run is to make these tables anew. No source can give a history again."""
+        kept = family.name in self.refreshed or (family.disposition == "scd2" and not self.drop_history)
+        return self.full_refresh and not kept
 
     def check(self, selected: Sequence[Asset]) -> None:
         if self.window is not None and not isinstance(self.window, Window):
@@ -56,6 +63,8 @@ class Run:
                 raise ConfigError(f"{name} takes text, not {value!r}.")
         if self.limit is not None and (type(self.limit) is not int or self.limit < 0):
             raise ConfigError("limit is a whole number, 0 or more.")
+        if self.drop_history and not self.full_refresh:
+            raise ConfigError("drop_history is for a full refresh. Pass full_refresh=True (--full-refresh) as well.")
         if self.full_refresh and self.window and not all(isinstance(asset, Resource) for asset in selected):
             raise ConfigError("A full refresh builds models again from all their rows, so it takes no window.")
         for resource in (asset for asset in selected if isinstance(asset, Resource)):

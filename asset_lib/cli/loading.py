@@ -23,6 +23,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--run-id", help="give a retry the same id, so that an append is not doubled")
     parser.add_argument("--limit", type=int, metavar="ROWS", help="stop early, and leave cursors as they are")
     parser.add_argument("--full-refresh", action="store_true", help="drop tables and state, and load again")
+    parser.add_argument("--drop-history", action="store_true", help="let a full refresh drop scd2 tables too")
     parser.add_argument("--yes", action="store_true", help="do not ask before a full refresh")
     command(commands, "replay", replay)
 
@@ -33,7 +34,8 @@ def run(arguments: argparse.Namespace) -> None:
     window = Window(arguments.start, arguments.end) if arguments.start or arguments.end else None
     if arguments.full_refresh:
         names = ", ".join(step.name for step in pipeline.describe(select))
-        confirm(arguments, f"Drop the tables, history and state of {names} in {pipeline.dataset}, and load them again?")
+        history = ", scd2 history" if arguments.drop_history else " (but for scd2 history)"
+        confirm(arguments, f"Drop the tables{history} and state of {names} in {pipeline.dataset}, and load them again?")
     done: dict[str, LoadReport] = {}
     try:
         with _progress() as show:
@@ -50,6 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
                 run_id=arguments.run_id,
                 limit=arguments.limit,
                 full_refresh=arguments.full_refresh,
+                drop_history=arguments.drop_history,
                 on_progress=on_progress,
             )
     finally:

@@ -6,34 +6,13 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from asset_lib import codec
-from asset_lib.normalize.arrow_types import Mask, column_type, true_mask, valid_mask
+from asset_lib.normalize.arrow_types import column_type
 from asset_lib.normalize.chunks import Chunk, Columns
 from asset_lib.normalize.scalars import plain
 from asset_lib.schema.naming import Path, tag
-from asset_lib.schema.types import is_number
-
-_FALSE_WORDS = ["", "0", "false", "f", "no", "n"]
-
-
-def deleted_rows(flags: dict[str, pa.Array], size: int) -> Mask:
-    """A flag is set by any value but null, false, zero and their spellings, so a deletion time counts."""
-    deleted = np.zeros(size, np.bool_)
-    for kind, array in flags.items():
-        if kind == "bool":
-            deleted |= true_mask(array)
-        elif is_number(kind):
-            deleted |= true_mask(pc.greater(pc.abs(array), 0))
-        elif kind == "text":
-            words = pc.utf8_lower(pc.utf8_trim_whitespace(array))
-            deleted |= valid_mask(array) & ~true_mask(pc.is_in(words, pa.array(_FALSE_WORDS)))
-        else:
-            deleted |= valid_mask(array)
-    return deleted
 
 
 @lru_cache(maxsize=16384)

@@ -100,6 +100,10 @@ class Readings:
             inside |= mask
         return inside
 
+    def up_to(self, bound: Any) -> Readings:
+        kept = [only(array, pc.less_equal(*_comparable(array, bound))) for array in self.arrays]
+        return Readings(self.size, [array for array in kept if _count(array)], self.unreadable)
+
     def extremes(self) -> Iterator[Any]:
         for array in self.arrays:
             # Arrow would import pandas to attach the zone.

@@ -5,16 +5,18 @@ from __future__ import annotations
 import hashlib
 import hmac
 import json
+import re
 from collections.abc import Collection, Mapping
-from difflib import get_close_matches
+from difflib import SequenceMatcher
 from functools import lru_cache
+from operator import ne
 from typing import Any
 
 from asset_lib.codec import RawJSON
 from asset_lib.errors import ConfigError, DataError
 from asset_lib.normalize.flatten import MAX_DEPTH, too_deep
 from asset_lib.normalize.scalars import json_text, plain
-from asset_lib.schema.naming import Path, find_path, snake_case
+from asset_lib.schema.naming import Path, snake_case
 
 _MOST_NAMES = 5000
 
@@ -67,16 +69,38 @@ class Scrubber:
         raw = (value if isinstance(value, str) else json_text(value)).encode(errors="surrogatepass")
         return hmac.new(self._key.encode(), raw, "sha256").hexdigest() if self._key else hashlib.sha256(raw).hexdigest()
 
-    def check_spelling(self, declared: Collection[Path]) -> None:
+    def treatments(self) -> dict[str, str]:
+        """What each rule that has matched does. Hashes under different secrets differ here too."""
+        hashing = f"hash:{self._hashed('')[:8]}"
+        rules = (rule for rule in self._rules.values() if rule[0] not in self._unmatched)
+        return {name: hashing if how == "hash" else how for name, how in rules}
+
+    def check_spelling(self, known: Collection[Path], matched_before: Collection[str]) -> None:
         """A misspelt rule would let the real field through."""
-        for name in sorted(self._unmatched):
-            last = name.rpartition(".")[2].lower()
-            near = get_close_matches(last, self._names, n=1, cutoff=0.8)
-            if near and not find_path(name, declared):
+        for name in sorted(self._unmatched.difference(matched_before)):
+            near = [each for each in sorted(self._names) if _resembles(_steps(name)[-1], _steps(each)[-1])]
+            if near and not any(treatment_of(path, {name: "drop"}) for path in known):
                 raise ConfigError(
                     f"pii names {name!r}, which no record has, while {near[0]!r} would be stored as it is. "
                     "Correct the name. If both are right, declare the missing field in columns."
                 )
+
+
+def treatment_of(path: Path, rules: Mapping[str, str]) -> str | None:
+    """That of the rule which matches the field at this path, if any."""
+    steps = [step for name in path for step in _steps(name)]
+    endings = {"".join(steps[start:]) for start in range(len(steps))}
+    return next((how for name, how in reversed(dict(rules).items()) if "".join(_steps(name)) in endings), None)
+
+
+def is_digest(value: object) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch("[0-9a-f]{64}", value))
+
+
+def _resembles(wanted: str, found: str) -> bool:
+    # A slip in a short name leaves too little in common for a ratio.
+    one_slip = len(wanted) == len(found) > 2 and (sum(map(ne, wanted, found)) == 1 or sorted(wanted) == sorted(found))
+    return one_slip or SequenceMatcher(None, wanted, found).ratio() >= 0.8
 
 
 @lru_cache(maxsize=16384)

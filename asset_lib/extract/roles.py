@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from asset_lib.errors import ConfigError, DataError, did_you_mean
-from asset_lib.extract.marks import deleted_rows
+from asset_lib.extract.cursor import CursorClock, highest
+from asset_lib.extract.delete_flags import deleted_rows
 from asset_lib.extract.ordering import Order, Readings, detect_order, sort_key
 from asset_lib.normalize.arrow_types import Mask, true_mask
 from asset_lib.normalize.frame import Frame
@@ -42,13 +43,21 @@ class Verdict:
 
 class Roles:
     def __init__(
-        self, resource: Resource, window: Window | None, paths: dict[str, Path], orders: dict[str, Order]
+        self,
+        resource: Resource,
+        window: Window | None,
+        paths: dict[str, Path],
+        orders: dict[str, Order],
+        clock: CursorClock,
     ) -> None:
-        self._resource, self._window = resource, window
+        self._resource, self.window, self._clock = resource, window, clock
         self.paths, self.orders = dict(paths), dict(orders)
         self.key = [name for name in resource.primary_key if name != PARTITION]
         self.range = resource.partition_by or resource.cursor
         self.highest: Any = None
+        """Of the cursor's values that are not in the future."""
+        self.future: Any = None
+        """The highest of the others."""
         self.ascending = True
         """Whether the cursor has only risen, so that nothing below it is likely to follow."""
         self._ordered = [*dict.fromkeys(n for n in (self.range, resource.cursor, resource.version_field) if n)]
@@ -59,14 +68,15 @@ class Roles:
     def judge(self, root: Frame) -> Verdict:
         resource = self._resource
         self._locate(root)
-        flags = root.at(self.paths.get(resource.delete_flag)) if resource.delete_flag else {}
-        verdict = Verdict(np.ones(root.size, np.bool_), deleted_rows(flags, root.size))
+        flag = resource.delete_flag or ""
+        verdict = Verdict(np.ones(root.size, np.bool_), deleted_rows(flag, root.at(self.paths.get(flag)), root.size))
         self._rows_seen |= not verdict.deleted.all()
         readings = {name: self._read(name, root) for name in self._ordered}
-        if self._window and self.range:
-            self._check_window_kind(self.range, self._window)
+        if self.window and self.range:
+            self._check_window_kind(self.range, self.window)
+        if self.window and self.range:
             values = readings[self.range]
-            verdict.keep &= values.inside(self._window) | ~values.present
+            verdict.keep &= values.inside(self.window) | ~values.present
             lacking = ~values.present & ~values.unreadable & ~verdict.deleted
             verdict.reject(lacking, f"no value for {self.range}, so the row belongs to no window")
         for name, values in readings.items():
@@ -88,7 +98,7 @@ class Roles:
         if lacking := [name for name in names if name and name not in self._present]:
             paths = root.paths
             for name in lacking:
-                if (path := self.paths.get(name) or find_path(name, paths)) and path in paths:
+                if path := self.paths[name] if self.paths.get(name) in paths else find_path(name, paths):
                     self.paths[name] = path
                     self._present.add(name)
             if len(self._found) < _MOST_NAMES:
@@ -105,14 +115,19 @@ class Roles:
         if order is None or order == wanted:
             return
         if not self._resource.partition_by:
-            raise CursorIgnoresWindow
+            if not self._resource.reads_once:
+                raise CursorIgnoresWindow
+            self.window = None  # an iterator cannot start again, and has not seen the window anyway
+            return
         raise DataError(
             f"The window {window} is of {wanted}s, but partition_by={name!r} holds {order} values. "
             "Convert the field in the resource or with add_map, or partition by another."
         )
 
     def _advance(self, cursor: Readings) -> None:
-        if extremes := list(cursor.extremes()):
+        extremes, future = self._clock.split(cursor)
+        self.future = highest(self.future, future)
+        if extremes:
             if self.highest is not None:
                 self.ascending &= sort_key(self.highest) <= min(map(sort_key, extremes))
                 extremes.append(self.highest)

@@ -5,18 +5,20 @@ from __future__ import annotations
 import time
 from contextlib import closing
 from dataclasses import replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from asset_lib.context import Context, WrongGuess
+from asset_lib.extract.cursor import ZONE_MARGIN
 from asset_lib.extract.extraction import Cargo, Extraction
 from asset_lib.extract.items import Chunker
 from asset_lib.extract.ordering import order_of_type, order_of_value
 from asset_lib.extract.pii import Scrubber
 from asset_lib.extract.roles import CursorIgnoresWindow, Roles
 from asset_lib.load.admission import contract_for
-from asset_lib.load.catalog import REJECTED, Catalog, Position
+from asset_lib.load.catalog import REJECTED, Catalog
 from asset_lib.load.commit import commit
+from asset_lib.load.position import Position
 from asset_lib.load.progress import Progress, initial_value
 from asset_lib.load.reflection import reflected, reflected_orders
 from asset_lib.load.rejected import BY_CONTRACT, rejected_from
@@ -27,6 +29,8 @@ from asset_lib.normalize.flatten import Flattener
 from asset_lib.report import LoadReport
 from asset_lib.resources import Resource
 from asset_lib.run import Run
+from asset_lib.schema.contract import VARIANT_CHECK
+from asset_lib.schema.model import Family
 from asset_lib.schema.naming import find_path
 from asset_lib.secrets import Secrets
 
@@ -62,7 +66,9 @@ class Attempt:
             )
         self._fed = list(position.tables)
         if work.run.full_refresh:
-            position, families = Position(), {name: f for name, f in families.items() if name in work.run.refreshed}
+            position = position.rewound()
+            families = {name: family for name, family in families.items() if not work.run.drops(family)}
+        work.stored_below = {name: family.next_id for name, family in families.items()}
         versioned = with_table_version(resource, families.get(resource.table or ""))
         work.borrowed_version = versioned is not resource
         self._resource = resource = work.resource = versioned
@@ -79,12 +85,14 @@ class Attempt:
             or any(contract_for(resource, family).discards for family in (None, *families.values()))
             or any(each.action == "reject" for each in resource.expectations)
         )
-        self._first_load = not any(family.established for family in families.values())
+        self._matched_pii = {name for family in families.values() for name in family.pii or ()}
+        self._stored_paths = [path for f in families.values() for table in f.tables.values() for path in table.fields]
         paths = {name: path for family in families.values() for name, path in family.option_paths.items()}
         flat = [each for family in families.values() for each in family.root.fields.values() if len(each.path) == 1]
         self._stored_types = {each.main.name: each.main.type for each in flat} | {f.path[0]: f.main.type for f in flat}
-        self._roles = Roles(resource, work.window, paths, position.orders)
+        self._stored_fields = frozenset(name for family in families.values() for name in _top_level_names(family))
         self._progress = Progress(work, position)
+        self._roles = Roles(resource, work.window, paths, position.orders, self._progress.clock)
         self._secrets = Secrets(work.run.secrets)
         self._report = LoadReport(resource.name, window=work.window, partition=work.partition)
         self._clock = time.perf_counter()
@@ -147,6 +155,7 @@ class Attempt:
             secrets=self._secrets,
             log=run.log,
             stored_types=self._stored_types,
+            stored_fields=self._stored_fields,
             may_guess=work.may_guess,
             target=work.target,
         )
@@ -160,8 +169,12 @@ class Attempt:
     ) -> None:
         work, cargo = self._work, extraction.cargo
         cargo.final = checkpoint is None
-        if scrubber and self._first_load:
-            scrubber.check_spelling([column.path for column in self._resource.declared])
+        if work.window and not self._roles.window:
+            work.window = self._report.window = None
+        if scrubber:
+            known = [*(column.path for column in self._resource.declared), *self._stored_paths]
+            scrubber.check_spelling(known, self._matched_pii)
+            work.pii = scrubber.treatments()
 
         def advance(stored: Position, load_id: str) -> Position:
             return self._progress.advance(stored, load_id, self._roles, ctx, checkpoint)
@@ -191,8 +204,15 @@ class Attempt:
                 window,
                 resource.cursor,
             )
-        warnings = {each.name for each in self._resource.expectations if each.action == "warn"}
-        for detail in (detail for name in warnings for detail in report.checks[name].details):
+        if self._progress.clock.is_after(self._roles.future, datetime.now(UTC) + ZONE_MARGIN):
+            ctx.log.warning(
+                "%s: %s has values in the future, up to %s. They are loaded, and do not move the cursor",
+                report.name,
+                resource.cursor,
+                self._roles.future,
+            )
+        warnings = {VARIANT_CHECK, *(each.name for each in self._resource.expectations if each.action == "warn")}
+        for detail in (detail for name, check in report.checks.items() if name in warnings for detail in check.details):
             ctx.log.warning("%s", detail)
         hook: Any = self._work.run.pipeline.on_schema_change
         if hook and report.schema_changes:
@@ -201,3 +221,8 @@ class Attempt:
             except Exception:
                 # The load is committed, and a retry would find no change to tell of.
                 ctx.log.exception("on_schema_change failed for: %s", "; ".join(map(str, report.schema_changes)))
+
+
+def _top_level_names(family: Family) -> list[str]:
+    paths = [*family.root.fields, *(child.path[0] for child in family.children(family.root))]
+    return [path[0] for path in paths if path]

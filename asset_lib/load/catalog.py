@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
-from asset_lib import codec
 from asset_lib.destinations import Rows, Session
 from asset_lib.destinations.base import column_list, quote
 from asset_lib.errors import DestinationError
+from asset_lib.load.position import Position
 from asset_lib.schema.model import Family
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SCHEMAS, STATE, LOADS, REJECTED = "_al_schemas", "_al_state", "_al_loads", "_al_rejected"
+WRITES = "_al_writes"
+"""Whose each load that wrote rows was. `_al_loads` is only a log, which users may prune."""
 
 
 def _columns(**types: str) -> dict[str, str]:
@@ -31,26 +32,15 @@ TABLES = {
         bool="changed",
         double="extract_seconds commit_seconds",
     ),
+    WRITES: _columns(
+        text="load_id pipeline resource run_id partition_key scope", timestamp="window_start window_end", bool="changed"
+    ),
     REJECTED: _columns(
         text="resource table_name action reason record load_id record_id origin",
         timestamp="rejected_at",
         bigint="row_id",
     ),
 }
-
-
-@dataclass
-class Position:
-    """Where one resource (or one partition of it) stands."""
-
-    cursor: Any = None
-    cursor_field: str | None = None
-    orders: dict[str, Any] = field(default_factory=dict)
-    state: dict[str, Any] = field(default_factory=dict)
-    tables: dict[str, str] = field(default_factory=dict)
-    """The epoch of each root table that it has fed."""
-    unfinished: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By scope: runs that stopped at a checkpoint or a limit."""
 
 
 class Catalog:
@@ -61,6 +51,10 @@ class Catalog:
     def create(self) -> None:
         if not self.tables >= TABLES.keys():
             self.session.create_shared_tables(TABLES)
+            if WRITES not in self.tables and LOADS in self.tables:  # format 1 had the log alone
+                columns = list(TABLES[WRITES])
+                wrote = f"from {self.session.table(LOADS)} where changed or rows_loaded > 0"
+                self.session.insert(WRITES, columns, f"select {column_list(columns)} {wrote}")
             self.tables |= TABLES.keys()
 
     def where(self, **values: str | None) -> str:
@@ -107,8 +101,7 @@ class Catalog:
         if partition is not None:
             where += f" and {self.where(partition_key=partition)}"
         stored = {
-            key: Position(**codec.decode(content))
-            for key, content in self.select(STATE, ("partition_key", "content"), where)
+            key: Position.decode(content) for key, content in self.select(STATE, ("partition_key", "content"), where)
         }
         fed = {name for position in stored.values() for name in position.tables}
         epochs = {name: family.epoch for name, family in self.families(fed).items()} if fed else {}
@@ -123,12 +116,12 @@ class Catalog:
         return self.positions(pipeline, resource, partition).get(partition, Position())
 
     def save_position(self, pipeline: str, resource: str, partition: str, position: Position) -> None:
-        content = codec.encode(vars(position))
-        self._put(STATE, content, pipeline=pipeline, resource=resource, partition_key=partition)
+        self._put(STATE, position.encode(), pipeline=pipeline, resource=resource, partition_key=partition)
 
     def loaded_by(self, where: str) -> str:
         """A condition on root rows: they came with one of these loads."""
-        return f"_al_load_id in (select load_id from {self.session.table(LOADS)} where {where})"
+        loads = self.session.table(WRITES if WRITES in self.tables else LOADS)
+        return f"_al_load_id in (select load_id from {loads} where {where})"
 
 
 def state_lock(pipeline: str, resource: str) -> str:

@@ -14,8 +14,9 @@ from asset_lib.errors import ConfigError, ContractViolation, Violation
 from asset_lib.extract.extraction import Cargo
 from asset_lib.extract.roles import Roles
 from asset_lib.load.admission import Admission, admit
-from asset_lib.load.catalog import LOADS, REJECTED, Catalog, Position, state_lock
-from asset_lib.load.migration import schema_changes
+from asset_lib.load.catalog import LOADS, REJECTED, WRITES, Catalog, state_lock
+from asset_lib.load.migration import planned_changes
+from asset_lib.load.position import Position
 from asset_lib.load.rejected import RejectedRows
 from asset_lib.load.table_load import TableLoad
 from asset_lib.load.work import Work, new_load_id
@@ -40,10 +41,13 @@ def commit(
     started = time.perf_counter()
 
     def transaction(session: Session) -> tuple[LoadReport, dict[str, pa.Table]]:
-        report = LoadReport(resource.name, new_load_id(), work.window, work.partition, extract_seconds=extract_seconds)
         catalog = Catalog(session)
         catalog.create()
-        families = _families(catalog, work, cargo)
+        known = catalog.families({*cargo.arrivals, *fed}, dropped=True)
+        latest = max((family.data_version for family in known.values()), default="")
+        report = LoadReport(resource.name, new_load_id(latest), work.window, work.partition)
+        report.extract_seconds, report.data_version = extract_seconds, latest
+        families = _families(catalog, work, {name: known.get(name) for name in cargo.arrivals})
         stored = catalog.position(pipeline.name, resource.name, work.partition or "")
         position = advance(stored, report.load_id)
         loads = _write(catalog, work, roles, cargo.for_commit(), families, position, report)
@@ -74,12 +78,11 @@ def _check_routes(work: Work, cargo: Cargo) -> None:
             )
 
 
-def _families(catalog: Catalog, work: Work, cargo: Cargo) -> dict[str, Family]:
+def _families(catalog: Catalog, work: Work, stored: dict[str, Family | None]) -> dict[str, Family]:
     """The stored schemas, after clearing away what a full refresh or a dropped root table leaves."""
-    families = catalog.families(cargo.arrivals, dropped=True)
-    for name in cargo.arrivals:
-        refresh = work.run.full_refresh and name not in work.run.refreshed
-        if name in families and (refresh or name not in catalog.tables):
+    families = {name: family for name, family in stored.items() if family}
+    for name in stored:
+        if name in families and (work.run.drops(families[name]) or name not in catalog.tables):
             for table in families.pop(name).layout():
                 catalog.session.drop_table(table)
                 catalog.tables.discard(table)
@@ -144,7 +147,7 @@ def _has_routed(catalog: Catalog, work: Work, position: Position) -> bool:
 
 def _finish_table(catalog: Catalog, work: Work, admission: Admission, write: Write, report: LoadReport) -> None:
     resource, family = work.resource, admission.plan.family
-    changes = list(schema_changes(admission.layout, family))
+    changes = planned_changes(admission.layout, admission.plan)
     family.epoch = family.epoch or report.load_id
     if resource.contract or family.contract_owner == resource.name:
         family.contract, family.contract_owner = resource.contract, resource.name if resource.contract else None
@@ -193,11 +196,15 @@ def _touches_scope(catalog: Catalog, work: Work) -> str:
 def _record(catalog: Catalog, work: Work, report: LoadReport) -> None:
     if not report.changed and (work.window or work.partition):
         same = f"{catalog.where(resource=report.name)} and changed and {_touches_scope(catalog, work)}"
-        newest = f"select load_id from {catalog.session.table(LOADS)} where {same} order by committed_at desc limit 1"
+        newest = f"select load_id from {catalog.session.table(WRITES)} where {same} order by load_id desc limit 1"
         report.data_version = catalog.session.value(newest) or "none"
     window = work.run.window if work.run.window and work.run.window.is_time else None
+    changes = [
+        {"kind": c.kind, "table": c.table, "column": c.column, "type": c.type, "previous_type": c.previous_type}
+        for c in report.schema_changes
+    ]
     record = {
-        **vars(report),
+        "load_id": report.load_id,
         "pipeline": work.run.pipeline.name,
         "resource": report.name,
         "run_id": work.run.run_id,
@@ -207,7 +214,17 @@ def _record(catalog: Catalog, work: Work, report: LoadReport) -> None:
         "window_end": window and window.end,
         "started_at": work.started_at,
         "committed_at": datetime.now(UTC),
+        "rows_read": report.rows_read,
+        "rows_loaded": report.rows_loaded,
+        "rows_skipped": report.rows_skipped,
+        "rows_rejected": report.rows_rejected,
+        "rows_deleted": report.rows_deleted,
+        "changed": report.changed,
+        "extract_seconds": report.extract_seconds,
+        "commit_seconds": report.commit_seconds,
         "table_rows": json.dumps({name: table.rows_loaded for name, table in report.tables.items()}),
-        "schema_changes": json.dumps([vars(change) for change in report.schema_changes]),
+        "schema_changes": json.dumps(changes),
     }
     catalog.add(LOADS, [record])
+    if report.changed or report.rows_loaded:
+        catalog.add(WRITES, [record])

@@ -9,7 +9,7 @@ from asset_lib import codec
 from asset_lib.destinations import Capabilities
 from asset_lib.extract.ordering import Readings
 from asset_lib.load.work import Work
-from asset_lib.markers import Truncate
+from asset_lib.markers import Reread, Truncate
 from asset_lib.normalize.chunks import Records
 from asset_lib.normalize.flatten import Flattener
 from asset_lib.normalize.frame import Frame
@@ -47,7 +47,7 @@ def _truncated(root: Frame, truncations: Sequence[Truncate]) -> list[bool]:
     """Those with a version are left to the versions themselves."""
     wanted: dict[tuple[str, ...], set[tuple[str, ...]]] = {}
     for each in truncations:
-        if each.version is None:
+        if each.version is None and not (isinstance(each, Reread) and each.missing == "keep"):
             wanted.setdefault(tuple(each.where), set()).add(tuple(map(str, each.where.values())))
     texts = {name: _texts(root, name) for names in wanted for name in names}
     return [

@@ -11,9 +11,10 @@ from typing import Any
 from asset_lib import codec
 from asset_lib.context import Context
 from asset_lib.errors import ConfigError, DataError, StateConflict
+from asset_lib.extract.cursor import ZONE_MARGIN, CursorClock, highest
 from asset_lib.extract.ordering import order_of_value, sort_key
 from asset_lib.extract.roles import Roles
-from asset_lib.load.catalog import Position
+from asset_lib.load.position import Position, Unfinished
 from asset_lib.load.work import Work
 from asset_lib.markers import Checkpoint
 from asset_lib.resources import Resource
@@ -23,28 +24,43 @@ from asset_lib.window import Window
 class Progress:
     def __init__(self, work: Work, stored: Position) -> None:
         self._work, resource = work, work.resource
-        self._seen = self._current(Position() if work.run.full_refresh else stored)
+        self.clock = CursorClock(resource.cursor or "", work.started_at)
+        self._seen = self._current(stored)
         self._next = self._seen
+        self.clock.calibrate(self._seen.cursor)
         self.state = deepcopy(self._seen.state)
         self.start = None if work.window or not resource.cursor else self._first_value()
         self.checkpoint: Any = None
         self._held_cursor: Any = None
+        self._held_limits: list[Any] = []
         self._last_highest: Any = None
         self._next_highest: Any = None
         unfinished = None if work.replay else self._seen.unfinished.get(work.scope)
+        self._first_read = unfinished.first_read if unfinished else not stored.tables
         if unfinished:
-            same_work = bool(work.scope) or unfinished["run_id"] == work.run.run_id
-            if same_work and unfinished["position"] is not None and work.limit is None:
-                self.checkpoint, self._held_cursor = unfinished["position"], unfinished["cursor"]
-                self.start = unfinished["start"]
-            resumes = self.checkpoint is not None or (unfinished["state_moved"] and not work.overlaps)
-            (work.own_loads if resumes else work.tentative_loads).extend(unfinished["loads"])
+            same_work = bool(work.scope) or unfinished.run_id == work.run.run_id
+            if same_work and unfinished.position is not None and work.limit is None:
+                self.checkpoint, self._held_cursor = unfinished.position, unfinished.cursor
+                self.start, self._held_limits = unfinished.start, unfinished.limits
+                self.clock.began = unfinished.began or work.started_at
+            resumes = self.checkpoint is not None or (unfinished.state_moved and not work.overlaps)
+            (work.own_loads if resumes else work.tentative_loads).extend(unfinished.loads)
+        if not (work.replay or resource.version):
+            self._expect_corrections(self._seen.future_cursor)
+
+    def _expect_corrections(self, future: Any) -> None:
+        # Only a read from the cursor is sure to bring again what is merely in another time zone.
+        now = self._work.started_at + (ZONE_MARGIN if self._work.window else timedelta())
+        if self.clock.is_after(future, now):
+            self._work.future_after = self.clock.reading(now, future)
 
     def _current(self, position: Position) -> Position:
-        """A cursor stored for another field says nothing about this one."""
+        """Forgets a cursor that was stored for another field, or that lies in the future."""
         position = deepcopy(position)
         if position.cursor_field != self._work.resource.cursor:
-            position.cursor, position.cursor_field = None, self._work.resource.cursor
+            position.cursor, position.future_cursor, position.cursor_field = None, None, self._work.resource.cursor
+        if isinstance(position.cursor, date) and sort_key(position.cursor) > datetime.now(UTC) + ZONE_MARGIN:
+            position.cursor, position.future_cursor = None, position.cursor
         return position
 
     def _first_value(self) -> Any:
@@ -58,7 +74,7 @@ class Progress:
     ) -> Position:
         """The position to commit, given the one stored now."""
         work, state = self._work, ctx.state
-        position = self._current(Position(tables=stored.tables) if work.run.full_refresh else stored)
+        position = self._current(stored.rewound() if work.run.full_refresh else stored)
         position.orders |= roles.orders
         if work.replay:
             return position
@@ -66,32 +82,31 @@ class Progress:
         self._check_conflicts(position, state_moved)
         if state_moved:
             position.state = deepcopy(state)
-        highest = _highest(self._held_cursor, roles.highest)
-        if highest is not None:
-            limits = [
-                each
-                for each in map(initial_value, ctx.cursor_limits)
-                if order_of_value(each) == order_of_value(highest)
-            ]
-            highest = min([highest, *limits], key=sort_key)
+        work.may_repeat = self._first_read and bool(state)
+        limits = list(dict.fromkeys([*self._held_limits, *map(initial_value, ctx.cursor_limits)]))
+        top = highest(self._held_cursor, roles.highest)
         # Until the end, the cursor may move only if the source has shown that it reads in that order.
-        risen = self._last_highest is not None and sort_key(highest) > sort_key(self._last_highest)
+        risen = self._last_highest is not None and sort_key(top) > sort_key(self._last_highest)
         settled = checkpoint is None or (checkpoint.position is None and roles.ascending and risen)
-        self._next_highest = highest
+        self._next_highest = top
         if settled and not work.window and not work.cut_short:
-            position.cursor = _highest(position.cursor, highest)
-        earlier = position.unfinished.pop(work.scope, {})
+            position.cursor = highest(position.cursor, self.clock.held_back(top, limits))
+        position.future_cursor = highest(position.future_cursor, roles.future)
+        earlier = position.unfinished.pop(work.scope, None)
         if checkpoint or work.cut_short:
             resumable = checkpoint.position if checkpoint else None
             _encoded(resumable, "A checkpoint's position")
-            position.unfinished[work.scope] = {
-                "run_id": work.run.run_id,
-                "position": resumable,
-                "start": self.start,
-                "cursor": highest,
-                "state_moved": state_moved or earlier.get("state_moved", False),
-                "loads": [*work.tentative_loads, *work.own_loads, load_id],
-            }
+            position.unfinished[work.scope] = Unfinished(
+                run_id=work.run.run_id,
+                position=resumable,
+                start=self.start,
+                cursor=top,
+                state_moved=state_moved or bool(earlier and earlier.state_moved),
+                loads=[*work.tentative_loads, *work.own_loads, load_id],
+                began=self.clock.began,
+                limits=limits,
+                first_read=self._first_read,
+            )
         self._next = position
         return position
 
@@ -106,7 +121,7 @@ class Progress:
         problem = None
         if state_moved and codec.encode(stored.state) != codec.encode(seen.state):
             problem = "changed its ctx.state"
-        elif not work.window and seen.cursor is not None and _highest(stored.cursor, seen.cursor) != stored.cursor:
+        elif not work.window and seen.cursor is not None and highest(stored.cursor, seen.cursor) != stored.cursor:
             problem = "reset its cursor"
         elif work.own_loads and stored.unfinished.get(work.scope) != seen.unfinished.get(work.scope):
             problem = "took over from its checkpoint"
@@ -145,10 +160,6 @@ def initial_value(value: Any) -> Any:
         except ValueError:
             return value
     return value.replace(tzinfo=UTC) if isinstance(value, datetime) and not value.tzinfo else value
-
-
-def _highest(*values: Any) -> Any:
-    return max((value for value in values if value is not None), key=sort_key, default=None)
 
 
 def _encoded(value: Any, what: str) -> str:

@@ -17,7 +17,7 @@ def reflected(resource: Resource, run: Run) -> Resource:
         return resource
     ctx = Context(secrets=Secrets(run.secrets), log=run.log)
     with ctx.secrets.masking_errors():
-        resource = resource.reflect(resource, ctx)
+        resource = resource.reflect(resource, ctx).for_run(run)
     types = resource.source_types
     if resource.maps_records:
         # A map may drop or convert any field. All that still holds is that text is not a timestamp.

@@ -114,7 +114,9 @@ class RejectedRows:
         rows = [
             {
                 **shared,
-                **vars(each),
+                "action": each.action,
+                "record": each.record,
+                "row_id": each.row_id,
                 "table_name": each.table,
                 "reason": each.reason.encode(errors="backslashreplace").decode().replace("\0", "\\0"),
                 "record_id": self._record_id(each.table, each.action, each.reason, each.record),

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from asset_lib.destinations import Session
+from asset_lib.destinations.base import quote
 from asset_lib.errors import ConfigError, StateConflict
+from asset_lib.extract.pii import is_digest, treatment_of
 from asset_lib.load.table_fields import TableFields
 from asset_lib.load.work import Work
 from asset_lib.resources import Resource
@@ -51,6 +54,30 @@ def adopt_rules(family: Family, work: Work, fields: TableFields, *, empty: bool)
     return changed
 
 
+def adopt_pii(family: Family, work: Work, fields: TableFields, session: Session, *, empty: bool) -> None:
+    """Records how personal fields are treated. A key must stay as it is stored, or no row would find its own."""
+    if work.replay:  # its records were scrubbed when they were rejected
+        family.pii = None if empty else family.pii
+        return
+    stored = {} if empty else family.pii
+    for key in filter(None, () if empty else map(fields.find, work.resource.primary_key)):
+        now, before = treatment_of(key.path, work.pii), treatment_of(key.path, stored or {})
+        if now is None and treatment_of(key.path, work.resource.pii):
+            continue  # no row has arrived
+        if stored is None and now:  # format 1 has no record of it, but the values show
+            sample = session.value(f"select {quote(key.main.name)} from {session.table(family.name)} limit 1")
+            before = now if is_digest(sample) else None
+        if now != before:
+            raise ConfigError(
+                f"{family.name} holds its key {key.main.name} "
+                f"{'in clear' if not before else 'hashed' if not now else 'hashed with another pii_secret'}, so rows "
+                f"from {work.resource.name!r} would be stored beside their own earlier versions. "
+                "Change pii and pii_secret back, load into another table_name, or run a full refresh."
+            )
+    if stored is not None or work.pii:
+        family.pii = {**(stored or {}), **work.pii}
+
+
 def _check_history(family: Family, disposition: str, version: str | None) -> None:
     was_history, is_history = family.disposition == "scd2", disposition == "scd2"
     if was_history != is_history or (is_history and family.version != version):
@@ -59,5 +86,6 @@ def _check_history(family: Family, disposition: str, version: str | None) -> Non
             + (f", by {family.version or 'snapshots'}" if was_history else "")
             + f", and its history cannot be carried on by {disposition}"
             + (f", by {version or 'snapshots'}" if is_history else "")
-            + ". Change that back, load into another table_name, or run a full refresh."
+            + ". Change that back, load into another table_name, or run a full refresh"
+            + (" with drop_history=True (--drop-history)." if was_history else ".")
         )

@@ -24,29 +24,39 @@ class Scopes:
 
     def own(self) -> str:
         """In the run's window and partition, and not brought by the pipeline's other resources."""
-        work, catalog, tests = self._work, self._catalog, [self._partition]
-        if siblings := [each.name for each in work.run.siblings(work.resource)]:
-            theirs = self._session.one_of("resource", siblings)
-            tests.append("not " + catalog.loaded_by(f"{catalog.where(pipeline=work.run.pipeline.name)} and {theirs}"))
+        work, tests = self._work, [self._partition]
+        if work.run.siblings(work.resource):
+            tests.append(f"not {self._catalog.loaded_by(self._siblings())}")
         if work.window:
             along = self._fields.find(work.resource.partition_by or work.resource.cursor)
             tests.append(in_window(self._session, along, work.window))
         return _all_of(tests)
 
+    def _siblings(self) -> str:
+        """A condition on loads."""
+        work = self._work
+        names = self._session.one_of("resource", [each.name for each in work.run.siblings(work.resource)])
+        return f"{self._catalog.where(pipeline=work.run.pipeline.name)} and {names}"
+
     def earlier(self) -> str | None:
         """The rows that an appended row may be a repeat of."""
         work, catalog, session = self._work, self._catalog, self._session
-        same_resource = catalog.where(resource=work.resource.name)
-        if work.overlaps or work.partition:
+        same_name = catalog.where(resource=work.resource.name)
+        # A resource that the pipeline no longer has is this one under a former name.
+        ours = f"({same_name} or {catalog.where(pipeline=work.run.pipeline.name)} and not ({self._siblings()}))"
+        if work.overlaps or work.partition or work.may_repeat:
             # Rows with a key are the same rows whichever resource brought them.
-            tests = [self._partition, "true" if work.resource.primary_key else catalog.loaded_by(same_resource)]
+            theirs = "false" if work.resource.primary_key else catalog.loaded_by(f"not {ours}")
+            tests = [self._partition, f"not {theirs}"]
         else:
             loads = [session.one_of("load_id", work.tentative_loads)] if work.tentative_loads else []
-            if work.scope or work.run.run_id:
-                loads.append(catalog.where(scope=work.scope) if work.scope else catalog.where(run_id=work.run.run_id))
+            if work.scope:
+                loads.append(f"{ours} and {catalog.where(scope=work.scope)}")
+            elif work.run.run_id:
+                loads.append(f"{same_name} and {catalog.where(run_id=work.run.run_id)}")
             if not loads:
                 return None
-            tests = [catalog.loaded_by(f"{same_resource} and ({' or '.join(loads)})")]
+            tests = [catalog.loaded_by(" or ".join(loads))]
         if work.own_loads:
             tests.append(f"not {session.one_of(LOAD_ID, work.own_loads)}")
         if used := work.matched.get(self._family.name):

@@ -8,19 +8,21 @@ from asset_lib.extract.marks import path_token
 from asset_lib.extract.roles import Roles
 from asset_lib.load.admission import Admission, replayed_ids
 from asset_lib.load.catalog import Catalog
-from asset_lib.load.migration import describe_columns, migrate
+from asset_lib.load.migration import apply_plan
 from asset_lib.load.rejected import RejectedRows
-from asset_lib.load.rules import adopt_rules
+from asset_lib.load.reread import settle_rereads
+from asset_lib.load.rules import adopt_pii, adopt_rules
 from asset_lib.load.scopes import Scopes
 from asset_lib.load.staging import Stager
 from asset_lib.load.table_fields import TableFields
 from asset_lib.load.work import Work
-from asset_lib.schema.evolve import Plan, Route
+from asset_lib.markers import Reread
 from asset_lib.schema.model import Table
 from asset_lib.schema.naming import DELETED, ID, LOAD_ID, PARTITION, ROOT_ID, SET_FIELDS, VALID_FROM, VALID_TO
+from asset_lib.schema.plan import Plan, Route
 from asset_lib.write.append import append
 from asset_lib.write.distinct import keys_are_unique
-from asset_lib.write.events import Feed, event_columns, graves_table
+from asset_lib.write.events import Correctable, Feed, event_columns, graves_table
 from asset_lib.write.history import CURRENT, snapshot_history, versioned_history
 from asset_lib.write.merge import merge
 from asset_lib.write.patches import patches_table
@@ -53,12 +55,13 @@ class TableLoad:
         key, version = self._fields.key(), self._fields.ordered(self._resource.version_field)
         any_row = f"select 1 from {session.table(family.name)} limit 1"
         empty = family.name not in admission.layout or not session.value(any_row)
+        whole_table = self._resource.write_disposition == "replace" and self._scopes.own() == "true"
+        adopt_pii(family, self._work, self._fields, session, empty=empty or whole_table)
         unique_by = family.key if family.disposition != "append" else None
         if adopt_rules(family, self._work, self._fields, empty=empty):
             self._drop_side_tables()
         self._lay_out(key, version)
-        migrate(session, admission.layout, family.layout())
-        describe_columns(session, admission.stored, family)
+        apply_plan(session, admission.stored, admission.layout, admission.plan)
         if self._resource.file_partitions and self._work.run.pipeline.destination.capabilities.file_partitions:
             session.partition(family.name, self._fields.splits(self._resource.file_partitions))
         next_id = family.next_id + admission.arrived.ids_used
@@ -121,7 +124,9 @@ class TableLoad:
             write.remove(f"{ID} in ({incomplete})")
         if disposition == "append":
             self._truncate(write)
-            self.matched_ids = append(write, self._scopes.earlier(), self._fields.ordered(self._range))
+            rereads = [each for each in self._cargo.truncations if isinstance(each, Reread)]
+            earlier = settle_rereads(write, self._scopes, self._fields, rereads, complete=not work.cut_short)
+            self.matched_ids = append(write, earlier, self._fields.ordered(self._range))
         elif disposition == "replace":
             self._replace(write)
         elif resource.is_snapshot:
@@ -135,7 +140,8 @@ class TableLoad:
     def _truncate(self, write: Write) -> list[tuple[str, str]]:
         """Carries out the truncations that have no version. Returns the others, which are events of the feed."""
         events = []
-        for where, version in self._scopes.truncated(self._cargo.truncations, empty=write.empty):
+        truncations = [each for each in self._cargo.truncations if not isinstance(each, Reread)]
+        for where, version in self._scopes.truncated(truncations, empty=write.empty):
             if version is not None and write.version:
                 events.append((where, self._session.cast(self._session.literal(version), write.version.type)))
             elif self._resource.write_disposition == "scd2":
@@ -179,7 +185,17 @@ class TableLoad:
             patches=None if tokens is None else self._patches,
             tokens=tokens,
             rewrite_below=waiting,
+            correctable=self._correctable(),
         )
+
+    def _correctable(self) -> Correctable | None:
+        work, resource, family = self._work, self._resource, self.family
+        if work.replay or work.cut_short or resource.version or family.name not in work.stored_below:
+            return None
+        rule = Correctable(work.stored_below[family.name], tuple(work.own_loads))
+        if resource.gives_current_rows and family.disposition == "merge" and family.keyed_by == [resource.name]:
+            return rule
+        return None if work.future_after is None else rule._replace(above=self._session.literal(work.future_after))
 
     def _discarded_rows(self, write: Write) -> str | None:
         admission = self._admission

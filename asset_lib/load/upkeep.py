@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from asset_lib.destinations import Session
-from asset_lib.load.catalog import LOADS, REJECTED, TABLES, Catalog, Position, state_lock
+from asset_lib.load.catalog import LOADS, REJECTED, TABLES, Catalog, state_lock
 from asset_lib.load.rejected import rejected_from
 from asset_lib.normalize.arrow_types import record_batch
 from asset_lib.resources import Resource
@@ -69,7 +69,7 @@ def reset_state(pipeline: Pipeline, resources: Sequence[Resource]) -> None:
         catalog = Catalog(session)
         for each in resources:
             for key, position in catalog.positions(pipeline.name, each.name).items():
-                catalog.save_position(pipeline.name, each.name, key, Position(tables=position.tables))
+                catalog.save_position(pipeline.name, each.name, key, position.rewound())
 
     pipeline.destination.transact(pipeline.dataset, locks, reset)
 

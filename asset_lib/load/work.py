@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -47,6 +48,14 @@ class Work:
     may_guess: bool = False
     borrowed_version: bool = False
     """The resource's `version` is the table's, not its own."""
+    may_repeat: bool = False
+    """It keeps state and had none, so it may bring again what it loaded under another name."""
+    future_after: Any = None
+    """Stored versions above this lie in the future, and the source may have corrected them."""
+    stored_below: dict[str, int] = field(default_factory=dict)
+    """By table: the rows with lower ids were stored before the source was read."""
+    pii: dict[str, str] = field(default_factory=dict)
+    """How each pii rule that has matched a field treats it."""
 
     @property
     def owner(self) -> str:
@@ -63,11 +72,11 @@ class Work:
         """What goes in `_al_partition`."""
         if not self.resource.partitioned:
             return None
-        key, period = self.run.partition, self.run.window.key if self.run.window else None
+        key, window = self.run.partition, self.run.window
         # With no column to hold the period, a key that does not name it would mix all periods.
-        if key and period and not (self.resource.partition_by or self.resource.cursor):
-            return key if period in key or period.startswith(key) else f"{period}|{key}"
-        return key or period
+        if key and window and not (self.resource.partition_by or self.resource.cursor or _names(key, window)):
+            return f"{window.key}|{key}"
+        return key or (window.key if window else None)
 
     @property
     def scope(self) -> str:
@@ -111,6 +120,16 @@ class Work:
         }
 
 
-def new_load_id() -> str:
-    """Sorts by time."""
-    return f"{time.time_ns() // 1_000_000:011x}{os.urandom(5).hex()}"
+def _names(key: str, window: Window) -> bool:
+    """Whether a partition key holds the window's start, or spells the year, month, day or hour that begins there."""
+    if not window.is_time:
+        return bool(re.search(rf"(?<![\d.]){re.escape(window.key)}(?![\d.])", key))
+    rest = window.key.removeprefix(key)
+    first_moment = r"(-01){1,2}|(:00){1,2}[+-]\d\d:\d\d|[+-]\d\d:\d\d"
+    return window.key in key or (rest != window.key and bool(re.fullmatch(first_moment, rest)))
+
+
+def new_load_id(after: str = "") -> str:
+    """Sorts by time, and above the id `after` even if that came from a clock which was ahead."""
+    milliseconds = max(time.time_ns() // 1_000_000, int(after[:11] or "0", 16) + 1)
+    return f"{milliseconds:011x}{os.urandom(5).hex()}"

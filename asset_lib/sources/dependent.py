@@ -90,7 +90,7 @@ class Dependent(Resource):
     def read(self, ctx: Context) -> Iterator[Any]:
         from asset_lib.sources.parent_cursors import ParentCursors
 
-        cursors = ParentCursors(self, ctx.state) if self._keeps_cursors and not ctx.window else None
+        cursors = ParentCursors(self, ctx) if self._keeps_cursors and not ctx.window else None
         # The fetch is closed before its threads are waited for, which ends their waits.
         with FanOut(self.concurrency) as fan, self.data(ctx) as fetch, closing(self._parents(ctx, fan)) as parents:
             yield from fan.merged(

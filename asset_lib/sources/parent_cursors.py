@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 from threading import Lock
 from typing import Any
 
-from asset_lib.extract.ordering import Order, Readings, detect_order, sort_key
+from asset_lib.context import Context
+from asset_lib.extract.cursor import ZONE_MARGIN, CursorClock, highest
+from asset_lib.extract.ordering import Order, Readings, detect_order
 from asset_lib.load.progress import initial_value, looked_back
 from asset_lib.normalize.scalars import UnsupportedValue, arrays, json_text, plain
 from asset_lib.resources import Resource
@@ -16,31 +19,40 @@ STATE_KEY = "parent_cursors"
 
 
 class ParentCursors:
-    def __init__(self, resource: Resource, state: dict[str, Any]) -> None:
-        self._resource, self._state, self._lock = resource, state, Lock()
-        stored = state.get(STATE_KEY, {})
+    def __init__(self, resource: Resource, ctx: Context) -> None:
+        self._resource, self._state, self._limits, self._lock = resource, ctx.state, ctx.cursor_limits, Lock()
+        self._clock = CursorClock(resource.cursor or "", datetime.now(UTC))
+        stored = ctx.state.get(STATE_KEY, {})
         stored = stored if stored.get("field") == resource.cursor else {}
         self._order: Order | None = stored.get("order")
-        self._stored: dict[str, Any] = stored.get("cursors", {})
+        cursors, latest = stored.get("cursors", {}), self._clock.began + ZONE_MARGIN
+        self._stored = {parent: value for parent, value in cursors.items() if not self._clock.is_after(value, latest)}
+        self._clock.calibrate(next(iter(self._stored.values()), None))
+        self._started: set[str] = set()
         self._reached: dict[str, Any] = {}
 
     def start(self, parent: str) -> Any:
         if parent not in self._stored:
             return initial_value(self._resource.initial_value)
-        self._reached[parent] = self._stored[parent]
+        self._started.add(parent)
         return looked_back(self._resource, self._stored[parent])
 
     def advance(self, parent: str, values: Iterable[Any]) -> None:
         with self._lock:
             self._order, found = readings(self._resource.cursor or "", values, self._order)
-            seen = [value for each in found for value in each.extremes()]
+            seen = [value for each in found for value in self._clock.split(each)[0]]
             if seen:
-                self._reached[parent] = max([*seen, self._reached.get(parent, seen[0])], key=sort_key)
+                self._reached[parent] = highest(*seen, self._reached.get(parent))
 
     def save(self) -> None:
         """Leaves out parents that are gone. One that comes back is read from the beginning."""
-        if self._reached or self._stored:
-            cursors = dict(sorted(self._reached.items()))
+        limits = list(dict.fromkeys(map(initial_value, self._limits)))
+        if self._reached or STATE_KEY in self._state:
+            cursors = {
+                parent: highest(self._stored.get(parent), self._clock.held_back(self._reached.get(parent), limits))
+                for parent in sorted({*self._started, *self._reached})
+            }
+            cursors = {parent: value for parent, value in cursors.items() if value is not None}
             self._state[STATE_KEY] = {"field": self._resource.cursor, "order": self._order, "cursors": cursors}
 
 

@@ -8,7 +8,7 @@ import pytest
 import asset_lib as al
 from asset_lib.destinations import destination_from
 
-RUN_OPTIONS = ("window", "partition", "run_id", "full_refresh", "secrets")
+RUN_OPTIONS = ("window", "partition", "run_id", "full_refresh", "drop_history", "secrets")
 
 
 @dataclass

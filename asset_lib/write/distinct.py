@@ -18,7 +18,7 @@ from asset_lib.write.target import Write
 _BULKY = ("text", "json", "binary")
 
 
-def merge_distinct(write: Write) -> bool:
+def merge_distinct(write: Write, *, skip_older: bool) -> bool:
     """Returns False, having changed nothing, where the merge is not of this kind."""
     root, session = write.root, write.session
     if not isinstance(root.source, Rows) or root.staged:
@@ -45,10 +45,10 @@ def merge_distinct(write: Write) -> bool:
         top = session.value(f"select coalesce(max({key}), {first}) from {write.stored} where {within}")
         heads = rows_where(source, keys[0], lambda ids: ids <= top, heads.columns)
     staged = session.stage(heads)
-    return (bool(rising) or keys_are_unique(write, staged)) and _settle(write, staged, light, within)
+    return (bool(rising) or keys_are_unique(write, staged)) and _settle(write, staged, light, within, skip_older)
 
 
-def _settle(write: Write, heads: str, light: list[str], within: str) -> bool:
+def _settle(write: Write, heads: str, light: list[str], within: str, skip_older: bool) -> bool:
     """`heads` has the keys, versions and `light` columns of the arriving rows; `within`, the stored rows to try."""
     session, keys = write.session, key_list(write)
     tie = "a._al_version is not distinct from s._al_version"
@@ -64,6 +64,8 @@ def _settle(write: Write, heads: str, light: list[str], within: str) -> bool:
         f"from {matched}"
     )
     if distinct < count:  # a key is stored twice, which another writer may have done
+        return False
+    if older and not skip_older:
         return False
     skipped = f"select id from {matched} where older"
     if alike:

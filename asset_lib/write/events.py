@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from asset_lib.destinations.base import quote
 from asset_lib.schema.naming import DELETED, shortened
@@ -16,6 +17,16 @@ from asset_lib.write.equality import equal_pairs
 from asset_lib.write.target import Expression, Write
 
 NEWEST_FIRST = "version desc nulls last, trails desc, id desc, origin = 'new' desc"
+
+
+class Correctable(NamedTuple):
+    """The stored versions that give way to a lower one, since the source was read after they were stored."""
+
+    below_id: int
+    own_loads: tuple[str, ...]
+    """These belong to the same read."""
+    above: str | None = None
+    """SQL for the version above which this holds, if not for all."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,7 @@ class Feed:
     """For each column and first-level child table, the `_al_set_fields` tokens that set it."""
     rewrite_below: int = 0
     """Stored rows with lower ids take the arriving row's id even if unchanged, to outrank rejected rows."""
+    correctable: Correctable | None = None
 
 
 def graves_table(root: str) -> str:
@@ -57,8 +69,8 @@ def key_values(write: Write) -> str:
     return ", ".join(f"{part.sql} as key_{number}" for number, part in enumerate(write.key))
 
 
-def gather(write: Write, feed: Feed, stored_where: str = "true") -> str:
-    """Returns the relation of events."""
+def gather(write: Write, feed: Feed, stored_where: str = "true", withdrawn: str | None = None) -> str:
+    """Returns the relation of events. The stored rows whose ids `withdrawn` selects count as having no version."""
     session, keys = write.session, key_list(write)
     write.found_by_id = not write.empty
     version = write.version.sql if write.version else "cast(null as bigint)"
@@ -74,6 +86,9 @@ def gather(write: Write, feed: Feed, stored_where: str = "true") -> str:
             f"union all select {key_values(write)} from {write.staged()} {older}) t"
         )
     new = session.scratch(" union all ".join(arriving))
+    if withdrawn:
+        counted = f"case when {write.row_id} not in ({withdrawn}) then {version} end"
+        shape = f"{key_values(write)}, {counted} as version, {write.row_id} as id, false as trails"
     known = [f"(select {shape}, false as deleted, 'row' as origin from {write.numbered} where {stored_where})"] * (
         not write.empty
     )

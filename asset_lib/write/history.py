@@ -5,6 +5,7 @@ from __future__ import annotations
 from datetime import UTC, datetime, timedelta
 
 from asset_lib.schema.naming import VALID_FROM, VALID_TO
+from asset_lib.write.corrections import withdraw_corrected
 from asset_lib.write.events import Feed, bury, contest, gather, key_list, key_values, same_key
 from asset_lib.write.patches import fill_omitted
 from asset_lib.write.target import Write
@@ -18,7 +19,8 @@ def versioned_history(write: Write, feed: Feed) -> None:
         return
     session, keys = write.session, key_list(write)
     slot = f"{keys}, version, trails"
-    events = gather(write, feed)
+    withdrawn = withdraw_corrected(write, feed, history=True)
+    events = gather(write, feed, f"{write.row_id} not in ({withdrawn})" if withdrawn else "true")
     if feed.patches:
         events = fill_omitted(write, events, feed, history=True)
     results = contest(write, events, slot, feed)

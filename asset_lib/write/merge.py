@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from asset_lib.write.corrections import withdraw_corrected
 from asset_lib.write.distinct import merge_distinct
 from asset_lib.write.events import Feed, bury, contest, gather, key_list
 from asset_lib.write.patches import fill_omitted
@@ -12,9 +13,9 @@ def merge(write: Write, feed: Feed = Feed()) -> None:  # noqa: B008
     if write.root.source is None and not feed.truncations:
         return
     session, keys = write.session, key_list(write)
-    if feed == Feed() and merge_distinct(write):
+    if feed == Feed(correctable=feed.correctable) and merge_distinct(write, skip_older=not feed.correctable):
         return
-    events = gather(write, feed)
+    events = gather(write, feed, withdrawn=withdraw_corrected(write, feed, history=False))
     if feed.patches:
         events = fill_omitted(write, events, feed, history=False)
     results = contest(write, events, keys, feed)

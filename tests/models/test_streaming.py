@@ -42,7 +42,7 @@ def test_each_load_is_read_once_through_views_child_tables_and_other_streams(eac
 
 def test_a_load_with_an_earlier_id_and_clock_is_still_read(one, monkeypatch):
     one.write(m=streaming("select n from t")).run(events(1))
-    monkeypatch.setattr("asset_lib.load.commit.new_load_id", lambda: "0" * 27)
+    monkeypatch.setattr("asset_lib.load.commit.new_load_id", lambda after: "0" * 27)
     assert one.actions(events(2))["m"] == "read 1 load"
     assert numbers(one) == [1, 2]
 

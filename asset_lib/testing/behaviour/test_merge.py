@@ -6,6 +6,7 @@ import asset_lib as al
 
 MERGE = {"write_disposition": "merge", "primary_key": "id", "cursor": "u"}
 FEED = {**MERGE, "delete_flag": "gone"}
+SPELLINGS = [("2024-01-01T00:00:00Z", None), (1, 0), ("true", "0000-00-00 00:00:00")]
 PATCHES = {**FEED, "keep_omitted": True}
 
 
@@ -83,7 +84,7 @@ def test_a_delete_may_carry_only_the_key(db):
         assert db.column("select u from t") == [6]
 
 
-@pytest.mark.parametrize(("set_", "unset"), [("2024-01-01T00:00:00Z", None), (1, 0), ("true", "False"), ("Y", "")])
+@pytest.mark.parametrize(("set_", "unset"), SPELLINGS)
 def test_spellings_of_the_delete_flag(db, set_, unset):
     db.load([{"id": 1, "u": 1, "gone": set_}, {"id": 2, "u": 1, "gone": unset}], **FEED)
     assert db.column("select id from t") == [2]

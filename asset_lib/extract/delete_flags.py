@@ -1,0 +1,57 @@
+"""Reads a `delete_flag`: a yes or no, or the time of the deletion, as sources spell them."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asset_lib.errors import DataError
+from asset_lib.normalize.arrow_types import Mask, true_mask, valid_mask
+from asset_lib.schema.types import is_number
+
+_YES = "true|t|yes|y|on|x|d|deleted?|removed?"
+_NO = r"|false|f|no|n|off|null|none|nil|nan|nat|n/?a|undefined|\\n|-+|[+-]?infinity"
+_NUMBER = r"[+-]?\d+(\.\d+)?"
+_ZERO = r"[+-]?0+(\.0+)?"
+_TIME = r".*\b\d{4}\b.*\d\d:\d\d.*|(\d{4}[-./]\d\d?[-./]\d\d?|\d\d?[-./]\d\d?[-./]\d{4})(\D.*)?"
+# What databases and languages put where there is no time: the first or last that they have, or the Unix epoch.
+_NO_TIME = (
+    r"([^:]*[ ./-])?(0000|0001|1000|1582|1601|1753|1899|1900|1969|2999|9999)\b.*|"
+    r"1970.0?1.0?1(\D.*)?|.*\b0?1\W\w+\W1970.*"
+)
+
+
+def deleted_rows(name: str, flags: dict[str, pa.Array], size: int) -> Mask:
+    deleted = np.zeros(size, np.bool_)
+    for kind, array in flags.items():
+        if kind == "bool":
+            deleted |= true_mask(array)
+        elif is_number(kind):
+            deleted |= true_mask(pc.greater(pc.abs(array), 0))
+        elif kind == "binary":  # as MySQL's bit(1)
+            deleted |= np.array([any(value or b"") for value in array.to_pylist()], np.bool_)
+        else:
+            deleted |= _spelt_deleted(name, getattr(array, "storage", array).cast(pa.string()))
+    return deleted
+
+
+def _spelt_deleted(name: str, text: pa.Array) -> Mask:
+    words = pc.utf8_lower(pc.utf8_trim(text, ' \t\r\n"'))
+
+    def matches(pattern: str) -> Mask:
+        return true_mask(pc.match_substring_regex(words, f"^(?:{pattern})$"))
+
+    times = matches(_TIME)
+    kept = matches(f"{_NO}|{_ZERO}") | (times & matches(_NO_TIME))
+    deleted = ~kept & (times | matches(f"{_YES}|{_NUMBER}"))
+    if (unknown := valid_mask(text) & ~kept & ~deleted).any():
+        word = text[int(unknown.argmax())].as_py()
+        shown = f"{word!r}" if re.fullmatch(r"[\w ]{1,20}", word) else "text"
+        raise DataError(
+            f"delete_flag={name!r} holds {shown}, which is no yes, no or time, so it is unclear whether that row is "
+            f"deleted. Turn the field into True or False, in the resource or with add_map."
+        )
+    return deleted

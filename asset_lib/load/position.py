@@ -1,0 +1,98 @@
+"""Where a resource stands, and how `_al_state` stores that."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from asset_lib import codec
+
+
+@dataclass
+class Unfinished:
+    """A read that stopped at a checkpoint or a limit."""
+
+    run_id: str | None
+    position: Any
+    start: Any
+    cursor: Any
+    state_moved: bool
+    loads: list[str]
+    began: datetime | None
+    limits: list[Any]
+    """What the source has said that the cursor must not pass."""
+    first_read: bool
+
+    def to_stored(self) -> dict[str, Any]:
+        return {
+            "run_id": self.run_id,
+            "position": self.position,
+            "start": self.start,
+            "cursor": self.cursor,
+            "state_moved": self.state_moved,
+            "loads": self.loads,
+            "began": self.began,
+            "limits": self.limits,
+            "first_read": self.first_read,
+        }
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> Unfinished:
+        return cls(
+            run_id=stored["run_id"],
+            position=stored["position"],
+            start=stored["start"],
+            cursor=stored["cursor"],
+            state_moved=stored["state_moved"],
+            loads=stored["loads"],
+            began=stored.get("began"),
+            limits=stored.get("limits", []),
+            first_read=stored.get("first_read", False),
+        )
+
+
+@dataclass
+class Position:
+    """Where one resource (or one partition of it) stands."""
+
+    cursor: Any = None
+    cursor_field: str | None = None
+    orders: dict[str, Any] = field(default_factory=dict)
+    state: dict[str, Any] = field(default_factory=dict)
+    tables: dict[str, str] = field(default_factory=dict)
+    """The epoch of each root table that it has fed."""
+    unfinished: dict[str, Unfinished] = field(default_factory=dict)
+    """By scope."""
+    future_cursor: Any = None
+    """The highest cursor value that lay in the future when it was read."""
+
+    def rewound(self) -> Position:
+        """At the beginning again, with what is known of the stored rows."""
+        return Position(cursor_field=self.cursor_field, tables=dict(self.tables), future_cursor=self.future_cursor)
+
+    def encode(self) -> str:
+        return codec.encode(
+            {
+                "cursor": self.cursor,
+                "cursor_field": self.cursor_field,
+                "orders": self.orders,
+                "state": self.state,
+                "tables": self.tables,
+                "unfinished": {scope: each.to_stored() for scope, each in self.unfinished.items()},
+                "future_cursor": self.future_cursor,
+            }
+        )
+
+    @classmethod
+    def decode(cls, content: str) -> Position:
+        stored = codec.decode(content)
+        return cls(
+            cursor=stored["cursor"],
+            cursor_field=stored["cursor_field"],
+            orders=stored["orders"],
+            state=stored["state"],
+            tables=stored["tables"],
+            unfinished={scope: Unfinished.from_stored(each) for scope, each in stored["unfinished"].items()},
+            future_cursor=stored.get("future_cursor"),
+        )
