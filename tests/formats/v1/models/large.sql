@@ -1,0 +1,1 @@
+select id, day, shop, amount from sales where amount >= 30

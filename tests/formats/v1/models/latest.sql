@@ -1,0 +1,2 @@
+{{ config(materialized='incremental', unique_key='id', enabled=var('has_keys')) }}
+select id, amount from sales

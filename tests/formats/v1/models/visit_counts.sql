@@ -1,0 +1,2 @@
+{{ config(materialized='incremental') }}
+select count(*) as visits from visits
