@@ -12,7 +12,8 @@ from html.entities import codepoint2name
 from threading import Lock
 from typing import Any
 
-from asset_lib.errors import ConfigError, Error, SourceError
+from asset_lib.errors import ConfigError
+from asset_lib.masked_errors import masked_error
 
 Resolver = Callable[[str], str | None]
 MASK = "***"
@@ -87,11 +88,7 @@ class Secrets:
         except Exception as error:
             if not any(self.mask(text) != text for text in _texts(error, set())):
                 raise
-            if isinstance(error, Error):
-                safe = type(error)(self.mask(str(error)))
-                safe.retryable = error.retryable
-            else:
-                safe = SourceError(self.mask(f"{type(error).__name__}: {error}"), retryable=True)
+            safe = masked_error(error, self.mask)
             safe.__traceback__ = error.__traceback__
         else:
             return
@@ -133,6 +130,7 @@ def _texts(error: BaseException | None, seen: set[int]) -> Iterator[str]:
         return
     seen.add(id(error))
     yield repr(error)
+    yield repr(vars(error))
     yield from traceback.format_exception_only(error)
     for linked in (error.__cause__, error.__context__, *getattr(error, "exceptions", ())):
         yield from _texts(linked, seen)

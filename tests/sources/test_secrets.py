@@ -1,6 +1,7 @@
 import html
 import json
 import logging
+import pickle
 import traceback
 from urllib.parse import quote, quote_plus
 
@@ -85,6 +86,48 @@ def test_no_part_of_an_error_shows_a_secret(duck, fail, retryable):
         duck.load(lambda ctx: fail(ctx.secret("api_token")), secrets=HOST)
     assert "k3y" not in everything_in(raised.value)
     assert raised.value.retryable == retryable
+
+
+def test_a_masked_violation_keeps_its_details(duck):
+    def read(ctx):
+        yield {"id": 1, ctx.secret("tenant"): 2}
+
+    host = {"tenant": "acme"}.get
+    with pytest.raises(al.ContractViolation) as raised:
+        duck.load(read, columns={"id": "bigint"}, contract={"columns": "freeze"}, secrets=host)
+    (violation,) = raised.value.violations
+    assert (violation.table, violation.column, violation.rows) == ("t", "***", 1)
+    assert not raised.value.retryable
+    assert "acme" not in everything_in(raised.value)
+
+
+class Refused(al.SourceError):
+    def __init__(self, status, sent):
+        super().__init__(f"refused with {status}", retryable=True)
+        self.status, self.sent = status, sent
+
+
+def masked(error):
+    secrets = Secrets()
+    secrets.hide("k3y")
+    with pytest.raises(type(error)) as raised, secrets.masking_errors():
+        raise error
+    assert "k3y" not in everything_in(raised.value)
+    return raised.value
+
+
+def test_a_masked_error_keeps_its_type_and_attributes():
+    error = masked(Refused(403, {"headers": ["Bearer k3y"], "body": b"k3y"}))
+    assert (error.status, error.sent["headers"], error.retryable) == (403, ["Bearer ***"], True)
+    assert masked(ConnectionRefusedError(111, "no way in for k3y")).errno == 111
+    assert masked(requests.HTTPError("k3y", response=requests.Response())).response is not None
+
+
+@pytest.mark.parametrize("error", [KeyError("k3y"), UnicodeDecodeError("utf-8", b"k3y", 0, 1, "odd"), OSError("k3y")])
+def test_a_masked_error_of_another_library_can_be_sent_to_another_process(error):
+    copy = pickle.loads(pickle.dumps(masked(error)))
+    assert (type(copy), copy.retryable) == (al.SourceError, True)
+    assert str(copy).startswith(type(error).__name__)
 
 
 def test_no_logger_shows_a_secret_even_with_plain_requests(duck, api, caplog):
