@@ -15,7 +15,7 @@ from deployments.services import running_postgres
 from tests.formats.archives import URLS, dump, pack
 
 HERE = Path(__file__).parent
-KINDS = [*URLS, "postgres", "function"]
+KINDS = [*URLS, "postgres", "function", "sources"]
 
 
 def check_out(commit, folder):
@@ -30,19 +30,19 @@ def our_names(code):
     return sorted({name for path in code.rglob("*.py") for name in re.findall(r"\b_al_\w+", path.read_text())})
 
 
-def run_history(version, code, folder, url):
-    # PYTHONPATH comes before an installed asset-lib, so the history runs on the commit's code.
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(code), str(HERE)]), "TZ": "UTC"}
-    subprocess.run([sys.executable, "-m", f"{version}.history", url], cwd=folder, env=environment, check=True)
-
-
 def write(version, code, kind, folder):
-    if kind == "postgres":
+    def run_history(url):
+        # PYTHONPATH comes before an installed asset-lib, so the history runs on the commit's code.
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(code), str(HERE)]), "TZ": "UTC"}
+        subprocess.run([sys.executable, "-m", f"{version}.history", kind, url], cwd=folder, env=environment, check=True)
+
+    if kind in ("postgres", "sources"):
         with running_postgres("fsync=off") as server:
-            run_history(version, code, folder, server.url())
-            dump(server, "postgres", folder / "dump.sql")
+            run_history(server.url())
+            if kind == "postgres":
+                dump(server, "postgres", folder / "dump.sql")
     else:
-        run_history(version, code, folder, URLS.get(kind, kind).format(folder=folder))
+        run_history(URLS.get(kind, "").format(folder=folder))
     if kind == "duckdb":
         shutil.copy(folder / "schema.json", HERE / version)
     pack(folder, HERE / version / f"{kind}.tar.xz")

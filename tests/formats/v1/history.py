@@ -8,7 +8,7 @@ from unittest import mock
 import asset_lib as al
 from asset_lib.cli import main as cli
 
-from . import inputs
+from . import inputs, sources
 from .shop import CURSOR_TYPES, Shop, day, sender
 
 
@@ -119,10 +119,22 @@ def undelivered_letters():
             sender(send, inputs.LETTERS, keep_rows=keep_rows).run()
 
 
-def main(url):
-    if url == "function":
-        undelivered_letters()
-        return
+def source_loads(server):
+    sources.execute(server, f"create database {sources.DATABASE}")
+    url = f"{server.rpartition('/')[0]}/{sources.DATABASE}"
+    for script in (sources.SOURCE, sources.EDITS):
+        sources.execute(url, script)
+        sources.pipeline(sources.products(url), sources.readings(url), sources.customers(url)).run()
+    with sources.tracker(sources.NOTES) as (resources, _):
+        sources.pipeline(resources).run()
+    sources.HIVE_FILE.parent.mkdir(parents=True)
+    sources.HIVE_FILE.write_text(sources.HIVE_TEXT)
+    sources.pipeline(sources.exports(), sources.tickets(sources.TICKETS)).run()
+    for code in (7, "A8"):
+        sources.pipeline(sources.parts([{"code": code, "count": 1}])).run()
+
+
+def shop_loads(url):
     shop = Shop(url)
     plain_loads(shop)
     if shop.has_keys:
@@ -133,5 +145,15 @@ def main(url):
     export_schema(shop)
 
 
+def main(kind, url):
+    """The URL is the destination's, or for "sources", that of an empty Postgres server."""
+    if kind == "function":
+        undelivered_letters()
+    elif kind == "sources":
+        source_loads(url)
+    else:
+        shop_loads(url)
+
+
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
