@@ -36,7 +36,7 @@ class Progress:
         self._last_highest: Any = None
         self._next_highest: Any = None
         unfinished = None if work.replay else self._seen.unfinished.get(work.scope)
-        self._first_read = unfinished.first_read if unfinished else not stored.tables
+        self._first_read = unfinished.first_read if unfinished else not self._seen.tables
         if unfinished:
             same_work = bool(work.scope) or unfinished.run_id == work.run.run_id
             if same_work and unfinished.position is not None and work.limit is None:
@@ -55,8 +55,9 @@ class Progress:
             self._work.future_after = self.clock.reading(now, future)
 
     def _current(self, position: Position) -> Position:
-        """Forgets a cursor that was stored for another field, or that lies in the future."""
-        position = deepcopy(position)
+        """Forgets a cursor that was stored for another table or field, or that lies in the future."""
+        table = self._work.resource.table
+        position = Position() if table and position.tables and table not in position.tables else deepcopy(position)
         if position.cursor_field != self._work.resource.cursor:
             position.cursor, position.future_cursor, position.cursor_field = None, None, self._work.resource.cursor
         if isinstance(position.cursor, date) and sort_key(position.cursor) > datetime.now(UTC) + ZONE_MARGIN:

@@ -184,3 +184,14 @@ def test_the_ends_of_time(db):
     report = db.load([{"u": "0001-01-01T00:00:00Z"}, {"u": "0001-01-01T00:00:00+02:00"}], cursor="u")
     assert (report.rows_loaded, report.rows_rejected) == (1, 1)
     assert next_start(db, cursor="u", lookback="1 day").year == 1
+
+
+def test_another_table_name_starts_from_the_beginning(db):
+    def since(ctx):
+        return [{"u": u} for u in values if u >= (ctx.start or 0)]
+
+    values = []
+    for table in ("t", "other", "t"):
+        values += [len(values), len(values) + 1]
+        db.load(since, table_name=table, cursor="u")
+        assert db.column(f"select u from {table} order by u") == values
