@@ -29,7 +29,10 @@ _TYPES = {
 
 
 def read_only_query(address: Address, sql: str, dataset: str) -> pa.Table:
-    with address.translating(psycopg.Error), psycopg.connect(address.url, prepare_threshold=None) as connection:
+    with (
+        address.translating(psycopg.Error),
+        psycopg.connect(address.url, prepare_threshold=None, client_encoding="UTF8") as connection,
+    ):
         connection.read_only = True
         for name in ("json", "jsonb", "uuid"):
             connection.adapters.register_loader(name, TextLoader)

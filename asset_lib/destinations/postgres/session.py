@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _SETTINGS = {
+    "client_encoding": "UTF8",  # what ADBC sends and expects, whatever the database's own is
     "timezone": "UTC",
     "datestyle": "ISO",
     "standard_conforming_strings": "on",
