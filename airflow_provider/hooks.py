@@ -11,8 +11,27 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 
 import asset_lib as al
 
-# Extras of a Postgres Connection that are meant for Airflow's own hook, not for libpq.
-_HOOK_EXTRAS = {"cursor", "dialect", "sqlalchemy_query", "sqlalchemy_scheme"}
+# Extras of a Postgres Connection that are meant for Airflow's own hooks. libpq refuses a name that it does not know.
+_HOOK_EXTRAS = {
+    *("cursor", "sqlalchemy_query", "sqlalchemy_scheme"),
+    *("iam", "aws_conn_id", "azure_conn_id", "redshift", "redshift-serverless", "cluster-identifier", "workgroup-name"),
+    *("dialect", "dialect_name", "placeholder", "escape_column_names", "escape_word_format"),
+    *("insert_statement_format", "replace_statement_format"),
+}
+
+
+def _url_options(connection: Connection) -> dict[str, object]:
+    extras = connection.extra_dejson
+    if str(extras.get("iam")).lower() in ("true", "1") and not connection.password:
+        raise al.ConfigError(
+            f"Connection {connection.conn_id!r} logs in with an IAM token, which asset-lib cannot fetch. "
+            "Give it a Connection that has a password."
+        )
+    return {
+        name: int(value) if isinstance(value, bool) else value  # libpq's switches are 0 and 1
+        for name, value in extras.items()
+        if value is not None and name != "secrets" and name not in _HOOK_EXTRAS
+    }
 
 
 class AssetLibHook(BaseHook):
@@ -75,9 +94,7 @@ class AssetLibHook(BaseHook):
             server += f":{connection.port}"
         if connection.schema:
             slash, path = "/", "/".join(filter(None, [path, quote(connection.schema)]))
-        extras = connection.extra_dejson
-        options = {name: value for name, value in extras.items() if name not in {"secrets", *_HOOK_EXTRAS}}
-        query = "&".join(filter(None, [query, urlencode(options, quote_via=quote)]))
+        query = "&".join(filter(None, [query, urlencode(_url_options(connection), quote_via=quote)]))
         return f"{scheme}://{server}{slash}{path}{'?' * bool(query)}{query}"
 
     def bind(self, pipeline: al.Pipeline) -> al.Pipeline:

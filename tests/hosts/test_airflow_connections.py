@@ -52,6 +52,10 @@ def test_the_destination_and_the_secrets_come_from_connections(in_airflow, conne
             {"conn_type": "postgres", "host": "db", "schema": "w", "extra": {"sslmode": "require", "cursor": "x"}},
             "postgresql://db/w?sslmode=require",
         ),
+        (
+            {"conn_type": "postgres", "host": "db", "extra": {"keepalives": True, "sslcert": None, "iam": False}},
+            "postgresql://db?keepalives=1",
+        ),
     ],
 )
 def test_a_connections_fields_make_the_url(in_airflow, connect, fields, url):
@@ -63,6 +67,7 @@ def test_a_connections_fields_make_the_url(in_airflow, connect, fields, url):
     ("fields", "message"),
     [
         ({"conn_type": "http", "host": "db"}, "needs the type assetlib or postgres"),
+        ({"conn_type": "postgres", "host": "db", "extra": {"iam": True}}, "IAM token"),
         ({"host": "db"}, "needs a destination URL"),
         ({"host": "postgresql://me:hunter2@db/w"}, "Move it to the password field"),
         ({"host": "postgresql://me:hunter2/#?@db/w"}, "Move it to the password field"),
@@ -77,7 +82,9 @@ def test_a_wrong_connection_is_refused(in_airflow, connect, fields, message):
 
 def test_a_connection_can_be_tested(in_airflow, connect, postgres):
     fields = {"conn_type": "postgres", "host": "127.0.0.1", "port": postgres.port, "schema": "postgres"}
-    connect(**fields, login="loader", password=postgres.password)
+    for_airflow = {"iam": False, "aws_conn_id": "aws", "redshift": False, "cluster-identifier": "c", "placeholder": "?"}
+    for_libpq = {"sslmode": "prefer", "keepalives": True, "options": "-c search_path=raw"}
+    connect(**fields, login="loader", password=postgres.password, extra=for_airflow | for_libpq)
     assert in_airflow(call_hook, "test_connection")[0]
     connect(**fields, login="loader", password="wr0ng")
     worked, message = in_airflow(call_hook, "test_connection")
