@@ -10,7 +10,7 @@ from asset_lib.destinations import LostRace, Rows
 from asset_lib.destinations.lake import commit, log
 from asset_lib.destinations.lake.dataset import Dataset
 from asset_lib.destinations.lake.session import LakeSession
-from tests.destinations.lakes import FORMATS, LAKES, MERGE, folder, kind, live_files, on, outside
+from tests.destinations.lakes import FORMATS, LAKES, MERGE, catalog, folder, kind, live_files, on, outside
 
 REPLACE = {"write_disposition": "replace"}
 FAMILY = "select id, value from t join t__xs x on x._al_root_id = t._al_id order by 1"
@@ -178,6 +178,10 @@ def test_small_files_are_merged(db, monkeypatch):
         actions = [json.loads(line) for text in commits for line in text.splitlines()]
         assert {action["remove"]["dataChange"] for action in actions if "remove" in action} == {False}
         assert list(folder(db).glob("_delta_log/*.checkpoint.parquet"))
+    else:
+        with catalog(db) as opened:
+            snapshots = opened.load_table((db.dataset, "t")).snapshots()
+        assert {snapshot.summary.operation.value for snapshot in snapshots} == {"append", "replace"}
 
 
 @on("iceberg")

@@ -44,16 +44,60 @@ def test_files_that_are_compacted_during_a_load_do_not_double_its_rows(db):
     assert outside(db) == db.records() == [{"id": 1, "region": "a b"}, {"id": 2, "region": "c"}]
 
 
-@on(*FORMATS)
-def test_rows_that_another_tool_deleted_stay_deleted(db):
-    db.load([{"id": 1}, {"id": 2}, {"id": 3}], **MERGE)
+def delete(db, where):
     if kind(db) == "delta":
-        DeltaTable(folder(db)).delete("id = 1")
+        DeltaTable(folder(db)).delete(where)
     else:
         with catalog(db) as opened:
-            opened.load_table((db.dataset, "t")).delete("id = 1")
-    db.load([{"id": 3, "n": 1}], **MERGE)
-    assert outside(db) == db.records() == [{"id": 2}, {"id": 3, "n": 1}]
+            opened.load_table((db.dataset, "t")).delete(where)
+
+
+@on(*FORMATS)
+@pytest.mark.parametrize(("moment", "partitions"), [("put", "k"), ("after", "id")], ids=["a merge", "a rewrite"])
+def test_rows_that_another_tool_deletes_during_a_load_stay_deleted(db, moment, partitions):
+    db.load([{"id": id_, "k": "a b"} for id_ in (1, 2, 3, 4)], **MERGE, file_partitions="k")
+    delete(db, "id = 4")
+    with before_next(Log, moment, lambda *_: delete(db, "id = 1")):
+        db.load([{"id": 3, "k": "c"}], **MERGE, file_partitions=partitions)
+    assert outside(db) == db.records() == [{"id": 2, "k": "a b"}, {"id": 3, "k": "c"}]
+
+
+@on("delta")
+def test_a_row_that_another_tool_updates_during_its_merge_is_not_doubled(db):
+    db.load([{"id": 1, "n": 0}, {"id": 2, "n": 0}], **MERGE)
+    with before_next(Log, "put", lambda *_: DeltaTable(folder(db)).update({"n": "7"})):
+        db.load([{"id": 2, "n": 1}], **MERGE)
+    assert outside(db) == [{"id": 1, "n": 7}, {"id": 2, "n": 1}]
+
+
+@on(*FORMATS)
+def test_merging_small_files_gives_way_to_another_tools_delete(db, monkeypatch):
+    db.load([{"id": 1}, {"id": 2}])
+    monkeypatch.setattr("asset_lib.destinations.lake.commit._FILES_TO_MERGE", 2)
+    put = Log.put
+
+    def delete_first(log, record):
+        if any(change.same_rows for change in record.changes.values()):
+            delete(db, "id = 1")
+        return put(log, record)
+
+    monkeypatch.setattr(Log, "put", delete_first)
+    db.load([{"id": 3}])
+    assert outside(db) == [{"id": 2}, {"id": 3}]
+
+
+@on("delta")
+def test_a_delete_that_a_committed_rewrite_would_undo_is_an_error_until_it_is_settled(db):
+    db.load([{"id": 1, "n": 1}, {"id": 2, "n": 2}], **MERGE)
+    with (
+        before_next(Log, "put", lambda *_: delete(db, "id = 1")),
+        pytest.raises(al.DestinationError, match="as it was at version 0"),
+    ):
+        db.load([{"id": 2, "n": 0.5}], **MERGE)
+    assert outside(db) == [{"id": 2, "n": 2}]
+    DeltaTable(folder(db)).restore(0)
+    db.load([{"id": 1}], "another")
+    assert outside(db) == [{"id": 1, "n": 1}, {"id": 2, "n": 0.5}]
 
 
 @on(*LAKES)

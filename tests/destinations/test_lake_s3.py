@@ -1,12 +1,18 @@
 """The lakes on an S3 emulator."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import DEFAULT, Mock
 
 import polars as pl
 import pytest
+from botocore.exceptions import ClientError
 from pyiceberg.catalog import load_catalog
+from s3fs.errors import translate_boto_error
 
 import asset_lib as al
+from asset_lib.destinations.lake.address import Address
+from asset_lib.destinations.lake.store import Store, store_at
 from asset_lib.testing.warehouse import day, days
 from tests.destinations.lakes import MERGE, kind, on
 from tests.destinations.test_lake_commits import FAMILY, crashing_before
@@ -52,3 +58,37 @@ def test_a_missing_bucket_is_final(s3):
     with pytest.raises(al.DestinationError, match="bucket") as error:
         pipeline.run()
     assert not error.value.retryable
+
+
+def refusal(status, code):
+    """As s3fs raises it, from an answer that has no more than a code."""
+    return translate_boto_error(
+        ClientError({"Error": {"Code": code}, "ResponseMetadata": {"HTTPStatusCode": status}}, "")
+    )
+
+
+@pytest.fixture
+def store(s3):
+    return store_at(Address(f"parquet+s3://lake/{os.urandom(4).hex()}?endpoint={s3}&region=us-east-1", "parquet", ()))
+
+
+def test_a_412_in_minios_words_means_that_the_file_exists(store, monkeypatch):
+    assert store.create(path := f"{store.root}/record", b"ours")
+    monkeypatch.setattr(store.fs, "pipe_file", Mock(side_effect=refusal(412, "PreconditionFailed")))
+    assert (store.create(path, b"ours"), store.create(path, b"a rival's")) == (True, False)
+
+
+def test_a_write_that_meets_another_under_way_is_sent_again(store, monkeypatch):
+    answers = [refusal(409, "ConditionalRequestConflict"), DEFAULT]
+    monkeypatch.setattr(store.fs, "pipe_file", Mock(wraps=store.fs.pipe_file, side_effect=answers))
+    assert store.create(path := f"{store.root}/record", b"ours")
+    assert store.read(path) == b"ours"
+
+
+@on("parquet-s3")
+def test_a_store_that_ignores_the_condition_is_refused(db, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "create", lambda self, path, content: bool(self.fs.pipe_file(path, content)))
+        with pytest.raises(al.ConfigError, match="If-None-Match"):
+            db.load([{"n": 1}])
+    assert db.tables() == set()

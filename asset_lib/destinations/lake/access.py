@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import os
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
@@ -17,6 +16,7 @@ import pyarrow as pa
 from asset_lib.destinations.base import CommitAgain, LostRace, quote
 from asset_lib.destinations.lake.commit import commit, mergeable
 from asset_lib.destinations.lake.dataset import Dataset
+from asset_lib.destinations.lake.engine import connect
 from asset_lib.destinations.lake.log import FellBehind
 from asset_lib.destinations.lake.models import ModelSession
 from asset_lib.destinations.lake.record import Record
@@ -61,27 +61,6 @@ def _translating(lake: Lake) -> Iterator[None]:
         raise DestinationError(masked, retryable=bool(passing and not lasting)) from (error if masked == text else None)
 
 
-def _connect(store: Store) -> duckdb.DuckDBPyConnection:
-    # The folder is made only if something spills.
-    connection = duckdb.connect(
-        config={
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "temp_directory": f"{tempfile.gettempdir()}/asset-lib-{os.urandom(8).hex()}",
-        }
-    )
-    # No file changes once it is written.
-    connection.execute(
-        "set python_enable_replacements = false; set parquet_metadata_cache = true; "
-        "set validate_external_file_cache = 'NO_VALIDATION'"
-    )
-    if limit := store.address.options.get("memory_limit"):
-        connection.execute(f"set memory_limit = '{limit}'")
-    if store.address.on_s3:
-        connection.register_filesystem(store.fs)
-    return connection
-
-
 @contextmanager
 def _pinned(lake: Lake, store: Store, name: str) -> Iterator[Dataset]:
     with closing(lake.table_format(store, name)) as format_:
@@ -110,7 +89,7 @@ def _session(
 @contextmanager
 def reading(lake: Lake, name: str) -> Iterator[LakeSession]:
     store = store_at(lake.address)
-    with _translating(lake), _pinned(lake, store, name) as dataset, _connect(store) as connection, ExitStack() as stack:
+    with _translating(lake), _pinned(lake, store, name) as dataset, connect(store) as connection, ExitStack() as stack:
         yield _session(lake, connection, dataset, stack, writable=False)
 
 
@@ -140,7 +119,7 @@ def _transaction(lake: Lake, name: str, locks: Sequence[str], *, same_rows: bool
     with _translating(lake), _pinned(lake, store, name) as dataset:
         dataset.publish(dataset.record)
         _forget_missing_tables(dataset)
-        with _connect(store) as connection, _within_memory(lake, connection), ExitStack() as stack:
+        with connect(store) as connection, _within_memory(lake, connection), ExitStack() as stack:
             session = _session(lake, connection, dataset, stack, writable=True)
             try:
                 yield session
@@ -196,7 +175,7 @@ def _within_memory(lake: Lake, connection: duckdb.DuckDBPyConnection) -> Iterato
 
 def query(lake: Lake, sql: str, name: str) -> pa.Table:
     store, text = store_at(lake.address), sql.lower()
-    with _translating(lake), _connect(store) as connection, ExitStack() as stack:
+    with _translating(lake), connect(store) as connection, ExitStack() as stack:
         others = [
             other
             for other in store.names(store.root)

@@ -8,9 +8,11 @@ from dataclasses import replace
 from asset_lib.destinations.base import LostRace
 from asset_lib.destinations.interruption import raise_if_stopped
 from asset_lib.destinations.lake.dataset import is_private
+from asset_lib.destinations.lake.neighbours import check_new_columns, check_partitions, check_writable
 from asset_lib.destinations.lake.record import Record
 from asset_lib.destinations.lake.session import LakeSession, OpenTable
 from asset_lib.destinations.lake.tables import Change, DataFile
+from asset_lib.errors import DataError
 
 _SMALL, _TINY = 32 * 2**20, 256 * 2**10
 _FILES_TO_MERGE = 16
@@ -78,8 +80,31 @@ def _record(
                 [file for file in before if file not in new],
                 table.replaced,
                 same_rows,
+                table.keeps_rows,
             )
+            _check_against_neighbours(session, table, record.changes[table.name])
     return record
+
+
+def _check_against_neighbours(session: LakeSession, table: OpenTable, change: Change) -> None:
+    """Before the commit, since a record that a table cannot take would hold up the whole dataset."""
+    if not (table.base and table.base.layout):
+        return
+    name = f"{session.dataset}.{table.name}"
+    check_writable(name, table.base, change)
+    if before := session.pinned.record.tables.get(table.name):
+        check_partitions(name, table.base.layout, before)
+        check_new_columns(name, table.base, before, table.definition)
+    for column in sorted(table.base.rules.required_columns & table.definition.columns.keys()):
+        if session.has_null(table, change.added, column):
+            raise DataError(
+                f"Another tool has made {name}.{column} NOT NULL, and this load has rows without it. "
+                "Fill it in, or drop that constraint."
+            )
+    if table.keeps_rows:
+        latest = session.pinned.format.snapshot(table.name)
+        if latest and set(latest.files) != set(table.base.files):
+            raise LostRace(f"Another tool kept changing {name} while it was being rewritten.")
 
 
 def mergeable(files: Sequence[DataFile]) -> Iterator[list[DataFile]]:

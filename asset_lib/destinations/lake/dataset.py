@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import cached_property
 
 from asset_lib.destinations.lake.log import Log
+from asset_lib.destinations.lake.neighbours import check_writable
+from asset_lib.destinations.lake.rebase import rebased
 from asset_lib.destinations.lake.record import Record
 from asset_lib.destinations.lake.tables import Change, DataFile, Definition, Snapshot, TableFormat
 from asset_lib.errors import DestinationError
@@ -94,39 +96,22 @@ class Dataset:
     def _publish_table(self, record: Record, table: str) -> None:
         definition, change = record.tables[table], record.changes[table]
         columns = {name: self.stored_as.get(type_, type_) for name, type_ in definition.columns.items()}
+        stored = replace(definition, columns=columns)
         for _ in range(_MOST_TABLE_COMMIT_TRIES):
             on = self._latest.pop(table, None) or self.format.snapshot(table)
             if on and (on.applied or 0) >= record.number:
                 return
             if on is None and (change.base is not None or self._lost(table, change)):
                 return  # someone has dropped it since
-            self.check_supported(table, on)
-            step = self._against(table, change, on) if on and self.format.atomic else change
-            if self.format.commit(table, on, record.number, replace(definition, columns=columns), step):
+            step = change
+            if on:
+                check_writable(f"{self.name}.{table}", on, change)
+                step = rebased(self.format, table, on, record.number, stored, change) if self.format.atomic else change
+            if self.format.commit(table, on, record.number, stored, step):
                 return
         raise DestinationError(f"Another tool keeps committing to {self.name}.{table}.", retryable=True)
-
-    def check_supported(self, table: str, snapshot: Snapshot | None) -> None:
-        if snapshot and snapshot.unsupported:
-            raise DestinationError(
-                f"{self.name}.{table} has been given {snapshot.unsupported}, which asset-lib cannot work with. "
-                "Undo that, or drop the table and load it again."
-            )
 
     def _lost(self, table: str, change: Change) -> bool:
         # In the order in which another writer may be moving it.
         folders = (self.format.draft_folder(table), self.format.folder(table))
         return any(not any(self.store.exists(file.under(each)) for each in folders) for file in change.added[:1])
-
-    def _against(self, table: str, change: Change, on: Snapshot) -> Change:
-        """The change in the format's own descriptions of the files, allowing for another tool's commits."""
-        present, gone = set(on.files), set(change.removed)
-        if change.replaces:
-            return replace(change, removed=on.files)
-        if gone <= present:
-            return replace(change, removed=[file for file in on.files if file in gone])
-        # It has compacted files that we rewrote, so its files would repeat our rows. Undo that.
-        base = self._base(table, change)
-        wanted = [file for file in (base.files if base else ()) if file not in gone]
-        added = [*(file for file in wanted if file not in present), *change.added]
-        return replace(change, added=added, removed=list(present - set(wanted)))

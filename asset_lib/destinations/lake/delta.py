@@ -7,9 +7,11 @@ that fails if the table has moved on.
 from __future__ import annotations
 
 import json
+import logging
+import re
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, unquote
@@ -18,13 +20,12 @@ import pyarrow as pa
 from deltalake import DeltaTable
 from deltalake.exceptions import TableNotFoundError
 
-from asset_lib.destinations.lake.tables import WRITER, Change, DataFile, Definition, Snapshot, TableFormat
+from asset_lib.destinations.lake import delta_protocol
+from asset_lib.destinations.lake.delta_change_feed import write_changes
+from asset_lib.destinations.lake.tables import WRITER, Change, DataFile, Definition, Layout, Snapshot, TableFormat
 
 _TYPES = {"text": "string", "bigint": "long", "bool": "boolean"}
-_CHECKPOINT_EVERY = 10
-_NAIVE_TIMES = "timestampNtz"
-# Features that ask nothing of a writer of plain files, unless a property or a file says otherwise.
-_HARMLESS = {_NAIVE_TIMES, "appendOnly", "invariants", "vacuumProtocolCheck", "deletionVectors", "changeDataFeed"}
+_OUR_TYPES = {theirs: ours for ours, theirs in _TYPES.items()}
 _RANGED_TYPES = ("bigint", "text", "date", "timestamp", "timestamp_ntz")
 
 
@@ -51,45 +52,77 @@ class DeltaFormat(TableFormat):
         ]
         rows = actions.select(wanted).to_pylist()
         files = [
-            DataFile(unquote(row["path"]), row["size_bytes"], tuple(_text(row["partition"][key]) for key in keys))
+            DataFile(
+                _path(row["path"]), row["size_bytes"], tuple(_text(row["partition"][k]) for k in keys), row["path"]
+            )
             for row in rows
         ]
         deleting = "deletion vectors" if any(row.get("deletion_vector") for row in rows) else None
+        protocol, properties = delta.protocol(), delta.metadata().configuration
+        fields = json.loads(delta.schema().to_json())["fields"]
+        types = {field["name"]: str(field["type"]) for field in fields}
         return Snapshot(
             delta.version(),
             files,
             delta.transaction_version(WRITER) or 0,
-            [field.name for field in delta.schema().fields],
-            unsupported=deleting or _unknown_features(delta),
+            Layout({name: _OUR_TYPES.get(type_, type_) for name, type_ in types.items()}, keys),
+            unreadable=deleting or delta_protocol.unreadable(protocol, properties),
+            rules=delta_protocol.rules(protocol, properties, fields),
             native=delta,
         )
 
     def commit(self, table: str, on: Snapshot | None, number: int, definition: Definition, change: Change) -> bool:
         now, keys = time.time_ns() // 10**6, [split.name for split in definition.splits]
+        properties = on.native.metadata().configuration if on else {}
+        same_rows, feed = change.same_rows, []
+        rewrites = change.added and change.removed and not (change.replaces or same_rows)
+        if rewrites and delta_protocol.is_on(properties, delta_protocol.CHANGE_FEED):
+            feed = write_changes(self, table, number, definition, change)
+            same_rows = not feed
 
-        def described(file: DataFile) -> dict[str, Any]:
-            return {"path": quote(file.path, safe="/="), "size": file.size, "dataChange": not change.same_rows}
+        def described(file: DataFile, keys: Sequence[str]) -> dict[str, Any]:
+            # Readers match paths as text, and each writer escapes other characters, so a file keeps the log's spelling.
+            path = file.native or quote(file.path, safe="/=")
+            partition = dict(zip(keys, file.partition, strict=True))
+            return {"path": path, "partitionValues": partition, "size": file.size, "dataChange": not same_rows}
 
         actions = [
             {"commitInfo": {"timestamp": now, "operation": "OPTIMIZE" if change.same_rows else "WRITE"}},
             *_table_actions(on.native if on else None, definition, now),
             {"txn": {"appId": WRITER, "version": number}},
-            *({"remove": {**described(file), "deletionTimestamp": now}} for file in change.removed),
+            *({"cdc": {**described(file, keys), "dataChange": False}} for file in feed),
         ]
-        for file in change.added:
-            partition, stats = dict(zip(keys, file.partition, strict=True)), self._stats(table, definition, file)
+        old_keys = on.layout.partitions if on and on.layout else ()
+        for file in change.removed:
             actions.append(
-                {"add": {**described(file), "partitionValues": partition, "modificationTime": now, "stats": stats}}
+                {"remove": {**described(file, old_keys), "deletionTimestamp": now, "extendedFileMetadata": True}}
             )
+        for file in change.added:
+            stats = self._stats(table, definition, file)
+            actions.append({"add": {**described(file, keys), "modificationTime": now, "stats": stats}})
         version = on.version + 1 if on else 0
         content = "".join(f"{json.dumps(action)}\n" for action in actions).encode()
         if not self.store.create(f"{self.folder(table)}/_delta_log/{version:020}.json", content):
             return False
-        if version and not version % _CHECKPOINT_EVERY:
+        if version and not version % delta_protocol.checkpoint_interval(properties):
+            self._checkpoint(table, version, properties)
+        return True
+
+    def _checkpoint(self, table: str, version: int, properties: Mapping[str, str]) -> None:
+        """Forgets no removed file and no commit sooner than the table's properties allow."""
+        if self._understood(table, properties, "delta.deletedFileRetentionDuration", "gets no checkpoints"):
             delta = self._open(table, version)
             delta.create_checkpoint()
-            delta.cleanup_metadata()
-        return True
+            cleaning = delta_protocol.is_on(properties, "delta.enableExpiredLogCleanup", default=True)
+            if cleaning and self._understood(table, properties, "delta.logRetentionDuration", "keeps its whole log"):
+                delta.cleanup_metadata()
+
+    def _understood(self, table: str, properties: Mapping[str, str], duration: str, otherwise: str) -> bool:
+        if misread := delta_protocol.misread_duration(properties, duration):
+            logging.getLogger("asset_lib").warning(
+                "%s.%s %s until its %s is spelt like 'interval 30 days'.", self.dataset, table, otherwise, duration
+            )
+        return not misread
 
     def _stats(self, table: str, definition: Definition, file: DataFile) -> str:
         """They let a reader skip the file. A column with no range here is never a reason to skip."""
@@ -112,33 +145,28 @@ def _text(value: object) -> str | None:
     return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _unknown_features(delta: DeltaTable) -> str | None:
-    protocol, properties = delta.protocol(), delta.metadata().configuration
-    found = {*(protocol.reader_features or ()), *(protocol.writer_features or ())} - _HARMLESS
-    found |= {name for name in properties if name.startswith("delta.constraints.")}
-    if properties.get("delta.columnMapping.mode", "none") != "none":
-        found.add("column mapping")
-    if properties.get("delta.appendOnly") == "true":
-        found.add("delta.appendOnly")
-    return ", ".join(sorted(found)) or None
+def _path(uri: str) -> str:
+    """Another tool may name a file by its whole address."""
+    return unquote(re.sub(r"^s3[an]:", "s3:", re.sub(r"^file:(//(localhost)?(?=/))?", "", uri)))
 
 
 def _table_actions(delta: DeltaTable | None, definition: Definition, now: int) -> Iterator[dict[str, Any]]:
     """The protocol and the metadata, where they change."""
-    old = delta.protocol() if delta else None
-    if "timestamp_ntz" in definition.columns.values() and not (old and _NAIVE_TIMES in (old.writer_features or ())):
-        implied = ["appendOnly", "invariants", *(["changeDataFeed"] if old and old.min_writer_version > 3 else [])]
-        readers, writers = (old and old.reader_features) or [], (old and old.writer_features) or implied
-        features = {"readerFeatures": [*readers, _NAIVE_TIMES], "writerFeatures": [*writers, _NAIVE_TIMES]}
-        yield {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}}
-    elif old is None:
-        yield {"protocol": {"minReaderVersion": 1, "minWriterVersion": 2}}
+    naive_times = "timestamp_ntz" in definition.columns.values()
+    if protocol := delta_protocol.protocol_action(delta.protocol() if delta else None, naive_times=naive_times):
+        yield {"protocol": protocol}
     periods = {s.name: "date" if s.period == "day" else "text" for s in definition.splits if s.period}
     stored = json.loads(delta.schema().to_json()) if delta else {"fields": []}
     notes = {field["name"]: field["metadata"] for field in stored["fields"]}
     notes |= {name: {**notes.get(name, {}), "comment": text} for name, text in definition.descriptions.items()}
+    required = {field["name"] for field in stored["fields"] if not field["nullable"]}
     fields = [
-        {"name": name, "type": _TYPES.get(type_, type_), "nullable": True, "metadata": notes.get(name, {})}
+        {
+            "name": name,
+            "type": _TYPES.get(type_, type_),
+            "nullable": name not in required,
+            "metadata": notes.get(name, {}),
+        }
         for name, type_ in {**definition.columns, **periods}.items()
     ]
     schema, keys = {"type": "struct", "fields": fields}, [split.name for split in definition.splits]

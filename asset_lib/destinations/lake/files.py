@@ -110,3 +110,8 @@ class ParquetFiles:
 
 def _key(split: Split, value: str) -> str:
     return f"strftime({value}, '{_PERIODS[split.period]}')" if split.period else value
+
+
+def difference(rows: str, others: str) -> str:
+    """A select of the first select's rows that the second lacks, repeats counted."""
+    return f"({rows}) except all ({others})"

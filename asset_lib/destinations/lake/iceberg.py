@@ -15,18 +15,29 @@ from pyiceberg.exceptions import (
     NamespaceAlreadyExistsError,
     NoSuchNamespaceError,
     NoSuchTableError,
-    TableAlreadyExistsError,
 )
 from pyiceberg.io import pyarrow as arrow_io
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table, Transaction
 from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.refs import SnapshotRefType
+from pyiceberg.table.snapshots import Operation, Summary, ancestors_of
+from pyiceberg.table.update.snapshot import _OverwriteFiles
 from pyiceberg.typedef import Record
 from pyiceberg.types import IcebergType, NestedField
 from sqlalchemy.exc import DatabaseError, IntegrityError
 
 from asset_lib.destinations.base import Split
-from asset_lib.destinations.lake.tables import WRITER, Change, DataFile, Definition, Snapshot, TableFormat
+from asset_lib.destinations.lake.tables import (
+    WRITER,
+    Change,
+    DataFile,
+    Definition,
+    Layout,
+    Rules,
+    Snapshot,
+    TableFormat,
+)
 from asset_lib.errors import ConfigError, DestinationError
 
 _APPLIED = f"{WRITER}.record"
@@ -37,11 +48,16 @@ _TYPES = {
     "timestamp": "timestamptz",
     "timestamp_ntz": "timestamp",
 }
-_PROPERTIES = {
-    "commit.retry.num-retries": "0",  # a retry would not see that another writer has applied the same record
-    "write.metadata.delete-after-commit.enabled": "true",
-}
+_OUR_TYPES = {theirs: ours for ours, theirs in _TYPES.items()}
+_FIRST_PROPERTIES = {_APPLIED: "0", "write.metadata.delete-after-commit.enabled": "true"}
 _KEPT_SNAPSHOTS, _KEPT_MILLISECONDS = 200, 5 * 86_400_000
+
+
+class _Compaction(_OverwriteFiles):
+    """A `replace` snapshot, which tells incremental readers that no row changed. pyiceberg has no call for one."""
+
+    def _summary(self, *arguments: Any, **options: Any) -> Summary:
+        return Summary(Operation.REPLACE, **super()._summary(*arguments, **options).additional_properties)
 
 
 class IcebergFormat(TableFormat):
@@ -102,6 +118,8 @@ class IcebergFormat(TableFormat):
                 f"This catalog has {self.dataset}.{table} in {iceberg.location()}, not in {self.root}. Iceberg tables "
                 "cannot be copied to another folder: use that one, or load into an empty folder and catalog."
             )
+        if _awaits_first_commit(iceberg):
+            return None
         snapshot = iceberg.current_snapshot() if version is None else iceberg.snapshot_by_id(version)
         if version is not None and snapshot is None:
             raise DestinationError(f"Snapshot {version} of {self.dataset}.{table} has expired.", retryable=True)
@@ -121,17 +139,25 @@ class IcebergFormat(TableFormat):
                 for file in found
             ],
             int(iceberg.properties.get(_APPLIED, 0)),
-            [field.name for field in schema.fields],
+            Layout(
+                {field.name: _our_type(field.field_type) for field in schema.fields},
+                [field.name for field in iceberg.spec().fields],
+                {field.name: field.field_id for field in schema.fields},
+            ),
             iceberg.metadata.last_column_id,
             "delete files" if any(file.content != manifest.DataFileContent.DATA for file in found) else None,
+            _rules(iceberg),
             iceberg,
         )
 
     def commit(self, table: str, on: Snapshot | None, number: int, definition: Definition, change: Change) -> bool:
         marks = {_APPLIED: str(number)}
         try:
-            with on.native.transaction() if on else self._creating(table, definition) as transaction:
-                transaction.set_properties(_PROPERTIES | marks)
+            iceberg = on.native if on else self._created(table, definition)
+            if not (on or _awaits_first_commit(iceberg)):
+                return False
+            with _without_retries(iceberg).transaction() as transaction:
+                transaction.set_properties(marks)
                 removed = change.removed
                 if change.replaces and removed:  # while the schema still describes their partitions
                     with transaction.update_snapshot(marks).overwrite() as emptying:
@@ -141,23 +167,27 @@ class IcebergFormat(TableFormat):
                 _define(transaction, definition)
                 # Even with no files: a new snapshot is what makes the commit fail if the table has moved on.
                 update, metadata = transaction.update_snapshot(marks), transaction.table_metadata
-                with update.overwrite() if removed else update.fast_append() as producer:
+                producer = update.overwrite() if removed else update.fast_append()
+                if removed and change.same_rows:
+                    producer = _Compaction(Operation.OVERWRITE, transaction, iceberg.io, snapshot_properties=marks)
+                with producer:
                     for file in removed:
                         producer.delete_data_file(file.native)
                     for file in change.added:
                         producer.append_data_file(file.native or self._described(table, metadata, definition, file))
-        except (CommitFailedException, TableAlreadyExistsError):
+        except CommitFailedException:
             return False
         if on:
             _expire_snapshots(on.native)
         return True
 
-    def _creating(self, table: str, definition: Definition) -> Transaction:
+    def _created(self, table: str, definition: Definition) -> Table:
+        """Empty at first, since some catalogs, such as Glue's REST endpoint, cannot stage a table's creation."""
         with suppress(NamespaceAlreadyExistsError, IntegrityError):
             self._catalog.create_namespace_if_not_exists((self.dataset,))
         fields = [NestedField(definition.field_ids[name], name, _type(t)) for name, t in definition.columns.items()]
-        return self._catalog.create_table_transaction(
-            (self.dataset, table), Schema(*fields), _url(f"{self.root}/{table}"), properties=dict(_PROPERTIES)
+        return self._catalog.create_table_if_not_exists(
+            (self.dataset, table), Schema(*fields), _url(f"{self.root}/{table}"), properties=dict(_FIRST_PROPERTIES)
         )
 
     def _described(self, table: str, metadata: TableMetadata, definition: Definition, file: DataFile) -> Any:
@@ -182,6 +212,32 @@ class IcebergFormat(TableFormat):
         )
         described.spec_id = metadata.default_spec_id
         return described
+
+
+def _awaits_first_commit(table: Table) -> bool:
+    return table.properties.get(_APPLIED) == "0"
+
+
+def _without_retries(table: Table) -> Table:
+    """A retry would not see that another writer has applied the same record. The catalog is not told of this."""
+    properties = {**table.properties, "commit.retry.num-retries": "0"}
+    table.metadata = table.metadata.model_copy(update={"properties": properties})
+    return table
+
+
+def _rules(table: Table) -> Rules:
+    schema = table.schema()
+    fixed = {*schema.identifier_field_ids, *(field.source_id for field in table.sort_order().fields)}
+    return Rules(
+        unwritable=f"format version {table.format_version}" if table.format_version != 2 else None,
+        required_columns=frozenset(field.name for field in schema.fields if field.required),
+        fixed_columns=frozenset(field.name for field in schema.fields if field.field_id in fixed),
+    )
+
+
+def _our_type(type_: IcebergType) -> str:
+    name = str(type_).replace(" ", "")
+    return _OUR_TYPES.get(name, name)
 
 
 def _url(path: str) -> str:
@@ -236,9 +292,16 @@ def _partition_value(split: Split, type_: str, text: str) -> object:
 
 def _expire_snapshots(table: Table) -> None:
     """Every commit writes the whole list of snapshots again, so it must not grow for ever."""
-    age = int(table.properties.get("history.expire.max-snapshot-age-ms", _KEPT_MILLISECONDS))
-    kept = max(int(table.properties.get("history.expire.min-snapshots-to-keep", 0)), _KEPT_SNAPSHOTS)
+    properties, main = table.properties, table.refs()["main"]
+    if properties.get("gc.enabled", "true").lower() != "true":
+        return
+    age = main.max_snapshot_age_ms or int(properties.get("history.expire.max-snapshot-age-ms", _KEPT_MILLISECONDS))
+    kept = main.min_snapshots_to_keep or int(properties.get("history.expire.min-snapshots-to-keep", 0))
+    kept = max(kept, _KEPT_SNAPSHOTS)
     named = {ref.snapshot_id for ref in table.refs().values()}
+    for name, ref in table.refs().items():
+        if name != "main" and ref.snapshot_ref_type == SnapshotRefType.BRANCH:  # its history is its owner's to expire
+            named |= {each.snapshot_id for each in ancestors_of(table.snapshot_by_id(ref.snapshot_id), table.metadata)}
     old = [
         snapshot.snapshot_id
         for snapshot in sorted(table.snapshots(), key=lambda each: each.sequence_number or 0)[:-kept]

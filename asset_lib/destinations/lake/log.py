@@ -81,6 +81,8 @@ class Log:
 
     def put(self, record: Record) -> bool:
         """False if another writer took the number. After an error, the record may or may not be there."""
+        if record.number == 1:
+            self._store.check_exclusive_create(self._root)
         header = {"format_version": FORMAT_VERSION, "kind": self._kind, "id": os.urandom(16).hex()}
         if not self._store.create(self._path(record.number), json.dumps(header | encode_record(record)).encode()):
             return False

@@ -93,8 +93,7 @@ class ModelSession(LakeSession):
         definition = self.open(table).definition
         kept = {name: type_ for name, type_ in definition.columns.items() if name != column}
         rows = self.scratch(f"select * exclude ({quote(column)}) from {self.table(table)}")
-        self._start_over(table, replace(definition, columns=kept))
-        self.insert(table, list(kept), f"select * from {rows}")
+        self._rewrite(table, replace(definition, columns=kept), f"select * from {rows}")
 
     def _kept_as(self, type_: str) -> str | None:
         name = type_.lower()

@@ -45,7 +45,7 @@ class ParquetFormat(TableFormat):
             shown = (path for path, size in sizes.items() if size and not _HIDDEN.search(path))
             foreign = next((f"the file {path}" for path in shown if path not in version), None)
         files = [DataFile(path, size, _partition(path)) for path, size in version.items()]
-        return Snapshot(version, files, unsupported=foreign)
+        return Snapshot(version, files, unreadable=foreign)
 
     def commit(self, table: str, on: Snapshot | None, number: int, definition: Definition, change: Change) -> bool:
         folder, drafts = self.folder(table), self.draft_folder(table)

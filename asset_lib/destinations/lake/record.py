@@ -77,6 +77,7 @@ def _encode_change(change: Change) -> dict[str, Any]:
         "removed": _encode_files(change.removed),
         "replaces": change.replaces,
         "same_rows": change.same_rows,
+        **({"keeps_rows": True} if change.keeps_rows else {}),
     }
 
 
@@ -87,6 +88,7 @@ def _decode_change(stored: Mapping[str, Any]) -> Change:
         removed=_decode_files(stored["removed"]),
         replaces=stored["replaces"],
         same_rows=stored["same_rows"],
+        keeps_rows=stored.get("keeps_rows", False),
     )
 
 

@@ -12,6 +12,7 @@ from asset_lib.destinations.duckdb import DuckDBSession
 from asset_lib.destinations.lake.dataset import Dataset, is_private
 from asset_lib.destinations.lake.files import FILE, ROW, ParquetFiles, check_splits
 from asset_lib.destinations.lake.log import file_prefix, written_for
+from asset_lib.destinations.lake.neighbours import check_columns, check_readable
 from asset_lib.destinations.lake.tables import DataFile, Definition, Snapshot
 from asset_lib.errors import DestinationError
 
@@ -27,6 +28,8 @@ class OpenTable:
     """As the transaction found it."""
     files: list[DataFile]
     replaced: bool = False
+    keeps_rows: bool = False
+    """It was replaced by a copy of its rows."""
     viewed: bool = False
     journal: list[str | list[DataFile]] = field(default_factory=list)
     """The condition of each delete and the files of each insert, to do them again on another base."""
@@ -80,7 +83,7 @@ class LakeSession(DuckDBSession):
         if is_private(name):
             return Snapshot(None, self.pinned.record.private_files.get(name, []))
         snapshot = self.pinned.snapshot(name)
-        self.pinned.check_supported(name, snapshot)
+        check_readable(f"{self.dataset}.{name}", snapshot)
         return snapshot
 
     def open(self, name: str) -> OpenTable:
@@ -88,15 +91,14 @@ class LakeSession(DuckDBSession):
             if name not in self.stored:
                 raise DestinationError(f"The table {self.dataset}.{name} does not exist, or asset-lib did not make it.")
             base = self._snapshot(name)
-            if problem := _problem(self.stored[name], base):
-                raise DestinationError(f"{self.dataset}.{name} {problem}. Undo that, or drop it and load it again.")
+            check_columns(f"{self.dataset}.{name}", base, self.stored[name], self.pinned.stored_as)
             self.opened[name] = OpenTable(name, self.stored[name], base, list(base.files if base else ()))
         return self.opened[name]
 
     def _start_over(self, name: str, definition: Definition) -> OpenTable:
         """Leaves the table with no files."""
         table = self.opened.get(name) or OpenTable(name, definition, self._snapshot(name), [])
-        self.opened[name], table.files, table.replaced = table, [], True
+        self.opened[name], table.files, table.replaced, table.keeps_rows = table, [], True, False
         self._define(table, definition)
         return table
 
@@ -143,10 +145,12 @@ class LakeSession(DuckDBSession):
         if (definition := self.open(table).definition).splits != tuple(splits):
             self._rewrite(table, replace(definition, splits=tuple(splits)))
 
-    def _rewrite(self, name: str, definition: Definition) -> None:
+    def _rewrite(self, name: str, definition: Definition, select: str | None = None) -> None:
+        """Copies the table's rows, or `select` of them, to files with another definition."""
         table = self.open(name)
-        rows = self._scan(table, table.files) if table.files else None
-        self._start_over(name, definition)
+        rows = (select or self._scan(table, table.files)) if table.files else None
+        keeps_rows = table.keeps_rows or not table.replaced
+        self._start_over(name, definition).keeps_rows = keeps_rows
         if rows:
             self.insert(name, list(definition.columns), rows)
 
@@ -190,6 +194,9 @@ class LakeSession(DuckDBSession):
         self._swap(opened, hit, kept)
         return int(sum(counts.values()))
 
+    def has_null(self, table: OpenTable, files: Sequence[DataFile], column: str) -> bool:
+        return bool(self.value(f"select 1 from ({self._scan(table, files)}) where {quote(column)} is null limit 1"))
+
     def merge_files(self, table: OpenTable, files: Sequence[DataFile]) -> None:
         self._swap(table, files, self._write(table, list(table.definition.columns), self._scan(table, files))[0])
 
@@ -229,12 +236,3 @@ class LakeSession(DuckDBSession):
             else:
                 table.journal.append(step)
                 self._swap(table, [], step)
-
-
-def _problem(definition: Definition, snapshot: Snapshot | None) -> str | None:
-    if snapshot is None:
-        return "has lost its metadata"
-    periods = {split.name for split in definition.splits if split.period}
-    if snapshot.columns is not None and (differing := (set(snapshot.columns) - periods) ^ set(definition.columns)):
-        return f"has had columns added or dropped by another tool ({', '.join(sorted(differing))})"
-    return None

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import os
+import random
+import time
 from collections.abc import Iterable
 from contextlib import suppress
+from http import HTTPStatus
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +16,9 @@ import fsspec
 import pyarrow.parquet as pq
 
 from asset_lib.destinations.lake.address import Address
-from asset_lib.errors import needs_extra
+from asset_lib.errors import ConfigError, needs_extra
+
+_MOST_CONFLICTS = 8
 
 
 class Store:
@@ -42,12 +48,30 @@ class Store:
 
     def create(self, path: str, content: bytes) -> bool:
         """Writes the whole file at once, unless it exists. Of writers that race, one succeeds."""
-        try:
-            self.fs.pipe_file(path, content, mode="create")
-        except FileExistsError:
-            # The client repeats a request whose answer was lost, so the file may be ours.
-            return self.read(path) == content
+        for tries in count(1):
+            try:
+                self.fs.pipe_file(path, content, mode="create")
+                break
+            except OSError as error:
+                # By the status, since s3fs knows only Amazon's wording of a 412.
+                answer = getattr(error.__cause__, "response", None) or {}
+                status = answer.get("ResponseMetadata", {}).get("HTTPStatusCode")
+                if isinstance(error, FileExistsError) or status == HTTPStatus.PRECONDITION_FAILED:
+                    # The client repeats a request whose answer was lost, so the file may be ours.
+                    return self.read(path) == content
+                # Another request for the same name is under way, and may yet fail.
+                if status != HTTPStatus.CONFLICT or tries == _MOST_CONFLICTS:
+                    raise
+                time.sleep(random.uniform(0, 0.05 * 2**tries))
         return True
+
+    def check_exclusive_create(self, folder: str) -> None:
+        """Some stores that speak S3 ignore the condition, and there one commit would overwrite another."""
+        if "endpoint" in self.address.options and all(self.create(f"{folder}/probe", os.urandom(8)) for _ in range(2)):
+            raise ConfigError(
+                "This store overwrites a file in spite of If-None-Match, so parallel runs would lose commits. "
+                "Upgrade it, or use one that has conditional writes."
+            )
 
     def move(self, source: str, target: str) -> None:
         self.fs.cp_file(source, target)

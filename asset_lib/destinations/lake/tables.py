@@ -49,6 +49,30 @@ class Change:
     replaces: bool = False
     """No earlier file stays, so types and partitions may change."""
     same_rows: bool = False
+    keeps_rows: bool = False
+    """It replaces the files, but with copies of their rows."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A table's columns and partitions as its format has them, with our names for the types."""
+
+    columns: Mapping[str, str]
+    partitions: Sequence[str]
+    field_ids: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What other tools have asked of a table's writers."""
+
+    unwritable: str | None = None
+    """A feature that we cannot honour."""
+    append_only: bool = False
+    required_columns: frozenset[str] = frozenset()
+    reserved_columns: frozenset[str] = frozenset()
+    fixed_columns: frozenset[str] = frozenset()
+    """The table's metadata refers to them, so they cannot be dropped or replaced."""
 
 
 @dataclass
@@ -59,10 +83,11 @@ class Snapshot:
     files: list[DataFile]
     applied: int | None = None
     """The last record that it took, where the format can tell."""
-    columns: Sequence[str] | None = None
+    layout: Layout | None = None
     last_field_id: int = 0
-    unsupported: str | None = None
+    unreadable: str | None = None
     """A feature that another tool turned on, and that we would misread."""
+    rules: Rules = Rules()
     native: Any = None
 
 
