@@ -1,13 +1,15 @@
 """Throw-away database servers on loopback."""
 
 import os
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
 
 import pytest
 
 from deployments import services
 from deployments.services import free_port
 
-__all__ = ["free_port", "require", "running_postgres"]
+__all__ = ["free_port", "require", "running_postgres", "running_postgres_18"]
 
 
 def require(found, package):
@@ -21,3 +23,15 @@ def require(found, package):
 def running_postgres(*settings):
     require(services.postgres_programs(), "postgresql")
     return services.running_postgres(*settings)
+
+
+@contextmanager
+def running_postgres_18(*settings):
+    """From the programs in the folder PG18_BIN, which .ci/run installs."""
+    if not (programs := os.environ.get("PG18_BIN")):
+        pytest.skip("needs PG18_BIN, the folder of PostgreSQL 18's programs")
+    with ExitStack() as stack:
+        with patch.dict(os.environ, PATH=os.pathsep.join([programs, os.environ["PATH"]])):
+            server = stack.enter_context(services.running_postgres(*settings))
+        assert server.execute("show server_version")[0][0].startswith("18.")
+        yield server

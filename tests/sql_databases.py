@@ -10,7 +10,9 @@ from collections.abc import Callable
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
+import psycopg
 import pymysql
 import pytest
 from pymysql.constants import CLIENT
@@ -96,6 +98,28 @@ def postgres_database(server):
 def pg(postgres):
     with postgres_database(postgres) as database:
         yield database
+
+
+def as_reader(pg, attributes=""):
+    """The name and URL of a new role, which may select from today's tables and do little else."""
+    role = f"reader_{os.urandom(4).hex()}"
+    pg.execute(f"create role {role} login {attributes} password 'pw'")
+    pg.execute(f"grant select on all tables in schema public to {role}")
+    return role, f"postgresql://{role}:pw@{pg.url.partition('@')[2]}"
+
+
+@contextmanager
+def open_transaction(source, statement):
+    """Runs a statement in a transaction that commits as the block ends. Gives a function that runs more in it."""
+    if source.url.startswith("mysql"):
+        url = urlsplit(source.url)
+        connection = pymysql.connect(host=url.hostname, port=url.port, user="root", database=url.path[1:])
+    else:
+        connection = psycopg.connect(source.url)
+    with closing(connection), connection.cursor() as cursor:
+        cursor.execute(statement)
+        yield cursor.execute
+        connection.commit()
 
 
 @pytest.fixture

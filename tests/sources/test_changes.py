@@ -227,8 +227,8 @@ def test_excluded_generated_and_toasted_key_columns(pg, duck):
     pipeline = copy_of(pg, duck, excluded_columns=["pin"])
     pipeline.run()
     pg.execute("update t set v = 2")
-    assert list(values.main_types(pipeline.run()["t"])) == ["id", "v"]
-    assert_equal(pg, duck, "id, v")
+    assert list(values.main_types(pipeline.run()["t"])) == ["id", "v", "twice"]
+    assert_equal(pg, duck, "id, v, twice")
 
 
 def test_tables_that_cannot_be_captured_are_refused_before_they_are_published(pg, duck):

@@ -336,3 +336,26 @@ def test_sqlite_types_that_it_does_not_know_follow_their_values(lite, duck):
         ("a-1", "x", datetime(2024, 3, 1, tzinfo=UTC), 9007199254740993, 1, None),
         ("a-2", "y", datetime(2024, 3, 2, tzinfo=UTC), 1, 2.5, "b-1"),
     ]
+
+
+@pytest.mark.parametrize("kind", ["pg", "maria"])
+@pytest.mark.parametrize("query", [None, "select * from t"])
+def test_a_decimal_of_65_digits_is_one_column(request, duck, kind, query):
+    source = request.getfixturevalue(kind)
+    source.execute("create table t (id int primary key, n decimal(65,30))")
+    amounts = ["-250000000", "0", "0.1234567890123", "9.5", "100000000000000000000.25"]
+    for row_id, amount in enumerate(amounts):
+        source.execute(f"insert into t values ({row_id}, {amount})")
+        if row_id % 2 == 0:
+            load(duck, source, query=query, cursor="id")
+    assert duck.column("select n from t order by id") == list(map(Decimal, amounts))
+
+
+def test_mariadbs_own_limits_neither_cancel_a_read_nor_cut_it_short(maria, duck):
+    maria.execute("create table t (id int); insert into t values (1), (2), (3)")
+    maria.execute("set global sql_select_limit = 1, max_statement_time = 3600, max_join_size = 1")
+    try:
+        load(duck, maria, query="select a.id, @@max_statement_time as timeout from t a, t b")
+    finally:
+        maria.execute("set global sql_select_limit = default, max_statement_time = 0, max_join_size = default")
+    assert duck.rows("select count(*), max(timeout) from t") == [(9, 0)]

@@ -8,7 +8,7 @@ from asset_lib.sources.sql import postgres as reader
 from asset_lib.sources.sql import postgres_scan
 from asset_lib.testing.warehouse import days
 from tests import postgres_values as values
-from tests.sql_databases import pg  # noqa: F401
+from tests.sql_databases import as_reader, pg  # noqa: F401
 
 
 @pytest.mark.parametrize("query", [None, "select * from t"])
@@ -89,3 +89,38 @@ def test_a_query_cannot_write(pg, duck):
     pg.execute("create sequence s")
     with pytest.raises(al.SourceError, match="read-only"):
         duck.pipeline(sql_table(pg.url, "t", query="select nextval('s')")).run()
+
+
+@pytest.mark.parametrize("options", [{}, {"query": "select * from t"}, {"query": "select * from every_row()"}])
+def test_row_security_fails_the_run_unless_it_is_meant(pg, duck, options):
+    pg.execute(
+        "create table t as select generate_series(1, 2) as id; create function every_row() returns setof t "
+        "language plpgsql as 'begin return query select * from t; end'"
+    )
+    _, url = as_reader(pg)
+    duck.pipeline(sql_table(url, "t", **options)).run()
+    pg.execute("alter table t enable row level security; create policy first on t using (id = 1)")
+    with pytest.raises(al.ConfigError, match="allow_row_security=True"):
+        duck.pipeline(sql_table(url, "t", **options)).run()
+    assert duck.column("select id from t order by id") == [1, 2]
+    duck.pipeline(sql_table(url, "t", allow_row_security=True, **options)).run()
+    assert duck.column("select id from t") == [1]
+
+
+def test_a_policy_that_shows_every_row_needs_no_option(pg, duck):
+    pg.execute("create table t as select generate_series(1, 2) as id; alter table t enable row level security")
+    role, url = as_reader(pg)
+    pg.execute(f"create policy tenant on t using (id = 1); create policy loader on t for select to {role} using (true)")
+    assert duck.pipeline(sql_table(url, "t")).run()["t"].rows_loaded == 2
+    pg.execute("create policy narrower on t as restrictive using (id = 1)")
+    with pytest.raises(al.ConfigError, match="under row security"):
+        duck.pipeline(sql_table(url, "t")).run()
+
+
+def test_a_roles_statement_timeout_is_lifted_but_not_the_urls(pg, duck):
+    role, url = as_reader(pg)
+    pg.execute(f"alter role {role} set statement_timeout = '1h'")
+    query = "select current_setting('statement_timeout') as timeout"
+    for suffix, timeout in [("", "0"), ("?options=-cstatement_timeout%3D2h", "2h")]:
+        duck.pipeline(sql_table(url + suffix, "t", query=query)).run()
+        assert duck.value("select timeout from t") == timeout

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from typing import Any, Literal, Unpack
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from asset_lib.context import Context
 from asset_lib.errors import ConfigError, needs_extra
 from asset_lib.options import Options, Record
+from asset_lib.report import LoadReport
 from asset_lib.resources import Resource
 from asset_lib.sources.sql.selection import Location, Selection, Url
 from asset_lib.sources.sql.table import ColumnOptions, check_options, take_column_options
+
+if TYPE_CHECKING:
+    from asset_lib.run import Run
 
 __all__ = ["postgres_changes"]
 
@@ -23,7 +28,18 @@ class ChangeOptions(Options, ColumnOptions, total=False):
     slot: str | None
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class _Captured(Resource):
+    before_refresh: Mapping[str, Any] = field(default_factory=dict)
+    """The state that a full refresh hides from `ctx`, which still tells whose slot is whose."""
+
+    def execute(self, run: Run) -> LoadReport:
+        if not run.full_refresh:
+            return super().execute(run)
+        with needs_extra("postgres"):
+            from asset_lib.sources.postgres_changes.capture import stored_state
+        return Resource.execute(replace(self, before_refresh=stored_state(self, run)), run)
+
     def _add_step(self, kind: Literal["map", "filter"], function: Callable[[Record], Any]) -> Resource:
         if kind == "filter":
             raise ConfigError(
@@ -55,7 +71,8 @@ def postgres_changes(url: Url, table: str, **options: Unpack[ChangeOptions]) -> 
         _check(vars(resource))  # with_options may have changed it
         with needs_extra("postgres"):
             from asset_lib.sources.postgres_changes.capture import capturing
-        return capturing(resource, ctx, location, selection, slot)
+        assert isinstance(resource, _Captured)
+        return capturing(resource, ctx, location, selection, slot, resource.before_refresh)
 
     return _Captured((), reflect=reflect, **given)
 

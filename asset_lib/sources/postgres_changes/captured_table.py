@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from asset_lib.errors import ConfigError
 from asset_lib.schema.naming import find_path, tag
 from asset_lib.sources.postgres_changes import CHANGED_AT, DELETED, VERSION
-from asset_lib.sources.sql.postgres import Connection, Relation, describe, index_columns
+from asset_lib.sources.postgres_changes.generated import Generated, generated_columns
+from asset_lib.sources.postgres_changes.publication import PUBLISHES_GENERATED
+from asset_lib.sources.sql.postgres_catalog import Connection, Relation, describe, index_columns
 from asset_lib.sources.sql.selection import Selection
 
 
@@ -17,22 +19,54 @@ class CapturedTable:
     relation: Relation
     oid: int
     key: Sequence[str]
+    generated: Mapping[str, Generated]
+    """Those among the columns read."""
     shape: dict[str, str]
     """Digests of the `columns` and key, of the last `edits` to any column, and of the table's `file`."""
+    labels: dict[str, str]
+    """A digest of each enum label and composite type that its values are printed with."""
 
-    def altered_since(self, shape: dict[str, str]) -> bool:
-        """Altering a column rewrites rows without a word to replication."""
+    def altered_since(self, shape: dict[str, str], labels: dict[str, str]) -> bool:
+        """Altering a column or its type changes rows without a word to replication."""
         changed = {part for part, digest in self.shape.items() if shape[part] != digest}
+        renamed = any(labels.get(label, digest) != digest for label, digest in self.labels.items())
         # `alter column ... using` may keep the type. A new file alone is a truncate; an edit alone, a new default.
-        return "columns" in changed or changed == {"edits", "file"}
+        return renamed or "columns" in changed or changed == {"edits", "file"}
 
 
-def captured_table(connection: Connection, selection: Selection, chosen_key: Sequence[str]) -> CapturedTable:
-    relation = describe(connection, selection)
-    ((oid, file, logged, plain, identity, wal_level),) = connection.execute(
-        "select oid, relfilenode, relpersistence = 'p', "
-        "relkind = 'r' and not exists (select from pg_inherits where inhparent = oid), "
-        "cast(relreplident as text), current_setting('wal_level') from pg_class where oid = %s",
+def locate(connection: Connection, selection: Selection) -> Relation:
+    """Row security is no obstacle to replication, so it is checked only where the table itself is read."""
+    return describe(connection, replace(selection, allow_row_security=True))
+
+
+def blocks_writes(connection: Connection, relation: Relation, *, sends_generated: bool) -> str | None:
+    """Why Postgres would refuse to update the table while it is published, and the fix."""
+    assert relation.oid
+    identity, unique = _identity(connection, relation)
+    if identity == "n" or not (unique or identity == "f"):
+        return _no_identity(relation)
+    if connection.info.server_version < PUBLISHES_GENERATED:
+        return None
+    for name, column in generated_columns(connection, relation.oid).items():
+        if identity != "f" and name not in unique:
+            continue
+        if column.is_virtual:
+            return (
+                f"has the virtual column {name!r} in its replica identity, and Postgres cannot publish that. Give it "
+                f"a primary key, and run `alter table {relation.sql} replica identity default`."
+            )
+        if not sends_generated:
+            return (
+                f"has the generated column {name!r} in its replica identity. Have the owner of its publication set "
+                "`publish_generated_columns = stored`."
+            )
+    return None
+
+
+def check_capturable(connection: Connection, selection: Selection, relation: Relation) -> None:
+    ((logged, plain, wal_level),) = connection.execute(
+        "select relpersistence = 'p', relkind = 'r' and not exists (select from pg_inherits where inhparent = oid), "
+        "current_setting('wal_level') from pg_class where oid = %s",
         [relation.oid],
     )
     if wal_level != "logical":
@@ -42,36 +76,74 @@ def captured_table(connection: Connection, selection: Selection, chosen_key: Seq
             f"{selection} is a view, is unlogged or has partitions, so replication does not tell of all its changes. "
             "Capture the tables under it, or read it with sql_table."
         )
-    # Generated columns are not replicated, so they would go stale.
+
+
+def captured_table(
+    connection: Connection, selection: Selection, relation: Relation, chosen_key: Sequence[str]
+) -> CapturedTable:
+    oid, names = relation.oid, [column.name for column in relation.columns]
+    assert oid
+    for name in {VERSION, CHANGED_AT, DELETED}.intersection(names):
+        raise ConfigError(f"{selection} has a column {name}, which change capture adds. Put it in excluded_columns.")
+    ((file,),) = connection.execute("select relfilenode from pg_class where oid = %s", [oid])
     stored = {
         name: rest
         for name, *rest in connection.execute(
-            "select attname, xmin, attnum, atttypid, atttypmod from pg_attribute "
-            "where attrelid = %s and attgenerated = ''",
-            [oid],
+            "select attname, xmin, attnum, atttypid, atttypmod from pg_attribute where attrelid = %s", [oid]
         )
     }
-    relation = replace(relation, columns=[column for column in relation.columns if column.name in stored])
-    names = [column.name for column in relation.columns]
-    for name in {VERSION, CHANGED_AT, DELETED}.intersection(names):
-        raise ConfigError(f"{selection} has a column {name}, which change capture adds. Put it in excluded_columns.")
-    key = _key(connection, selection, relation, identity, chosen_key)
-    columns, edits = [(name, stored[name][1:]) for name in names], [stored[name][0] for name in names]
-    return CapturedTable(relation, oid, key, {"columns": tag([key, columns]), "edits": tag(edits), "file": tag(file)})
+    generated = {name: each for name, each in generated_columns(connection, oid).items() if name in names}
+    key = _key(connection, selection, relation, chosen_key)
+    for name in key:
+        if name in generated and (generated[name].is_virtual or connection.info.server_version < PUBLISHES_GENERATED):
+            raise ConfigError(
+                f"{selection} is keyed by {name!r}, a generated column that Postgres does not replicate. Run "
+                f"`alter table {relation.sql} replica identity full`, and name other columns with primary_key=."
+            )
+    columns = [(name, stored[name][1:]) for name in names]
+    columns += [(name, [generated[name].expression]) for name in names if name in generated]
+    shape = {"columns": tag([key, columns]), "edits": tag([stored[name][0] for name in names]), "file": tag(file)}
+    types = [stored[name][2] for name in (*names, *(name for each in generated.values() for name in each.inputs))]
+    return CapturedTable(relation, oid, key, generated, shape, _labels(connection, types))
 
 
-def _key(
-    connection: Connection, selection: Selection, relation: Relation, identity: str, chosen: Sequence[str]
-) -> list[str]:
+def _labels(connection: Connection, types: list[int]) -> dict[str, str]:
+    """Looks through domains, arrays, ranges and composites. `xmin` shows a label that was renamed and renamed back."""
+    rows = connection.execute(
+        "with recursive used(id) as (select unnest(cast(%s as oid[])) union "
+        "select part from used join pg_type t on t.oid = id, lateral ("
+        "select typbasetype union select typelem "
+        "union select atttypid from pg_attribute where attrelid = typrelid and attnum > 0 "
+        "union select rngsubtype from pg_range r "
+        "where id in (rngtypid, cast(to_json(r) ->> 'rngmultitypid' as oid))) parts(part)) "
+        "select concat('label ', e.oid), concat(enumlabel, ' ', e.xmin) from used join pg_enum e on enumtypid = id "
+        "union all select concat('type ', id), string_agg(concat(attname, ' ', atttypid), ',' order by attnum) "
+        "from used join pg_type t on t.oid = id join pg_attribute on attrelid = typrelid and attnum > 0 group by id",
+        [types],
+    )
+    return {name: tag(definition) for name, definition in rows}
+
+
+def _identity(connection: Connection, relation: Relation) -> tuple[str, list[str]]:
+    """The kind of replica identity, and the columns of its index."""
+    ((kind,),) = connection.execute("select cast(relreplident as text) from pg_class where oid = %s", [relation.oid])
     # A deferrable key may repeat within a transaction, so it does not tell rows apart.
-    which = "indisreplident" if identity == "i" else "indisprimary and indimmediate"
-    unique, names = index_columns(connection, relation.oid, which), [column.name for column in relation.columns]
-    # Checked before anything is published: Postgres refuses to update a published table that has no identity.
-    if identity == "n" or not (unique or (identity == "f" and chosen)):
-        raise ConfigError(
-            f"{selection} has no replica identity that tells its rows apart. Give it a primary key that is not "
-            f"deferrable, or run `alter table {relation.sql} replica identity full` and name one with primary_key=."
-        )
+    which = "indisreplident and indisvalid" if kind == "i" else "indisprimary and indimmediate"
+    return kind, index_columns(connection, relation.oid, which)
+
+
+def _no_identity(relation: Relation) -> str:
+    return (
+        "has no replica identity that tells its rows apart. Give it a primary key that is not "
+        f"deferrable, or run `alter table {relation.sql} replica identity full` and name one with primary_key=."
+    )
+
+
+def _key(connection: Connection, selection: Selection, relation: Relation, chosen: Sequence[str]) -> list[str]:
+    identity, unique = _identity(connection, relation)
+    if not (unique or chosen):
+        raise ConfigError(f"{selection} {_no_identity(relation)}")
+    names = [column.name for column in relation.columns]
     key = [(find_path(name, [(each,) for each in names]) or (name,))[0] for name in chosen or unique]
     for name in key:
         if name not in names:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import pyarrow as pa
@@ -12,11 +14,14 @@ import pyarrow as pa
 from asset_lib.destinations.base import quote
 from asset_lib.errors import SourceError
 from asset_lib.normalize.arrow_types import arrow_type
+from asset_lib.schema.types import is_number
 from asset_lib.sources.postgres_changes import CHANGED_AT, DELETED, VERSION
 from asset_lib.sources.postgres_changes.captured_table import CapturedTable
+from asset_lib.sources.postgres_changes.generated import Generated
 from asset_lib.sources.postgres_changes.pgoutput import Begin, Change, Layout, Values
-from asset_lib.sources.sql.postgres import Connection
+from asset_lib.sources.sql.postgres_catalog import Connection, describe
 from asset_lib.sources.sql.postgres_types import PostgresColumn, column_of
+from asset_lib.sources.sql.selection import Selection
 
 OUR_TYPES = {VERSION: "decimal(30,0)", CHANGED_AT: "timestamp", DELETED: "bool"}
 
@@ -42,10 +47,13 @@ class _Group:
 class Changes:
     """Gathers rows by the columns that they set. Their versions keep them in order."""
 
-    def __init__(self, connection: Connection, table: CapturedTable) -> None:
-        self._connection, self._table = connection, table
+    def __init__(self, connection: Connection, selection: Selection, table: CapturedTable) -> None:
+        self._connection, self._selection, self._table = connection, selection, table
         self._read_now = {column.name: column for column in table.relation.columns}
         self._columns: dict[str, PostgresColumn] = {}
+        self._computed: dict[str, Generated] = {}
+        self._needed: list[str] = []
+        self._may_read_table = False
         self._groups: dict[tuple[str, ...], _Group] = {}
 
     def adopt(self, layout: Layout) -> Iterator[pa.RecordBatch]:
@@ -55,31 +63,53 @@ class Changes:
             for name, type_ in layout.types.items()
             if name in self._read_now
         }
+        self._computed = {
+            name: each
+            for name, each in self._table.generated.items()
+            if name not in layout.types and each.inputs.keys() <= layout.types.keys()
+        }
+        self._needed = [*dict.fromkeys((*self._columns, *(n for each in self._computed.values() for n in each.inputs)))]
 
     def add(self, change: Change, transaction: Begin, place: int) -> None:
         old, new = change.old, change.new
         as_of = version(transaction.commit_lsn, place), transaction.committed_at
         if old and new is not None:
             new = old | new
-        moved = old and new and any(old.get(name) != new.get(name) for name in self._table.key)
+        moved = old and new and any(self._differs(name, old.get(name), new.get(name)) for name in self._table.key)
         if old and (moved or new is None):
             self._keep(old, (*as_of, True))
         if new is not None:
-            self._keep(self._made_whole(new, transaction) if moved else new, (*as_of, False))
+            if moved:  # no earlier version has its TOAST values under this key
+                new = self._filled(new, self._needed, transaction)
+            for column in self._computed.values():
+                if not new.keys().isdisjoint(column.inputs):  # or else it has not changed
+                    new = self._filled(new, column.inputs, transaction)
+            self._keep(new, (*as_of, False))
+
+    def _differs(self, name: str, old: str | None, new: str | None) -> bool:
+        """1.0 and 1.00 are one key to the destination, so a delete of the one would remove the other."""
+        if old == new or old is None or new is None or not is_number(self._read_now[name].type):
+            return old != new
+        with suppress(InvalidOperation):  # money, or a column that has been retyped since
+            return Decimal(old) != Decimal(new)
+        return True
 
     def _keep(self, values: Values, stamps: tuple[int, datetime, bool]) -> None:
         group = self._groups.get(names := tuple(values)) or self._groups.setdefault(names, _Group())
         group.rows.append(values)
         group.stamps.append(stamps)
 
-    def _made_whole(self, values: Values, transaction: Begin) -> Values:
-        """Fetches the TOAST values of a row whose key changed, since no earlier version has them under that key.
+    def _filled(self, values: Values, names: Iterable[str], transaction: Begin) -> Values:
+        """Fetches those of `names` that the message left out, as unchanged TOAST values.
 
         If the row has changed or moved again since, a later message sets that right.
         """
-        if not (lacking := [name for name in self._columns if name not in values]):
+        if not (lacking := [name for name in names if name not in values]):
             return values
         connection, key = self._connection, self._table.key
+        if not self._may_read_table:
+            describe(connection, self._selection)  # which refuses row security
+            self._may_read_table = True
         # A commit reaches the WAL before other sessions see it, long before if it waits for a standby.
         unfinished = "select 1 from pg_locks where transactionid = cast(%s as xid) and mode = 'ExclusiveLock'"
         if connection.execute(unfinished, [str(transaction.xid)]).fetchone():
@@ -92,12 +122,17 @@ class Changes:
 
     def flush(self) -> Iterator[pa.RecordBatch]:
         groups, self._groups = self._groups, {}
-        for names, group in groups.items():
+        # A delete, which has fewer columns, goes before the insert of the same version: a map may give them one key.
+        for names, group in sorted(groups.items(), key=lambda item: len(item[0])):
             arrays = {
                 name: self._typed(column, [row[name] for row in group.rows])
                 for name, column in self._columns.items()
                 if name in names
             }
+            for name, generated in self._computed.items():
+                if generated.inputs.keys() <= set(names):
+                    texts = generated.compute(self._connection, self._table.oid, group.rows)
+                    arrays[name] = self._typed(self._read_now[name], texts)
             for (name, type_), values in zip(OUR_TYPES.items(), zip(*group.stamps, strict=True), strict=True):
                 arrays[name] = pa.array(values, arrow_type(type_))
             yield pa.record_batch(arrays)

@@ -1,20 +1,19 @@
-"""The replication slot that keeps one table's changes until we have committed them, and its publication."""
+"""The replication slot that keeps one table's changes until we have committed them."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import Any, cast
 
 from psycopg import errors
 
 from asset_lib.destinations.base import quote
 from asset_lib.errors import ConfigError, SourceError
-from asset_lib.sources.postgres_changes.captured_table import CapturedTable
-from asset_lib.sources.sql.postgres import Connection, PostgresServer
-
-_ALL_CHANGES = "pubinsert and pubupdate and pubdelete and pubtruncate"
+from asset_lib.sources.sql.postgres import PostgresServer
+from asset_lib.sources.sql.postgres_catalog import Connection
+from asset_lib.sources.sql.postgres_settings import lift_timeouts
 
 
 def lsn_number(text: str) -> int:
@@ -27,35 +26,8 @@ def lsn_text(number: int) -> str:
 
 
 class Slot:
-    def __init__(self, server: PostgresServer, name: str) -> None:
-        self._server, self.name = server, name
-
-    def publish(self, table: CapturedTable) -> int:
-        """Returns the id of the table's place in the publication. With a new one, changes may have been missed."""
-        publication = quote(self.name)
-        with self._connect() as connection:
-            connection.execute("set lock_timeout = '2min'")
-            found = self._published(connection)
-            if not found:
-                connection.execute(f"create publication {publication} for table only {table.relation.sql}")
-            elif [oid for oid, *_ in found] == [None] and found[0][2]:  # its table was dropped
-                connection.execute(f"alter publication {publication} add table only {table.relation.sql}")
-            found = self._published(connection)
-        if len(found) != 1 or found[0][0] != table.oid or not found[0][2]:
-            raise ConfigError(
-                f"The publication {self.name} must send every change of {table.relation.sql}, whole, and of no "
-                f"other table. Give each table its own slot=, or run `drop publication {publication}`."
-            )
-        return int(found[0][1])
-
-    def _published(self, connection: Connection) -> list[Any]:
-        # Row filters and column lists came with version 15.
-        whole = "coalesce(to_json(r) ->> 'prqual', to_json(r) ->> 'prattrs') is null"
-        return connection.execute(
-            f"select prrelid, r.oid, {_ALL_CHANGES} and not puballtables and {whole} from pg_publication p "
-            "left join pg_publication_rel r on prpubid = p.oid where pubname = %s",
-            [self.name],
-        ).fetchall()
+    def __init__(self, server: PostgresServer, name: str, publication: str) -> None:
+        self._server, self.name, self.publication = server, name, publication
 
     def confirmed(self) -> int | None:
         """It holds every transaction that commits from here on. `None` if it is missing or has lost its WAL."""
@@ -72,7 +44,7 @@ class Slot:
         if not ours:
             raise ConfigError(f"The slot {self.name} serves another database or plugin. Choose another with slot=.")
         if lsn is None and not lost:
-            raise self.in_use()
+            raise in_use(self.name)
         return None if lost else lsn_number(lsn)
 
     @contextmanager
@@ -99,11 +71,11 @@ class Slot:
 
     def peek(self, until: int, most: int | None) -> Generator[bytes]:
         """Whole transactions, up to an LSN or until there are `most` messages. The slot keeps them."""
-        with self._server.reading() as connection, self._contended():
+        with self._server.reading() as connection, _contended(self.name):
             rows = connection.cursor(binary=True).stream(
                 "select data from pg_logical_slot_peek_binary_changes(%s, cast(%s as pg_lsn), %s, "
                 "'proto_version', '1', 'publication_names', %s)",
-                [self.name, lsn_text(until), most, quote(self.name)],
+                [self.name, lsn_text(until), most, quote(self.publication)],
             )
             with closing(cast(Generator[Any], rows)):
                 for (data,) in rows:
@@ -118,17 +90,35 @@ class Slot:
                 {"name": self.name, "lsn": lsn_text(lsn)},
             )
 
-    def in_use(self) -> SourceError:
-        return SourceError(f"Another run is using the replication slot {self.name}. Run this again.", retryable=True)
+    def copy(self, original: str, position: int) -> None:
+        """Starts this slot where another stands, if that still holds every change from `position` on."""
+        with self._connect() as connection:
+            connection.execute(
+                "select pg_copy_logical_replication_slot(slot_name, %(name)s) from pg_replication_slots "
+                "where slot_name = %(original)s and confirmed_flush_lsn <= cast(%(lsn)s as pg_lsn) "
+                "and wal_status <> 'lost' and not exists (select from pg_replication_slots where slot_name = %(name)s)",
+                {"name": self.name, "original": original, "lsn": lsn_text(position)},
+            )
 
-    @contextmanager
-    def _connect(self, **parameters: Any) -> Iterator[Connection]:
-        with self._server.connect(**parameters) as connection, self._contended():
-            yield connection
+    def _connect(self, **parameters: Any) -> AbstractContextManager[Connection]:
+        return administering(self._server, self.name, **parameters)
 
-    @contextmanager
-    def _contended(self) -> Iterator[None]:
-        try:
-            yield
-        except (errors.ObjectInUse, errors.DuplicateObject, errors.UniqueViolation) as error:
-            raise self.in_use() from error
+
+@contextmanager
+def administering(server: PostgresServer, slot: str, **parameters: Any) -> Iterator[Connection]:
+    """A connection for work on a slot or its publication."""
+    with server.connect(**parameters) as connection, _contended(slot):
+        connection.execute(f"{lift_timeouts(local=False)}; set lock_timeout = '2min'")
+        yield connection
+
+
+def in_use(slot: str) -> SourceError:
+    return SourceError(f"Another run is using the replication slot {slot}. Run this again.", retryable=True)
+
+
+@contextmanager
+def _contended(slot: str) -> Iterator[None]:
+    try:
+        yield
+    except (errors.ObjectInUse, errors.DuplicateObject, errors.UniqueViolation) as error:
+        raise in_use(slot) from error

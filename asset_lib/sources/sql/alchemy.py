@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC, date
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import exc
 
+from asset_lib.context import Context
 from asset_lib.errors import ConfigError, SourceError, needs_extra
+from asset_lib.extract.ordering import order_of_type, sort_key
 from asset_lib.secrets import Secrets
 from asset_lib.sources.sql.dialects import Dialect, MySQL, SourceColumn, SQLite
+from asset_lib.sources.sql.mysql_uncommitted import highest_and_uncommitted
 from asset_lib.sources.sql.ranges import Range
 from asset_lib.sources.sql.selection import Selection
 from asset_lib.sources.sql.server import Reflection
@@ -33,10 +37,60 @@ class AlchemyServer:
 
     def reflect(self, selection: Selection) -> Reflection:
         with self._connect() as connection:
-            _, columns = self._describe(connection, selection)
-            inspector = sa.inspect(connection)
-            key = None if selection.query else inspector.get_pk_constraint(selection.table, selection.schema)
-        return Reflection({each.name: each.type for each in columns}, key["constrained_columns"] if key else [])
+            table, columns = self._describe(connection, selection)
+            types = {each.name: each.type for each in columns}
+            if not isinstance(table, sa.TableClause):
+                return Reflection(types, [])
+            key = _primary_key(connection, selection)
+            unique = [key, *self._dialect.unique_keys(connection, table)]
+            comparisons = {
+                name: comparison
+                for name, type_ in types.items()
+                if type_ == "text"
+                and any(name in names for names in unique)
+                and (comparison := self._dialect.key_comparison(connection, table, name))
+            }
+        return Reflection(types, key, unique, comparisons)
+
+    def repeats_key(self, selection: Selection, key: Sequence[str]) -> bool:
+        return False
+
+    def limit_cursor(self, selection: Selection, wanted: Range, ctx: Context) -> None:
+        # SQLite has one writer at a time, so it commits in the order of writing.
+        if not isinstance(self._dialect, MySQL):
+            return
+        highest, uncommitted = self._uncommitted(selection, wanted, up_to_highest=True)
+        if uncommitted is not None:
+            ctx.log.info("The cursor is held back, since the source has rows that are not committed yet.")
+        if not order_of_type(wanted.type or ""):
+            if uncommitted is not None:
+                ctx.limit_cursor(None)
+            return
+        limit = highest if uncommitted is None else uncommitted
+        ctx.limit_cursor(sort_key(limit).replace(tzinfo=UTC) if isinstance(limit, date) else limit)
+
+    def writers_in(self, selection: Selection, wanted: Range) -> set[object]:
+        if not isinstance(self._dialect, MySQL):
+            return set()
+        _, uncommitted = self._uncommitted(selection, wanted, up_to_highest=False)
+        return set() if uncommitted is None else {"rows"}
+
+    def _uncommitted(self, selection: Selection, wanted: Range, *, up_to_highest: bool) -> tuple[Any, Any]:
+        with self._connect() as committed, self._connect() as dirty:
+            source, columns = self._describe(committed, selection)
+            order, compared = order_of_type(wanted.type or ""), [wanted.column]
+            column = next(each.select for each in columns if each.name == wanted.column)
+            where = sa.and_(column.is_not(None), self._dialect.within(wanted) if wanted.bounds else sa.true())
+            if order == "time":
+                where = sa.and_(where, column.between("0001-01-01", sa.func.now(6)), sa.func.dayname(column) != "")
+                # A row can change twice in one tick of its clock. A view or a query may differ each time it is read.
+                if not selection.query and _primary_key(committed, selection):
+                    compared = [each.name for each in columns]
+            # Text may hold times or numbers, so it has no highest value that the server could tell.
+            value = column if order else sa.literal_column("0")
+            return highest_and_uncommitted(
+                committed, dirty, source, value, where, compared, up_to_highest=up_to_highest
+            )
 
     def read(self, selection: Selection, wanted: Range | None, connections: int) -> Iterator[list[dict[str, Any]]]:
         """Yields the driver's own values, since SQLAlchemy's types would round some and refuse others."""
@@ -79,7 +133,7 @@ class AlchemyServer:
         engine = self._engine()
         try:
             with engine.connect() as connection:
-                for statement in self._dialect.setup:
+                for statement in self._dialect.setup(connection):
                     connection.exec_driver_sql(statement)
                 yield connection
         except exc.DBAPIError as error:
@@ -102,6 +156,10 @@ class AlchemyServer:
             return sa.create_engine(url, poolclass=sa.NullPool)
         except (exc.NoSuchModuleError, ImportError) as error:
             raise ConfigError(f"{self._shown} needs its SQLAlchemy dialect and driver installed: {error}") from error
+
+
+def _primary_key(connection: sa.Connection, selection: Selection) -> list[str]:
+    return sa.inspect(connection).get_pk_constraint(selection.table, selection.schema)["constrained_columns"]
 
 
 def _parsed(text: str, secrets: Secrets) -> sa.URL:

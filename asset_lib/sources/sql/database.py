@@ -14,13 +14,13 @@ from asset_lib.schema import naming
 from asset_lib.secrets import Secrets
 from asset_lib.sources.sql.selection import Location, Url, check_names
 from asset_lib.sources.sql.server import server_at
-from asset_lib.sources.sql.table import TableOptions, check_options, sql_table
+from asset_lib.sources.sql.table import TableOptions, check_options, sql_table, table_resource
 
 if TYPE_CHECKING:
     from asset_lib.run import Run
 
 # The others name columns, or keep a cursor or rejected rows, which belong to one table.
-_FOR_ANY_TABLE = ("name", "description", "schema", "connections", "write_disposition", "limit")
+_FOR_ANY_TABLE = ("name", "description", "schema", "connections", "allow_row_security", "write_disposition", "limit")
 
 
 def sql_database(
@@ -98,7 +98,10 @@ def _whole_schema(url: Url, excluded: Sequence[str], options: dict[str, Any]) ->
         if not (names := [name for name in names if name not in excluded]):
             where = f"the schema {schema!r}" if schema else "the default schema"
             raise ConfigError(f"sql_database found no tables in {where}. Check the URL, schema= and the user's grants.")
-        return {name: sql_table(url, name, **options, table_name=naming.table_name(name)) for name in names}
+        return {
+            name: table_resource(url, name, {**options, "table_name": naming.table_name(name)}, copied_apart=names)
+            for name in names
+        }
 
     def reflect(resource: Resource, ctx: Context) -> Resource:
         raise _needs_tables("reading its rows from another resource")

@@ -5,10 +5,11 @@ from __future__ import annotations
 import json
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
+from string import ascii_lowercase
 from typing import Any, ClassVar
 
 import sqlalchemy as sa
@@ -18,7 +19,9 @@ from sqlalchemy.dialects import mysql
 from asset_lib.codec import RawJSON
 from asset_lib.normalize.scalars import json_text
 from asset_lib.normalize.timestamps import DAY, NAIVE, ZONE
-from asset_lib.schema.types import MAX_DIGITS, decimal, parse_type
+from asset_lib.schema.types import MAX_DIGITS, decimal
+from asset_lib.sources.sql.decimals import decimal_type, without_trailing_zeros
+from asset_lib.sources.sql.key_comparison import LETTERS, comparison_sql
 from asset_lib.sources.sql.ranges import ISO_DAY, Range, in_utc
 from asset_lib.sources.sql.selection import Selection
 
@@ -59,12 +62,23 @@ class SourceColumn:
 
 
 class Dialect:
-    setup: ClassVar[tuple[str, ...]] = ()
+    def setup(self, link: sa.Connection) -> Sequence[str]:
+        return ()
+
+    def unique_keys(self, link: sa.Connection, table: sa.TableClause) -> list[list[str]]:
+        try:
+            return [each["column_names"] for each in sa.inspect(link).get_unique_constraints(table.name, table.schema)]
+        except NotImplementedError:
+            return []
+
+    def key_comparison(self, link: sa.Connection, table: sa.TableClause, column: str) -> str | None:
+        """For a text column, its entry in `Resource.key_comparisons`, if it needs one."""
+        return None
 
     def table_columns(self, link: sa.Connection, table: sa.TableClause, types: Mapping[str, Any]) -> list[SourceColumn]:
         columns = [SourceColumn(name, _our_type(type_)) for name, type_ in types.items()]
         for column in columns:
-            column.convert = {"json": _json, "bool": _flag}.get(column.type or "")
+            column.convert = {"json": _json, "bool": _flag}.get(column.type or "") or _trimmer(types[column.name])
         return columns
 
     def query_columns(self, link: sa.Connection, query: sa.FromClause, selection: Selection) -> list[SourceColumn]:
@@ -96,11 +110,16 @@ class Dialect:
 
 
 class MySQL(Dialect):
-    setup = (
-        "set session time_zone = '+00:00'",
-        "set session net_write_timeout = 3600",  # the server gives up on a loader that pauses for longer
-        "set session transaction read only",
-    )
+    # Each is set where the server has it, since its own values could cancel a read.
+    _SETTINGS: ClassVar[dict[str, object]] = {
+        "time_zone": "'+00:00'",
+        "net_write_timeout": 3600,  # the server gives up on a loader that pauses for longer
+        "wait_timeout": 28800,
+        "max_execution_time": 0,
+        "max_statement_time": 0,
+        "idle_transaction_timeout": 0,
+        "idle_readonly_transaction_timeout": 0,
+    }
     # Too many connections, shutdown, lock wait, deadlock, killed, and the client's errors for a lost server.
     _PASSING = (1040, 1203, 1053, 1205, 1213, 1317, 1927, 2002, 2003, 2006, 2013, 2055)
     # By the type codes of the wire protocol.
@@ -116,6 +135,36 @@ class MySQL(Dialect):
         245: sa.JSON(),
     }
 
+    def setup(self, link: sa.Connection) -> Sequence[str]:
+        # First, since they apply to `show` too. A select limit would cut a read short without an error.
+        link.exec_driver_sql(f"set session sql_select_limit = {2**64 - 1}, sql_big_selects = 1")
+        names = link.exec_driver_sql(f"show variables where variable_name in {tuple(self._SETTINGS)}").scalars()
+        return (
+            "set session " + ", ".join(f"{name} = {self._SETTINGS[name]}" for name in names),
+            "set session transaction isolation level repeatable read, read only",
+        )
+
+    def key_comparison(self, link: sa.Connection, table: sa.TableClause, column: str) -> str | None:
+        value = sa.func.max(_column(column))
+        described = sa.select(sa.func.charset(value), sa.func.collation(value)).select_from(table).where(sa.false())
+        charset, collation = link.execute(described).one()
+        if charset == "binary":
+            return None
+
+        def stored(text: str) -> str:
+            return f"convert(_utf8mb4 x'{text.encode().hex()}' using {charset}) collate {collation}"
+
+        # A letter that the column cannot hold becomes a question mark.
+        weights = (
+            f"if(hex({each}) = hex({stored('?')}), null, weight_string({each}))" for each in map(stored, LETTERS)
+        )
+        padded, *found = link.exec_driver_sql(f"select {stored('a')} = {stored('a ')}, {', '.join(weights)}").one()
+        alike: dict[bytes, str] = {}
+        for letter, weight in zip(LETTERS, found, strict=True):
+            if weight:
+                alike[weight] = alike.get(weight, "") + letter
+        return comparison_sql(alike.values(), ignores_trailing_spaces=bool(padded))
+
     def table_columns(self, link: sa.Connection, table: sa.TableClause, types: Mapping[str, Any]) -> list[SourceColumn]:
         checked: set[str] = set()
         if getattr(link.dialect, "is_mariadb", False):  # its JSON is text with a check
@@ -130,8 +179,10 @@ class MySQL(Dialect):
         charsets = sa.select(*(sa.func.charset(sa.func.max(_column(name))) for name in described))
         found = link.execute(charsets.select_from(query).where(sa.false())).one()
         columns = []
-        for (name, (_, code, *_, scale, _)), charset in zip(described.items(), found, strict=True):
-            other = sa.Numeric(MAX_DIGITS, scale) if code == 246 else sa.BINARY() if charset == "binary" else sa.Text()
+        for (name, (_, code, _, _, length, scale, _)), charset in zip(described.items(), found, strict=True):
+            other: Any = sa.BINARY() if charset == "binary" else sa.Text()
+            if code == 246:  # its length counts a sign and the point
+                other = sa.Numeric(max(MAX_DIGITS, (length or 0) - 1 - bool(scale)), scale)
             columns.append(self._column(name, self._RESULT_TYPES.get(code, other)))
         return columns
 
@@ -151,7 +202,8 @@ class MySQL(Dialect):
             (mysql.YEAR, "bigint"),
             (mysql.TINYBLOB | mysql.MEDIUMBLOB | mysql.LONGBLOB, "binary"),
         )
-        return SourceColumn(name, next((ours for kind, ours in others if isinstance(type_, kind)), _our_type(type_)))
+        our_type = next((ours for kind, ours in others if isinstance(type_, kind)), _our_type(type_))
+        return SourceColumn(name, our_type, _trimmer(type_))
 
     def within(self, wanted: Range) -> Expression:
         inside = super().within(wanted)
@@ -178,7 +230,19 @@ class MySQL(Dialect):
 class SQLite(Dialect):
     """Any column may hold any value, and times are text or numbers."""
 
-    setup = ("pragma query_only = on",)
+    def setup(self, link: sa.Connection) -> Sequence[str]:
+        return ("pragma query_only = on",)
+
+    def key_comparison(self, link: sa.Connection, table: sa.TableClause, column: str) -> str | None:
+        collations = sa.text(
+            "select distinct upper(coll) from pragma_index_list(:table, :schema) i, "
+            "pragma_index_xinfo(i.name, :schema) c where i.[unique] and not i.partial and c.key and c.name = :column"
+        )
+        found = link.scalars(
+            collations, {"table": table.name, "schema": table.schema or "main", "column": column}
+        ).all()
+        alike = [letter + letter.upper() for letter in ascii_lowercase] if found == ["NOCASE"] else []
+        return comparison_sql(alike, ignores_trailing_spaces=found == ["RTRIM"])
 
     def table_columns(self, link: sa.Connection, table: sa.TableClause, types: Mapping[str, Any]) -> list[SourceColumn]:
         def first(column: SourceColumn) -> Any:
@@ -233,9 +297,13 @@ def _our_type(type_: Any) -> str | None:
     if isinstance(type_, sa.DateTime):
         return "timestamp" if type_.timezone else "timestamp_ntz"
     if isinstance(type_, sa.Numeric) and not isinstance(type_, sa.Float):
-        precision, scale = min(type_.precision or 0, MAX_DIGITS), type_.scale or 0
-        return decimal(scale, precision) if precision and 0 <= scale <= precision else parse_type("decimal")
+        return decimal_type(type_.precision or 0, type_.scale or 0)
     return next((ours for kind, ours in _TYPES if isinstance(type_, kind)), None)
+
+
+def _trimmer(type_: Any) -> Callable[[Any], Any] | None:
+    wide = isinstance(type_, sa.Numeric) and not isinstance(type_, sa.Float) and (type_.precision or 0) > MAX_DIGITS
+    return without_trailing_zeros if wide else None
 
 
 def _time_type(value: object) -> str | None:

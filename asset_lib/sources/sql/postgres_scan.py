@@ -15,31 +15,16 @@ from psycopg.sql import quote as literal
 
 from asset_lib.destinations.postgres.address import Address
 from asset_lib.errors import SourceError
-from asset_lib.sources.sql.postgres_types import PostgresColumn
+from asset_lib.sources.sql.postgres_catalog import Relation
+from asset_lib.sources.sql.postgres_settings import HIDDEN_ROWS, SETTINGS, row_security_error
 
 BATCH_BYTES = 8 << 20
 _MAY_PASS = re.compile("PQgetCopyData|connection|conflict with recovery|lock timeout|deadlock|out of memory|No space")
-# Values that we read as text must not depend on how the server or the role is set up.
-SETTINGS = "; ".join(
-    f"set local {name} = '{value}'"
-    for name, value in {
-        "timezone": "UTC",
-        "datestyle": "ISO",
-        "intervalstyle": "iso_8601",
-        "extra_float_digits": 3,
-        "bytea_output": "hex",
-        "client_encoding": "utf8",
-        "standard_conforming_strings": "on",
-        "idle_in_transaction_session_timeout": 0,
-        "lock_timeout": "2min",
-    }.items()
-)
 
 
-def scan(
-    address: Address, relation: str, columns: Sequence[PostgresColumn], parts: Sequence[str], snapshot: str | None
-) -> Iterator[pa.RecordBatch]:
+def scan(address: Address, relation: Relation, parts: Sequence[str], snapshot: str | None) -> Iterator[pa.RecordBatch]:
     """`parts` are conditions. Their batches come in turns, so the order is the same in every run."""
+    columns = relation.columns
     listed = ", ".join(select for column in columns for select in column.selects)
     begin = "set transaction isolation level read committed, read only"
     if snapshot:
@@ -48,12 +33,13 @@ def scan(
         )
 
     def batches(cursor: Any, part: str) -> Iterator[pa.RecordBatch]:
-        for batch in _fetched(address, cursor.execute(f"select {listed} from {relation} where {part}")):
+        for batch in _fetched(address, cursor.execute(f"select {listed} from {relation.sql} where {part}")):
             arrays = iter(batch.columns)
             yield pa.record_batch({column.name: column.from_selects(arrays) for column in columns})
 
     with address.translating(dbapi.Error, SourceError), ExitStack() as stack:
-        cursors = [_cursor(stack, address, f"{begin}; {SETTINGS}") for _ in parts]
+        setup = f"{begin}; {SETTINGS}; set local row_security = {relation.through_policies}"
+        cursors = [_cursor(stack, address, setup) for _ in parts]
         threads = stack.enter_context(ThreadPoolExecutor(len(parts)))
         # Each connection is one batch ahead of the loader.
         turns = deque((threads.submit(next, each, None), each) for each in map(batches, cursors, parts))
@@ -63,10 +49,12 @@ def scan(
                 if (batch := ahead.result()) is not None:
                     turns.append((threads.submit(next, rest, None), rest))
                     yield batch
-        except BaseException:
+        except BaseException as error:
             for cursor in cursors:
                 with suppress(dbapi.Error):
                     cursor.connection.adbc_cancel()
+            if HIDDEN_ROWS in str(error):  # met only now, as inside a function
+                raise row_security_error("A table that the query reads") from error
             raise
 
 

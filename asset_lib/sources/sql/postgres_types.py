@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 from asset_lib.destinations.base import quote
 from asset_lib.normalize.arrow_types import arrow_type, valid_mask
 from asset_lib.normalize.fit import matching, only
-from asset_lib.schema.types import MAX_DIGITS, base, decimal, parse_type
+from asset_lib.schema.types import MAX_DIGITS, base, decimal_digits, parse_type
+from asset_lib.sources.sql.decimals import decimal_type
 
 # ADBC reads these as they are.
 _NATIVE = {
@@ -90,7 +91,7 @@ class PostgresColumn:
                 ordinary = pc.binary_join_element_wise("1970-01-01", ordinary, " ").cast(pa.timestamp("us"))
             return _one_of([ordinary.cast(arrow_type(self.type)), others])
         if base(self.type) == "decimal":
-            return _one_of(list(_decimals(text)))
+            return _one_of(list(_decimals(text, decimal_digits(self.type)[1])))
         return text.cast(pa.float32() if self.base_type == "float4" else arrow_type(self.type))
 
 
@@ -116,16 +117,17 @@ def _built_in(name: str, type_name: str, modifier: int) -> PostgresColumn:
     if type_name != "numeric":
         return PostgresColumn(name, _NATIVE.get(type_name) or _CAST_TO_TEXT.get(type_name, "text"), type_name)
     precision, scale = divmod(modifier - 4, 1 << 16)
-    if modifier < 0 or scale > min(precision, MAX_DIGITS):  # unbounded, or a negative scale
-        return PostgresColumn(name, parse_type("decimal"), type_name)
-    return PostgresColumn(name, decimal(scale, min(precision, MAX_DIGITS)), type_name)
+    return PostgresColumn(name, decimal_type(precision, scale), type_name)
 
 
-def _decimals(text: pa.Array) -> Iterator[pa.Array]:
+def _decimals(text: pa.Array, column_scale: int) -> Iterator[pa.Array]:
     """An array for each scale that is needed, then as text what no decimal holds: NaN, infinity, over 38 digits."""
-    length, point = (each.fill_null(0).to_numpy() for each in (pc.binary_length(text), pc.find_substring(text, ".")))
-    scales = np.where(point > 0, length - point - 1, 0)
-    wholes = np.where(point > 0, point, length)
+    length, wholes, scales = _digits(text)
+    if scales.max(initial=0) > column_scale or wholes.max(initial=0) + scales.max(initial=0) > MAX_DIGITS:
+        # Trailing zeros would take up places that large values need.
+        trimmed = pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".")
+        text = pc.if_else(pa.array(scales > 0), trimmed, text)
+        length, wholes, scales = _digits(text)
     if wholes.max(initial=0) + scales.max(initial=0) <= MAX_DIGITS:
         try:
             yield text.cast(pa.decimal128(MAX_DIGITS, scales.max(initial=0)))
@@ -141,6 +143,12 @@ def _decimals(text: pa.Array) -> Iterator[pa.Array]:
         yield only(text, pa.array(fitting)).cast(pa.decimal128(MAX_DIGITS, scale))
         left = left & ~fitting
     yield only(text, pa.array(~held))
+
+
+def _digits(text: pa.Array) -> tuple[Any, Any, Any]:
+    """The characters of each number: in all, before its point, and after it."""
+    length, point = (each.fill_null(0).to_numpy() for each in (pc.binary_length(text), pc.find_substring(text, ".")))
+    return length, np.where(point > 0, point, length), np.where(point > 0, length - point - 1, 0)
 
 
 def _one_of(parts: Sequence[pa.Array]) -> pa.Array:

@@ -44,6 +44,9 @@ class Selection:
     query: str | None = None
     included_columns: Sequence[str] | None = None
     excluded_columns: Sequence[str] | None = None
+    allow_row_security: bool = False
+    copied_apart: Collection[str] = ()
+    """Tables of the schema that get a copy of their own, so that a table they inherit from leaves their rows out."""
 
     def __post_init__(self) -> None:
         for option in ("table", "schema", "query"):
@@ -53,6 +56,8 @@ class Selection:
         for option in ("included_columns", "excluded_columns"):
             if getattr(self, option) is not None:
                 check_names(option, getattr(self, option))
+        if not isinstance(self.allow_row_security, bool):
+            raise ConfigError(f"allow_row_security is True or False, not {self.allow_row_security!r}.")
         if self.query and self.schema:
             raise ConfigError("schema does not apply to a query. Name the schema in the query itself.")
 

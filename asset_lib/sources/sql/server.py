@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from asset_lib.context import Context
@@ -19,6 +19,10 @@ class Reflection:
     types: Mapping[str, str | None]
     """Our type for each selected column, where the database tells."""
     key: Sequence[str]
+    unique: Sequence[Sequence[str]] = ()
+    """The columns of each unique index, the primary key among them."""
+    comparisons: Mapping[str, str] = field(default_factory=dict)
+    """Their entries for `Resource.key_comparisons`."""
 
 
 class Server(Protocol):
@@ -26,6 +30,15 @@ class Server(Protocol):
         """The schema's tables, without views and partitions."""
 
     def reflect(self, selection: Selection) -> Reflection: ...
+
+    def repeats_key(self, selection: Selection, key: Sequence[str]) -> bool:
+        """Whether rows share a value of the table's own primary key, as those of inheriting tables can."""
+
+    def limit_cursor(self, selection: Selection, wanted: Range, ctx: Context) -> None:
+        """Keeps the cursor from passing any value that a transaction may yet commit."""
+
+    def writers_in(self, selection: Selection, wanted: Range) -> set[object]:
+        """Something that identifies each open write that may fall in this window of time."""
 
     def read(self, selection: Selection, wanted: Range | None, connections: int) -> Iterator[Any]: ...
 

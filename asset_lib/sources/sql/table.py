@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any, TypedDict, Unpack
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from asset_lib.context import Context
 from asset_lib.errors import ConfigError, did_you_mean
@@ -12,7 +12,10 @@ from asset_lib.options import Options
 from asset_lib.resources import Resource
 from asset_lib.schema.naming import PARTITION, find_path
 from asset_lib.sources.sql.selection import Location, Selection, Url
-from asset_lib.sources.sql.server import Reflection, server_at
+from asset_lib.sources.sql.server import Reflection, Server, server_at
+
+if TYPE_CHECKING:
+    from asset_lib.run import Run
 
 MAX_CONNECTIONS = 32
 
@@ -26,31 +29,101 @@ class ColumnOptions(TypedDict, total=False):
 class TableOptions(Options, ColumnOptions, total=False):
     query: str | None
     connections: int
+    allow_row_security: bool
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Table(Resource):
+    disposition_is_default: bool = False
+    merge_key: Sequence[str] = ()
+    """Once reflected: the key on which it merges, though its definition could only say `append`."""
+
+    def with_options(self, **options: Unpack[Options]) -> Resource:
+        chosen = "write_disposition" in options
+        return super(_Table, replace(self, disposition_is_default=False) if chosen else self).with_options(**options)
+
+    def for_run(self, run: Run) -> Resource:
+        if not self.merge_key:
+            return self
+        from asset_lib.sources.sql.default_merge import reason_to_append
+
+        if reason := reason_to_append(self, self.merge_key, run):
+            run.logger.warning("%s: an updated row is added again instead of merged, since %s.", self.name, reason)
+            return self
+        return replace(self, write_disposition="merge", primary_key=self.merge_key)
 
 
 def sql_table(url: Url, table: str, **options: Unpack[TableOptions]) -> Resource:
     """Reads a table or a view, or with `query`, a select that `table` names."""
+    return table_resource(url, table, dict(options))
+
+
+def table_resource(url: Url, table: str, options: Mapping[str, Any], copied_apart: Collection[str] = ()) -> Resource:
     given: dict[str, Any] = {"name": table, **options}
     check_options("sql_table", given, TableOptions.__optional_keys__)
     location, connections = Location(url), given.pop("connections", 2)
-    selection = Selection(table, query=given.pop("query", None), **take_column_options(given))
+    selection = Selection(
+        table,
+        query=given.pop("query", None),
+        allow_row_security=given.pop("allow_row_security", False),
+        copied_apart=copied_apart,
+        **take_column_options(given),
+    )
     if type(connections) is not int or not 1 <= connections <= MAX_CONNECTIONS:
         raise ConfigError(f"connections is a whole number from 1 to {MAX_CONNECTIONS}, not {connections!r}.")
+    is_default = "write_disposition" not in given
     if not given.get("cursor"):
         given.setdefault("write_disposition", "replace")  # to append the whole table again would double it
 
-    def reflect(resource: Resource, ctx: Context) -> Resource:
+    def reflect(defined: Resource, ctx: Context) -> Resource:
+        from asset_lib.sources.sql.late_commits import allow_for_late_commits
         from asset_lib.sources.sql.ranges import range_of
 
-        found = server_at(location, ctx).reflect(selection)
-        resource = completed(resource, selection, found)
+        server = server_at(location, ctx)
+        found = server.reflect(selection)
+        resource = completed(defined, selection, found)
+        assert isinstance(resource, _Table)
+        merge_key = _merge_key(resource, server, selection, found)
+        key = merge_key or resource.primary_key
+        if key and not defined.primary_key and server.repeats_key(selection, key):
+            raise ConfigError(
+                f"{selection} and the tables that inherit from it repeat values of its key, {', '.join(key)}, so a "
+                "load by that key would drop rows. Name a unique primary_key=, or set write_disposition='append'."
+            )
 
         def read(ctx: Context) -> Iterator[Any]:
-            return server_at(location, ctx).read(selection, range_of(resource, ctx, found.types), connections)
+            server, wanted = server_at(location, ctx), range_of(resource, ctx, found.types)
+            allow_for_late_commits(server, selection, resource, ctx, found.types, wanted)
+            return server.read(selection, wanted, connections)
 
-        return replace(resource, data=read)
+        columns = {name: (find_path(name, [(each,) for each in found.types]) or (name,))[0] for name in key}
+        # Under a key that the source does not keep unique, 'a' and 'A' may well be two rows, as may two versions.
+        unique = {name for names in found.unique if set(names) <= set(columns.values()) for name in names}
+        loose = unique & found.comparisons.keys()
+        return replace(
+            resource,
+            data=read,
+            merge_key=merge_key,
+            key_comparisons={name: found.comparisons[column] for name, column in columns.items() if column in loose},
+            gives_current_rows=bool(unique) and not resource.maps_records,
+        )
 
-    return Resource((), reflect=reflect, **given)
+    return _Table((), reflect=reflect, disposition_is_default=is_default, **given)
+
+
+def _merge_key(resource: _Table, server: Server, selection: Selection, found: Reflection) -> Sequence[str]:
+    """A cursor brings a row again each time it is updated, so by default a table that has a key is merged."""
+    from asset_lib.sources.sql.default_merge import steps_keep_key
+
+    appends = resource.disposition_is_default and resource.write_disposition == "append"
+    if not (appends and resource.cursor) or resource.partitioned:
+        return ()
+    key = resource.primary_key or (found.key if set(found.key) <= found.types.keys() else ())
+    if any(how == "drop" and find_path(name, [(each,) for each in key]) for name, how in resource.pii.items()):
+        return ()
+    if key and resource.maps_records and not resource.primary_key:
+        return key if steps_keep_key(resource, key, server.read(selection, None, 1)) else ()
+    return key
 
 
 def check_options(source: str, given: Iterable[str], known: Iterable[str]) -> None:

@@ -1,0 +1,56 @@
+"""Keeps a run from passing over rows that are written but not yet committed."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+
+from asset_lib.context import Context
+from asset_lib.errors import SourceError
+from asset_lib.extract.ordering import order_of_type, sort_key
+from asset_lib.resources import Resource
+from asset_lib.schema.naming import find_path
+from asset_lib.sources.sql.ranges import Range
+from asset_lib.sources.sql.selection import Selection
+from asset_lib.sources.sql.server import Server
+
+WINDOW_WAIT_SECONDS = 10.0
+_RECENT = timedelta(days=1)
+
+
+def allow_for_late_commits(
+    server: Server,
+    selection: Selection,
+    resource: Resource,
+    ctx: Context,
+    types: Mapping[str, str | None],
+    wanted: Range | None,
+) -> None:
+    """To be called before the rows are read."""
+    if not ctx.target:  # read as another resource's parent, which stores no cursor
+        return
+    if ctx.window:
+        if wanted and wanted.end and wanted.order == order_of_type(wanted.type or "") == "time":
+            _wait_for_window(server, selection, wanted)
+        return
+    path = resource.cursor and find_path(resource.cursor, [(column,) for column in types])
+    if path and resource.write_disposition != "replace":
+        server.limit_cursor(selection, wanted or Range(path[0], types[path[0]], None, None), ctx)
+
+
+def _wait_for_window(server: Server, selection: Selection, wanted: Range) -> None:
+    """A window is loaded once, so one that has just ended has to be complete."""
+    if not timedelta() <= datetime.now(UTC) - sort_key(wanted.end) <= _RECENT:
+        return
+    deadline = time.monotonic() + WINDOW_WAIT_SECONDS
+    waiting = server.writers_in(selection, wanted)
+    while waiting:
+        if time.monotonic() >= deadline:
+            raise SourceError(
+                f"{selection} is being written by a transaction that may add rows before {wanted.end}, the end of "
+                "this window. Run it again when that transaction has ended.",
+                retryable=True,
+            )
+        time.sleep(0.5)
+        waiting &= server.writers_in(selection, wanted)
