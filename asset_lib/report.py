@@ -13,7 +13,7 @@ from asset_lib.window import Window
 
 @dataclass(frozen=True)
 class SchemaChange:
-    kind: Literal["new_table", "new_column", "widened", "variant"]
+    kind: Literal["new_table", "new_column", "widened", "retyped", "variant", "variant_merged"]
     table: str
     column: str | None = None
     type: str | None = None
@@ -22,8 +22,10 @@ class SchemaChange:
     def __str__(self) -> str:
         if self.kind == "new_table":
             return f"new table {self.table}"
-        if self.kind == "widened":
-            return f"{self.table}.{self.column} widened from {self.previous_type} to {self.type}"
+        if self.kind in ("widened", "retyped"):
+            return f"{self.table}.{self.column} {self.kind} from {self.previous_type} to {self.type}"
+        if self.kind == "variant_merged":
+            return f"values of {self.table}.{self.column} moved to their main column"
         return f"new {'variant ' * (self.kind == 'variant')}column {self.table}.{self.column} ({self.type})"
 
 

@@ -16,7 +16,7 @@ from asset_lib.errors import ConfigError, did_you_mean
 from asset_lib.options import Disposition, Options, Record, check_option_names, option_rules
 from asset_lib.report import LoadReport
 from asset_lib.schema import naming
-from asset_lib.schema.contract import CONTRACT_CHECK, REJECTED_CHECK, Contract, Expectation
+from asset_lib.schema.contract import CONTRACT_CHECK, REJECTED_CHECK, VARIANT_CHECK, Contract, Expectation
 from asset_lib.schema.declared import Declared, declared_columns
 from asset_lib.schema.model import Family
 
@@ -217,6 +217,7 @@ class Resource:
         for each in self.expectations:
             yield CheckInfo(each.name, each.condition, each.action == "fail")
         yield CheckInfo(REJECTED_CHECK, "The run put no row in _al_rejected.", blocking=False)
+        yield CheckInfo(VARIANT_CHECK, "The run put no value in a variant column.", blocking=False)
 
     def execute(self, run: Run) -> LoadReport:
         from asset_lib.load.attempt import load

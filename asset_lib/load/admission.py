@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,16 +12,18 @@ from asset_lib.extract.arrivals import Arrivals
 from asset_lib.extract.extraction import Cargo, Rejection
 from asset_lib.extract.roles import Roles
 from asset_lib.load.catalog import Catalog
-from asset_lib.load.screening import Finding, contract_findings, expectation_findings
-from asset_lib.load.staging import Stager, ValueProbe
+from asset_lib.load.respelling import respelt
+from asset_lib.load.screening import Finding, contract_findings, expectation_findings, variant_findings
+from asset_lib.load.staging import Stager
+from asset_lib.load.value_probe import ValueProbe
 from asset_lib.load.work import Work
 from asset_lib.normalize.arrow_types import Positions
 from asset_lib.resources import Resource
 from asset_lib.schema.contract import Contract
 from asset_lib.schema.evolve import Evolution
 from asset_lib.schema.model import Family, Layout
-from asset_lib.schema.naming import ID, RECORD
-from asset_lib.schema.plan import Plan
+from asset_lib.schema.naming import ID, RECORD, Path
+from asset_lib.schema.plan import LoadFacts, Plan
 
 
 def contract_for(resource: Resource, family: Family | None) -> Contract:
@@ -37,12 +40,14 @@ class Admission:
     arrived: Arrivals
     admitted: Arrivals
     plan: Plan
+    spellings: Mapping[Path, Path]
+    """For root fields that arrived under another spelling than the table's, the table's."""
     findings: list[Finding] = field(default_factory=list)
     refused: bool = False
     """The table itself is new, and the contract does not allow that."""
 
     def violations(self, roles: Roles) -> list[tuple[str, Violation]]:
-        key = [roles.paths[name] for name in roles.key if name in roles.paths]
+        key = _paths(roles, roles.key, self.spellings)
         return [(each.mode, each.with_examples(self.arrived, key)) for each in self.findings]
 
     def keep_rejected(self, cargo: Cargo, stager: Stager) -> None:
@@ -82,13 +87,18 @@ def admit(
         catalog.tables | {t for a in pipeline.assets.values() if (t := getattr(a, "table", None))}
     ) - layout.keys()
 
+    known = pipeline.known.get(arrivals.table)
+    typed = [(name,) for name, type_ in resource.source_types.items() if type_]
+    arrivals, spellings = respelt(arrivals, [each for each in (stored, known) if each], typed)
+    facts = _facts(work, roles, stored, spellings)
+    capabilities = pipeline.destination.capabilities_in(catalog.session)
+
     def planned(rows: Arrivals) -> Plan:
         probe = ValueProbe(rows, catalog.session, layout)
-        evolution = Evolution(stored or Family(rows.table), contract, probe, pipeline.destination.capabilities, others)
-        evolution.depend_on(roles.paths.values())
-        return evolution.plan(rows.shapes, resource.declared, pipeline.known.get(rows.table), resource.source_types)
+        evolution = Evolution(stored or Family(rows.table), contract, probe, capabilities, others, facts)
+        return evolution.plan(rows.shapes, resource.declared, known)
 
-    admission = Admission(stored, layout, arrivals, arrivals, planned(arrivals))
+    admission = Admission(stored, layout, arrivals, arrivals, planned(arrivals), spellings)
     if not (stored or may_be_new or contract.tables == "evolve"):
         violation = Violation(arrivals.table, None, "no new table", "a new table", arrivals.rows)
         mode = "freeze" if contract.tables == "freeze" else "discard_row"
@@ -107,8 +117,27 @@ def admit(
         admission.admitted = admission.admitted.without(np.unique(np.concatenate(dropped)))
         admission.plan = planned(admission.admitted)
         found = list(contract_findings(admission.admitted, admission.plan))
-    admission.findings += found
+    admission.findings += [*found, *variant_findings(admission.admitted, admission.plan)]
     return admission
+
+
+def _paths(roles: Roles, options: Iterable[str | None], spellings: Mapping[Path, Path]) -> list[Path]:
+    return [spellings.get(path, path) for name in options if name and (path := roles.paths.get(name))]
+
+
+def _facts(work: Work, roles: Roles, stored: Family | None, spellings: Mapping[Path, Path]) -> LoadFacts:
+    resource = work.resource
+    in_part = work.window or work.partition or work.replay or work.cut_short or list(work.run.siblings(resource))
+    # Tombstones and patches outlive a replace, and hold keys and versions of the old types.
+    side_tables = stored and stored.extra.keys() - {stored.name}
+    return LoadFacts(
+        needed=_paths(roles, roles.paths, spellings),
+        key=_paths(roles, roles.key, spellings),
+        ordered=_paths(roles, (resource.cursor, resource.version, resource.partition_by), spellings),
+        tested={word for each in resource.expectations for word in each.words},
+        source_types={spellings.get((name,), (name,)): type_ for name, type_ in resource.source_types.items()},
+        replaces_all=resource.write_disposition == "replace" and not (in_part or side_tables),
+    )
 
 
 def replayed_ids(work: Work, arrivals: Arrivals, first_id: int) -> Positions | None:

@@ -2,18 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Literal
 
-from asset_lib.destinations import Session
+import pyarrow as pa
+
+from asset_lib.destinations import Rows, Session
+from asset_lib.destinations.base import column_list, quote
+from asset_lib.errors import DataError
+from asset_lib.load.value_probe import moved_values
 from asset_lib.report import SchemaChange
 from asset_lib.schema.model import Family, Layout
-from asset_lib.schema.plan import Plan
+from asset_lib.schema.naming import ID, OUR_PREFIX
+from asset_lib.schema.plan import Move, Plan
+from asset_lib.schema.types import can_convert, can_retype
+from asset_lib.write.fields import without_padding
 
 
 def apply_plan(session: Session, stored: Family | None, layout: Layout, plan: Plan) -> None:
     """`layout` is that of the tables as they exist now."""
-    migrate(session, layout, plan.family.layout())
-    describe_columns(session, stored, plan.family)
+    family, new = plan.family, plan.family.layout()
+    retyped = [change for change in _column_changes(layout, family) if change.kind == "retyped"]
+    # A view on views is listed after them, in its last mention.
+    listed = [view for table in dict.fromkeys(change.table for change in retyped) for view in session.views_on(table)]
+    views = list(dict.fromkeys(reversed(listed)))[::-1]
+    for table in plan.cleared:
+        _clear(session, table, layout[table], new[table])
+    migrate(session, layout | {table: new[table] for table in plan.cleared}, new)
+    for move in plan.moves:
+        _move(session, move, new[move.table])
+    describe_columns(session, None if plan.cleared else stored, family)
+    if broken := [str(view) for view in views if not session.at(view.dataset).revive_view(view.name)]:
+        raise DataError(
+            f"The view {broken[0]} would stop working, so nothing was written: {'; '.join(map(str, retyped))}. "
+            "To keep a column's type, declare it in `columns`. To take the new one, drop the view, or cast in it."
+        )
+    family.rewrites += bool(retyped or plan.moves)
 
 
 def migrate(session: Session, old: Layout, new: Layout) -> None:
@@ -24,9 +49,45 @@ def migrate(session: Session, old: Layout, new: Layout) -> None:
             session.create_table(table, columns)
             continue
         session.add_columns(table, {name: type_ for name, type_ in columns.items() if name not in old[table]})
-        for name, type_ in columns.items():
-            if old[table].get(name, type_) != type_:
-                session.convert_column(table, name, type_)
+    changed = [(t, name) for t in new for name, type_ in new[t].items() if old.get(t, {}).get(name, type_) != type_]
+    for table, name in changed:
+        if not can_retype(old[table][name], new[table][name]):  # not every pair of types has a cast
+            session.convert_column(table, name, "text")
+        session.convert_column(table, name, new[table][name])
+    for table, name in changed:
+        if new[table][name] == "text" and (trimmed := without_padding(quote(name), old[table][name])):
+            values = ", ".join(f"{trimmed} as {quote(c)}" if c == name else quote(c) for c in new[table])
+            padded = f"{quote(name)} <> {trimmed}"
+            _rewrite(session, table, new[table], f"select {values} from {session.table(table)} where {padded}", padded)
+
+
+def _clear(session: Session, table: str, old: Mapping[str, str], new: Mapping[str, str]) -> None:
+    """Makes the table anew. Its rows stay, without their values, for the replace to count and remove."""
+    ours = [name for name in old if name.startswith(OUR_PREFIX) and old[name] == new.get(name)]
+    rows = session.scratch(f"select {column_list(ours)} from {session.table(table)}")
+    session.drop_table(table)
+    session.create_table(table, new)
+    session.insert(table, ours, f"select * from {rows}")
+
+
+def _move(session: Session, move: Move, columns: Mapping[str, str]) -> None:
+    (main,) = move.route.columns
+    changed = {main.name: "m.moved", move.variant.name: session.cast("null", move.variant.type)}
+    values = ", ".join(f"{changed.get(name, f't.{quote(name)}')} as {quote(name)}" for name in columns)
+    for ids, moved in moved_values(session, move):
+        if moved.null_count == len(moved):
+            continue
+        batch = pa.record_batch({"id": ids, "moved": moved}).drop_null()
+        page = session.stage(Rows({"id": "bigint", "moved": main.type}, partial(iter, [batch])))
+        select = f"select {values} from {session.table(move.table)} t join {page} m on m.id = t.{ID}"
+        _rewrite(session, move.table, columns, select, f"{ID} in (select id from {page})")
+
+
+def _rewrite(session: Session, table: str, columns: Mapping[str, str], select: str, where: str) -> None:
+    """Puts the select's rows in place of those that meet the condition, since not every destination can update."""
+    rows = session.scratch(select)
+    session.delete(table, where)
+    session.insert(table, list(columns), f"select * from {rows}")
 
 
 def describe_columns(session: Session, old: Family | None, new: Family) -> None:
@@ -41,10 +102,11 @@ def _descriptions(family: Family) -> dict[tuple[str, str], str | None]:
 
 
 def planned_changes(old: Layout, plan: Plan) -> list[SchemaChange]:
-    return list(schema_changes(old, plan.family))
+    moves = (SchemaChange("variant_merged", move.table, move.variant.name, move.variant.type) for move in plan.moves)
+    return [*_column_changes(old, plan.family), *moves]
 
 
-def schema_changes(old: Layout, new: Family) -> Iterator[SchemaChange]:
+def _column_changes(old: Layout, new: Family) -> Iterator[SchemaChange]:
     """A new table stands for its columns too, but not for its variants."""
     for table in new.tables.values():
         before = old.get(table.name)
@@ -58,4 +120,7 @@ def schema_changes(old: Layout, new: Family) -> Iterator[SchemaChange]:
                 elif was is None and before is not None:
                     yield SchemaChange("new_column", table.name, column.name, column.type)
                 elif was not in (None, column.type):
-                    yield SchemaChange("widened", table.name, column.name, column.type, was)
+                    kind: Literal["widened", "retyped"] = (
+                        "widened" if can_convert(was or "", column.type) else "retyped"
+                    )
+                    yield SchemaChange(kind, table.name, column.name, column.type, was)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,9 +16,10 @@ from asset_lib.load.staging import Stager
 from asset_lib.normalize.arrow_types import Mask, Positions, true_mask, valid_mask
 from asset_lib.normalize.fit import distribute
 from asset_lib.normalize.frame import Frame
-from asset_lib.schema.contract import Expectation
+from asset_lib.schema.contract import VARIANT_CHECK, Expectation
 from asset_lib.schema.naming import DELETED, ID, SET_FIELDS, Path, plain_name
 from asset_lib.schema.plan import Breach, Plan
+from asset_lib.schema.types import TIMESTAMPS
 
 _EXAMPLES = 3
 _ACTIONS = {"fail": "freeze", "reject": "discard_row", "warn": "warn"}
@@ -81,6 +81,35 @@ def _lacking(frame: Frame, path: Path, plan: Plan, breach: Breach) -> Mask:
     return lacking
 
 
+def variant_findings(arrivals: Arrivals, plan: Plan) -> Iterator[Finding]:
+    """A warning for each variant column that gets values, since a query of the main column will miss them."""
+    for table_path, routes in plan.routes.items():
+        table = plan.family.tables[table_path]
+        spilling = {slot: route for slot, route in routes.items() if table.fields[slot[0]].variants}
+        found: dict[str, list[Positions]] = {}
+        for frame in arrivals.frames(table_path) if spilling else ():
+            for slot in spilling.keys() & frame.values.keys():
+                for name, values in distribute(frame.values[slot], slot[1], spilling[slot]):
+                    if name and name != table.fields[slot[0]].main.name and values.null_count < len(values):
+                        found.setdefault(name, []).append(frame.roots[valid_mask(values)])
+        for field in table.fields.values() if found else ():
+            for variant in (each for each in field.variants if each.name in found):
+                roots = np.concatenate(found[variant.name])
+                went = f"{variant.type}, which went to {variant.name}{_advice(field.main.type, variant.type)}"
+                violation = Violation(
+                    table.name, field.main.name, field.main.type, went, len(roots), check=VARIANT_CHECK
+                )
+                yield Finding("warn", violation, np.unique(roots))
+
+
+def _advice(main: str, variant: str) -> str:
+    if main in TIMESTAMPS and variant in (*TIMESTAMPS, "text"):
+        return "; if times with no zone are UTC, declare it as timestamp"
+    if variant == "text" and main != "binary":
+        return f"; declare it as {main} to read text that spells one"
+    return ""
+
+
 def expectation_findings(arrivals: Arrivals, plan: Plan, expectations: Sequence[Expectation]) -> Iterator[Finding]:
     """Runs the conditions in a private DuckDB, so that they mean the same for every destination."""
     if not expectations or not arrivals.rows:
@@ -98,7 +127,7 @@ def expectation_findings(arrivals: Arrivals, plan: Plan, expectations: Sequence[
         staged = f"select *{''.join(f', null as {quote(name)}' for name in untyped)} from {session.stage(rows)}"
         for each in expectations:
             # A value that went to a variant column is null to the condition, which must not let it pass.
-            named = set(re.findall(r"\w+", each.condition.lower()))
+            named = each.words
             strays = [v for field in root.fields.values() if field.main.name in named for v in field.variants]
             stray = " or ".join(f"{quote(column.name)} is not null" for column in strays) or "false"
             try:

@@ -9,48 +9,16 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asset_lib.destinations import Rows, Session
-from asset_lib.destinations.base import quote
+from asset_lib.destinations import Rows
 from asset_lib.extract.arrivals import Arrivals
 from asset_lib.extract.marks import path_token
 from asset_lib.normalize.arrow_types import Positions, arrow_schema
 from asset_lib.normalize.building import array_of, from_numpy
-from asset_lib.normalize.fit import always_fits, distribute, fit
+from asset_lib.normalize.fit import distribute
 from asset_lib.normalize.frame import Frame
-from asset_lib.schema.model import Column, Layout, Table
-from asset_lib.schema.naming import ID, INDEX, PARENT_ID, ROOT_ID, SET_FIELDS, TablePath
-from asset_lib.schema.plan import Plan, Route, Slot
-
-
-@dataclass
-class ValueProbe:
-    """Answers the planner's questions about actual values."""
-
-    arrivals: Arrivals
-    session: Session
-    stored: Layout
-
-    def arriving_fit(self, table: TablePath, slot: Slot, route: Route) -> bool:
-        if any(always_fits(slot[1], column.type) for column in route.columns):
-            return True
-        arrays = (frame.values[slot] for frame in self.arrivals.frames(table) if slot in frame.values)
-        return all(name is not None for array in arrays for name, _ in distribute(array, slot[1], route))
-
-    def is_stored(self, table: str, column: Column) -> bool:
-        return column.name in self.stored.get(table, {})
-
-    def stored_fit(self, table: str, column: Column, wider: str) -> bool:
-        type_ = self.stored.get(table, {}).get(column.name)
-        if type_ is None:
-            return True
-        name = quote(column.name)
-        ends = self.session.fetch(
-            f"select cast(min({name}) as text), cast(max({name}) as text) from {self.session.table(table)}"
-        )[0]
-        if ends[0] is None:
-            return True
-        text = pa.array(ends, pa.string())
-        return bool(fit(fit(text, "text", type_, declared=True), type_, wider).null_count == 0)
+from asset_lib.schema.model import Table
+from asset_lib.schema.naming import ID, INDEX, PARENT_ID, ROOT_ID, SET_FIELDS
+from asset_lib.schema.plan import Plan, Slot
 
 
 @dataclass

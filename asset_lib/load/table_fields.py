@@ -18,6 +18,7 @@ from asset_lib.write.target import Expression
 class TableFields:
     def __init__(self, session: Session, resource: Resource, roles: Roles, family: Family) -> None:
         self._session, self._roles, self._family = session, roles, family
+        self._comparisons = resource.key_comparisons
         for name, path in roles.paths.items():
             if path in family.root.fields and family.option_paths.setdefault(name, path) != path:
                 raise StateConflict(f"Another run has just loaded {name!r} under another spelling. Run this again.")
@@ -42,7 +43,10 @@ class TableFields:
             if option == PARTITION:
                 key.append(Expression(PARTITION, "text", (PARTITION,)))
             elif found := self.find(option):
-                key.append(fields.identity(self._session, found))
+                part = fields.identity(self._session, found)
+                if part.type == "text" and (comparison := self._comparisons.get(option)):
+                    part = Expression(comparison.replace("{}", part.sql), "text", part.reads)
+                key.append(part)
             else:
                 return []
         return key

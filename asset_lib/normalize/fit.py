@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asset_lib.normalize.arrow_types import arrow_type
-from asset_lib.normalize.timestamps import DAY, NAIVE, ZONE, iso_text, parse_timestamps, without_padding
+from asset_lib.normalize.printing import as_text
+from asset_lib.normalize.timestamps import DAY, NAIVE, ZONE, parse_timestamps, without_padding
 from asset_lib.schema.plan import Route
-from asset_lib.schema.types import ISO, TIMESTAMPS, base, decimal_digits, is_number, natural
+from asset_lib.schema.types import ISO, TIMESTAMPS, base, decimal_digits, is_number, is_printable, natural
 
 INTEGER = r"-?(0|[1-9]\d*)"
 NUMBER = INTEGER + r"(\.\d+)?([eE][+-]?\d{1,3})?"
@@ -19,13 +20,13 @@ _LARGEST_EXACT_INTEGER = 2**53
 
 
 def always_fits(kind: str, type_: str) -> bool:
-    return natural(kind) == type_ or (type_ == "text" and (kind.startswith(ISO) or kind.endswith("_ns")))
+    return natural(kind) == type_ or (type_ == "text" and is_printable(kind))
 
 
 def distribute(array: pa.Array, kind: str, route: Route) -> Iterator[tuple[str | None, pa.Array]]:
     """The values that each column of the route takes; then, under `None`, any that none takes."""
     for position, column in enumerate(route.columns):
-        fitted = fit(array, kind, column.type, declared=route.declared and position == 0)
+        fitted = fit(array, kind, column.type, declared=route.declared and not position, utc=route.utc and not position)
         yield column.name, fitted
         if fitted.null_count == array.null_count:
             return
@@ -33,24 +34,27 @@ def distribute(array: pa.Array, kind: str, route: Route) -> Iterator[tuple[str |
     yield None, array
 
 
-def fit(array: pa.Array, kind: str, type_: str, *, declared: bool = False) -> pa.Array:
-    """Text is read as another type only if it is a timestamp or the column is `declared`."""
+def fit(array: pa.Array, kind: str, type_: str, *, declared: bool = False, utc: bool = False) -> pa.Array:
+    """Text is read as another type only if it is a timestamp or the column is `declared`.
+
+    A time with no zone is UTC only with `declared` or `utc`.
+    """
     if kind == type_ or (kind.startswith(ISO) and type_ == "text"):
         return array
     if kind.startswith(ISO):
-        return fit(parse_timestamps(array, natural(kind)), natural(kind), type_, declared=declared)
-    if kind.endswith("_ns") and type_ == "text":
-        return iso_text(array)
+        return fit(parse_timestamps(array, natural(kind)), natural(kind), type_, declared=declared, utc=utc)
+    if type_ == "text" and is_printable(kind):
+        return as_text(array, kind)
     converted = None
     if is_number(kind) and is_number(type_):
         converted = _number(array, kind, type_, declared)
     elif kind in (*TIMESTAMPS, "date") and type_ in TIMESTAMPS:
         same_zoning = kind != "date" and ("ntz" in kind) == ("ntz" in type_)
-        if same_zoning or (declared and (kind == "date" or "ntz" in kind)):
+        if same_zoning or (declared and kind == "date") or ((declared or utc) and "ntz" in kind):
             times = array.cast(pa.timestamp("s")) if kind == "date" else array
             converted = cast_each(times, arrow_type(type_))
     elif kind == "text" and (declared or type_ in TIMESTAMPS):
-        converted = _parsed(array, type_, declared)
+        converted = _parsed(array, type_, declared, utc)
     return pa.nulls(len(array), arrow_type(type_)) if converted is None else converted
 
 
@@ -70,7 +74,7 @@ def _number(array: pa.Array, kind: str, type_: str, declared: bool) -> pa.Array:
     return cast_each(array, arrow_type(type_))
 
 
-def _parsed(text: pa.Array, type_: str, declared: bool) -> pa.Array | None:
+def _parsed(text: pa.Array, type_: str, declared: bool, utc: bool) -> pa.Array | None:
     arrow = arrow_type(type_)
     if type_ in TIMESTAMPS:
         text = without_padding(text)
@@ -79,7 +83,7 @@ def _parsed(text: pa.Array, type_: str, declared: bool) -> pa.Array | None:
         if "ntz" in type_:
             return naive
         aware = cast_each(matching(text, NAIVE + ZONE), arrow)
-        return pc.coalesce(aware, naive.cast(arrow)) if declared else aware
+        return pc.coalesce(aware, naive.cast(arrow)) if declared or utc else aware
     if type_ == "bigint":
         return cast_each(matching(text, INTEGER), arrow)
     if type_ == "double":

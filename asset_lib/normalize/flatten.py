@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, compress, repeat
+from itertools import chain, compress, pairwise, repeat
 from operator import is_, is_not
 from types import NoneType
 from typing import Any
@@ -22,7 +22,8 @@ from asset_lib.normalize.frame import Batch, Frame
 from asset_lib.normalize.pivot import columns_of, keys_of
 from asset_lib.normalize.timestamps import text_kind
 from asset_lib.schema.declared import Declared
-from asset_lib.schema.naming import Path, TablePath, plain_name
+from asset_lib.schema.evolve import MAX_CHILD_TABLES, too_many_lists
+from asset_lib.schema.naming import Path, TablePath, plain_name, snake_case, spelling_key
 
 MAX_DEPTH = 64
 # Values are walked whole from this depth, before one that holds itself can multiply level by level.
@@ -37,12 +38,14 @@ class Flattener:
         self._max_nesting = max_nesting
         self._capabilities = capabilities
         self._batch: Batch = {}
+        self._lists: set[TablePath] = set()
 
     def flatten(self, chunk: Chunk) -> Batch:
         batch = self._batch = {(): Frame.root(len(chunk))}
         if isinstance(chunk, Records):
             self._objects((), (), chunk.rows, None)
         else:
+            self._note_meetings((), (), list(chunk.columns), None)
             for name, column in chunk.columns.items():
                 add = self._values if isinstance(column, list) else self._array
                 add((), (name,), column, None)
@@ -60,8 +63,23 @@ class Flattener:
         if not all(type(key) is str for key in keys):
             objects = [_with_text_keys(each) for each in objects]
             keys, uniform = keys_of(objects)
+        self._note_meetings(table, path, keys, None if uniform else objects)
         for key, values, owners in columns_of(objects, keys, uniform):
             self._values(table, (*path, key), values, rows if owners is None else _among(rows, owners))
+
+    def _note_meetings(
+        self, table: TablePath, path: Path, keys: list[str], objects: list[dict[Any, Any]] | None
+    ) -> None:
+        """With no `objects`, each has all the keys."""
+        if len(set(map(snake_case, keys))) == len(keys):
+            return
+        alike: dict[object, list[str]] = {}
+        for key in keys:
+            alike.setdefault(spelling_key((key,)), []).append(key)
+        for group in (set(group) for group in alike.values() if len(group) > 1):
+            # One meeting is enough to keep all of a group apart.
+            together = group if objects is None else max((each.keys() & group for each in objects), key=len)
+            self._batch[table].met.update(frozenset(((*path, a), (*path, b))) for a, b in pairwise(sorted(together)))
 
     def _values(self, table: TablePath, path: Path, values: list[Any], rows: Rows) -> None:
         try:
@@ -112,6 +130,9 @@ class Flattener:
         if not len(parents):
             frame.empty.add(path)
             return False
+        self._lists.add((*table, path))
+        if len(self._lists) > MAX_CHILD_TABLES:
+            raise too_many_lists(_place(table, path))
         indexes = np.arange(len(parents)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
         self._batch[*table, path] = frame.child(parents, indexes)
         return True
@@ -138,6 +159,7 @@ class Flattener:
                 self._array(table, path, array.field(position).take(chosen), _among(rows, chosen))
         elif pa.types.is_struct(arrow):
             check_unique(arrow.names)
+            self._note_meetings(table, path, arrow.names, None)
             if any(pa.types.is_union(each.type) for each in arrow):
                 # A union has no nulls of its own, and Arrow aborts the process when `flatten` gives it some.
                 chosen = np.flatnonzero(array.is_valid())

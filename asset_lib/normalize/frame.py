@@ -25,6 +25,8 @@ class Frame:
     """The row ids. They count from 0 in a batch, then in a load; the commit adds the table's own base."""
     marks: dict[str, pa.Array] = field(default_factory=dict)
     """Our own columns that travel with root rows."""
+    met: set[frozenset[Path]] = field(default_factory=set)
+    """Pairs of keys that would share a name, and that one object had both of."""
 
     @classmethod
     def root(cls, size: int) -> Frame:
@@ -70,7 +72,7 @@ class Frame:
 
     def filter(self, keep: Mask) -> Frame:
         flags = from_numpy(keep)
-        kept = Frame(int(keep.sum()), empty=set(self.empty))
+        kept = Frame(int(keep.sum()), empty=set(self.empty), met=self.met)
         kept.links = {name: ids[keep] for name, ids in self.links.items()}
         kept.marks = {name: array.filter(flags) for name, array in self.marks.items()}
         for (path, kind), array in self.values.items():

@@ -9,7 +9,7 @@ import math
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from datetime import date, datetime, time, timedelta
-from decimal import Decimal
+from decimal import MAX_EMAX, MIN_EMIN, Context, Decimal
 from enum import Enum
 from fractions import Fraction
 from pathlib import PurePath
@@ -140,12 +140,24 @@ def _with_outliers(values: list[Any], python_type: type) -> Iterator[tuple[str, 
 
 def _decimals(values: list[Any]) -> Iterator[tuple[str, pa.Array]]:
     digits = [None if value is None else _digits(value) for value in values]
+    if digits.count(None) > values.count(None):
+        values = [value if value is None or d else _trimmed(value) for value, d in zip(values, digits, strict=True)]
+        digits = [None if value is None else _digits(value) for value in values]
     yield from _typed([None if v is None or d else str(v) for v, d in zip(values, digits, strict=True)], "text")
     while any(digits):
         scale = max(each[1] for each in digits if each)
         fitting = [bool(each and each[0] + scale <= MAX_DIGITS) for each in digits]
         yield from _typed([v if fits else None for v, fits in zip(values, fitting, strict=True)], decimal(scale))
         digits = [None if fits else each for each, fits in zip(digits, fitting, strict=True)]
+
+
+def _trimmed(value: Decimal) -> Decimal:
+    """Without the zeros that end its fraction, if a decimal column can hold it then."""
+    if not value.is_finite():
+        return value
+    exact = Context(prec=len(value.as_tuple().digits), Emin=MIN_EMIN, Emax=MAX_EMAX)
+    trimmed = value.normalize(exact)
+    return trimmed if _digits(trimmed) else value
 
 
 def _digits(value: Decimal) -> tuple[int, int] | None:

@@ -64,3 +64,8 @@ class Expectation:
                 f"Expectation {self.name!r} has no action {self.action!r}. "
                 + did_you_mean(self.action, get_args(Action))
             )
+
+    @property
+    def words(self) -> set[str]:
+        """Among them are the columns that it tests."""
+        return set(re.findall(r"\w+", self.condition.lower()))

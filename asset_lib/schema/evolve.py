@@ -5,7 +5,7 @@ This runs inside the commit, against the schema as it then stands, so racing loa
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
@@ -15,8 +15,11 @@ from asset_lib.schema.contract import Contract, Mode
 from asset_lib.schema.declared import Declared
 from asset_lib.schema.model import Column, Family, Field, Table, column_name
 from asset_lib.schema.naming import Path, TablePath, distinct, plain_name
-from asset_lib.schema.plan import Breach, Plan, Probe, Route, Slot
-from asset_lib.schema.types import ISO, base, can_convert, natural, widened
+from asset_lib.schema.placement import FieldUse, Placement, storable
+from asset_lib.schema.plan import Breach, LoadFacts, Plan, Probe, Slot
+from asset_lib.schema.types import ISO, natural, widened
+
+MAX_CHILD_TABLES = 1000
 
 
 @dataclass
@@ -36,6 +39,7 @@ class Evolution:
         probe: Probe,
         capabilities: Capabilities,
         other_tables: Collection[str],
+        facts: LoadFacts,
     ) -> None:
         self._family = deepcopy(family)
         self._contract, self._probe, self._capabilities = contract, probe, capabilities
@@ -43,22 +47,12 @@ class Evolution:
         self._plan = Plan(self._family)
         self._declared: dict[str, dict[str, Declared]] = {}
         self._open_tables: set[str] = set()
-        self._needed: set[Path] = set()
-        self._typed_by_source: set[Path] = set()
+        self._facts = facts
+        self._source_types: dict[Path, str] = {}
 
-    def depend_on(self, paths: Iterable[Path]) -> None:
-        """Names the root fields that place a row, such as its key. They are approved, and never discarded alone."""
-        self._needed.update(paths)
-
-    def plan(
-        self,
-        shapes: dict[TablePath, Shape],
-        declared: Collection[Declared],
-        known: Family | None,
-        source_types: Mapping[str, str],
-    ) -> Plan:
-        if source_types:
-            shapes = self._expecting(shapes, source_types)
+    def plan(self, shapes: dict[TablePath, Shape], declared: Collection[Declared], known: Family | None) -> Plan:
+        if self._facts.source_types:
+            shapes = self._expecting(shapes)
         if known:
             self._adopt(known)
         self._bind(shapes)
@@ -71,23 +65,27 @@ class Evolution:
             if table := self._table(path):
                 self._place_all(table, shape)
         for table in self._family.tables.values():
+            if table.path not in shapes and any(each.variants for each in table.fields.values()):
+                self._place_all(table, Shape())
+            if self._facts.replaces_all and not self._converts(table):
+                self._plan.cleared.add(table.name)
             self._note_untyped(table, shapes.get(table.path, Shape()).empty)
             self._require(table, shapes.get(table.path))
         for breach in self._plan.breaches:
-            needed = not breach.table_path and breach.slot and breach.slot[0] in self._needed
+            needed = not breach.table_path and breach.slot and breach.slot[0] in self._facts.needed
             if needed and breach.mode == "discard_value":
                 breach.mode = "discard_row"
         self._family.established |= bool(shapes)
         return self._plan
 
-    def _expecting(self, shapes: dict[TablePath, Shape], source_types: Mapping[str, str]) -> dict[TablePath, Shape]:
-        """As if a value of each source type had arrived first. "" stands for text that may not arrive at all."""
+    def _expecting(self, shapes: dict[TablePath, Shape]) -> dict[TablePath, Shape]:
+        """As if a value of each source type had arrived first."""
         root = shapes.get((), Shape())
         texts = {path for path, kind in root.slots if kind.startswith(ISO)}
         first: dict[Slot, None] = {
-            ((name,), type_ or "text"): None for name, type_ in source_types.items() if type_ or (name,) in texts
+            (path, type_ or "text"): None for path, type_ in self._facts.source_types.items() if type_ or path in texts
         }
-        self._typed_by_source = {path for path, _ in first}
+        self._source_types = dict(first.keys())
         return {**shapes, (): replace(root, slots=first | root.slots)} if first else shapes
 
     def _adopt(self, known: Family) -> None:
@@ -108,7 +106,8 @@ class Evolution:
                     table.fields[each.path] = replace(each, main=added[0], variants=added[1:])
                     continue
                 have.variants += added
-                if widened(have.main.type, each.main.type) == self._storable(each.main.type):
+                became_text = each.main.type == "text" and have.main.type in ("bigint", "bool")
+                if became_text or widened(have.main.type, each.main.type) == self._storable(each.main.type):
                     self._widen_stored(table, have.main, each.main.type)
 
     def _declare(self, column: Declared) -> None:
@@ -118,9 +117,9 @@ class Evolution:
         table, found = self._family.declare(column, self._other_tables, reserved)
         self._declared.setdefault(table.name, {})[plain_name(found.path if found else column.path)] = column
         if found and column.type and found.main.type != column.type:
-            unused = not found.seen or not self._probe.is_stored(table.name, found.main)
-            convertible = unused or can_convert(found.main.type, column.type)
-            if not (convertible and self._widen_stored(table, found.main, column.type)):
+            if self._facts.replaces_all:
+                found.main.type = column.type
+            elif not self._widen_stored(table, found.main, column.type):
                 raise ConfigError(
                     f"{table.name}.{found.main.name} is declared as {column.type}, but it is stored as "
                     f"{found.main.type}, and its values cannot be converted exactly. Declare it as "
@@ -152,6 +151,8 @@ class Evolution:
         if self._contract.columns == "evolve" and not self._family.established:
             mode = "evolve"
         if mode == "evolve" or self._approved(parent, path[-1]):
+            if len(self._family.tables) > MAX_CHILD_TABLES:
+                raise too_many_lists(f"{self._family.name}.{'.'.join(key for step in path for key in step)}")
             table = self._family.add_child(parent, path[-1], self._other_tables)
             self._open_tables.add(table.name)
             return table
@@ -160,7 +161,7 @@ class Evolution:
         return None
 
     def _approved(self, table: Table, path: Path) -> bool:
-        if table.name in self._open_tables or (not table.path and path in self._needed):
+        if table.name in self._open_tables or (not table.path and path in self._facts.needed):
             return True
         declared = self._declared.get(table.name, {})
         return any(
@@ -169,7 +170,7 @@ class Evolution:
         )
 
     def _place_all(self, table: Table, shape: Shape) -> None:
-        routes = self._plan.routes[table.path] = {}
+        self._plan.routes[table.path] = {}
         kinds: dict[Path, list[str]] = {}
         for path, kind in shape.slots:
             kinds.setdefault(path, []).append(kind)
@@ -177,6 +178,7 @@ class Evolution:
         new = [path for path in kinds if path not in table.fields]
         if self._contract.columns != "evolve":
             new = [path for path in new if self._approved(table, path)]
+        self._check_width(table, len(names) + len(new))
         # A field that is already spelt like its column has first claim on the name.
         given: dict[Path, str] = {}
         for path in sorted(new, key=lambda path: path != (plain_name(path),)):
@@ -184,9 +186,9 @@ class Evolution:
             names.add(given[path])
         for path, arriving in kinds.items():
             if path in given:
-                table.fields[path] = Field(path, Column(given[path], self._first_type(arriving)))
+                table.fields[path] = Field(path, Column(given[path], self._storable(natural(arriving[0]))))
             if path in table.fields:
-                routes.update(self._place(table, table.fields[path], arriving, path in given, names))
+                self._place(table, table.fields[path], arriving, path in given, names)
                 continue
             for kind in arriving:
                 found = f"a new {natural(kind)} column"
@@ -194,62 +196,44 @@ class Evolution:
                     self._contract.columns, table.path, table.name, plain_name(path), "no new column", found
                 )
                 self._plan.breaches.append(replace(breach, slot=(path, kind)))
-        if len(names) > self._capabilities.max_columns:
-            raise DataError(
-                f"{table.name} would have {len(names)} columns, and the limit is "
-                f"{self._capabilities.max_columns}. Keep a wide object whole with columns={{name: 'json'}}."
-            )
-
-    def _first_type(self, kinds: list[str]) -> str:
-        texts = {self._storable(natural(k)).removesuffix("_ns") for k in kinds if k == "text" or ISO in k}
-        return "text" if ISO in kinds[0] and len(texts) > 1 else self._storable(natural(kinds[0]))
+        for each in table.fields.values():
+            if each.variants and each.path not in kinds:
+                self._place(table, each, [], False, names)
+        self._check_width(table, len(names))
 
     def _storable(self, type_: str) -> str:
-        return "text" if type_.endswith("_ns") and not self._capabilities.nanoseconds else type_
+        return storable(type_, self._capabilities)
 
-    def _place(self, table: Table, target: Field, kinds: list[str], new: bool, names: set[str]) -> dict[Slot, Route]:
+    def _place(self, table: Table, target: Field, kinds: list[str], new: bool, names: set[str]) -> None:
         declaration = self._declared.get(table.name, {}).get(plain_name(target.path))
         declared = bool(declaration and declaration.type and table.lookup(declaration.path) is target)
-        free = self._contract.data_type == "evolve" or (not declared and not self._family.established)
+        facts, root, path = self._facts, not table.path, target.path
+        use = FieldUse(
+            mode=self._contract.data_type if declared or self._family.established else "evolve",
+            new=new,
+            declared=declared,
+            key=root and (path in facts.key or target.main.name in self._family.key),
+            ordered=root and path in facts.ordered,
+            tested=root and target.main.name in facts.tested,
+            source_type=self._source_types.get(path) if root else None,
+            replaced=facts.replaces_all,
+        )
+        Placement(self._plan, self._probe, self._capabilities, table, target, use).place(kinds, names)
 
-        def fits(kind: str, *columns: Column) -> bool:
-            return self._probe.arriving_fit(table.path, (target.path, kind), Route([*columns], declared))
-
-        # Once a variant holds numbers or times, widening would move equal values between columns.
-        fixed = declared or any(c.type not in ("text", "bool", "binary", "json") for c in target.variants)
-        for kind in kinds if (free or new) and not fixed else ():
-            wider = widened(target.main.type, self._storable(natural(kind)))
-            guessed = new and (table.path or target.path not in self._typed_by_source)
-            if wider and (guessed or not fits(kind, target.main)):
-                holding = [other for other in kinds if other == kind or fits(other, target.main)]
-                if all(fits(other, Column("", wider)) for other in holding):
-                    self._widen_stored(table, target.main, wider)
-
-        routes = {}
-        for kind in kinds:
-            route = routes[target.path, kind] = Route([target.main], declared)
-            if fits(kind, target.main):
-                continue
-            type_ = self._storable(natural(kind))
-            route.columns += [c for c in target.variants if base(c.type) == base(type_)]
-            if len(route.columns) > 1 and fits(kind, *route.columns):
-                continue
-            if free:
-                name = distinct(f"{target.main.name}__v_{base(type_)}", (target.path, type_), names)
-                names.add(name)
-                target.variants.append(Column(name, type_))
-                route.columns.append(target.variants[-1])
-            else:
-                breach = Breach(
-                    self._contract.data_type, table.path, table.name, target.main.name, target.main.type, natural(kind)
-                )
-                self._plan.breaches.append(replace(breach, slot=(target.path, kind)))
-        return routes
+    def _check_width(self, table: Table, count: int) -> None:
+        if count > self._capabilities.max_columns:
+            raise DataError(
+                f"{table.name} would have {count} columns, and the limit is "
+                f"{self._capabilities.max_columns}. Keep a wide object whole with columns={{name: 'json'}}."
+            )
 
     def _widen_stored(self, table: Table, column: Column, wider: str) -> bool:
         if exact := self._probe.stored_fit(table.name, column, wider):
             column.type = wider
         return exact
+
+    def _converts(self, table: Table) -> bool:
+        return all(self._probe.stored_fit(table.name, each.main, each.main.type) for each in table.fields.values())
 
     def _note_untyped(self, table: Table, empty: Iterable[Path]) -> None:
         if self._contract.columns == "evolve" or table.name in self._open_tables:
@@ -268,6 +252,13 @@ class Evolution:
             if shape and not column.nullable:
                 path = found.path if found else column.path
                 self._plan.required.append(Breach(mode, table.path, table.name, name, "a value", "null", required=path))
+
+
+def too_many_lists(place: str) -> DataError:
+    return DataError(
+        f"{place} is one list too many: each list is a child table, and the limit is {MAX_CHILD_TABLES}. If the keys "
+        "of the object around it are data, keep that object whole with columns={name: 'json'}, or make it a list."
+    )
 
 
 def _bind_fields(table: Table, arriving: Collection[Path]) -> None:

@@ -43,6 +43,10 @@ class Field:
     description: str | None = None
     seen: bool = True
     """False until data arrives for a declared field, whose source may spell it another way."""
+    emptied: list[Column] = field(default_factory=list)
+    """Former variants, whose values are now in `main`. They stay in the table, since users' queries may name them."""
+    variants_checked_for: str | None = None
+    """The type and reading of `main` that no value stored in a variant fits."""
 
     @property
     def columns(self) -> list[Column]:
@@ -60,7 +64,7 @@ class Table:
 
     @property
     def columns(self) -> dict[str, str]:
-        return {column.name: column.type for each in self.fields.values() for column in each.columns}
+        return {column.name: column.type for each in self.fields.values() for column in (*each.columns, *each.emptied)}
 
     def lookup(self, path: Path) -> Field | None:
         """The field at this path, or the one whose column this path spells."""
@@ -96,6 +100,8 @@ class Family:
     """Our columns that only some root tables have, and the side tables of deleted keys and patches."""
     pii: dict[str, str] | None = None
     """How each pii rule that has matched a field treats it. `None` in a table from before these were recorded."""
+    rewrites: int = 0
+    """How many loads have changed stored values in place, which readers that go by load id would not notice."""
 
     def __post_init__(self) -> None:
         self.tables.setdefault((), Table(self.name))
@@ -162,7 +168,7 @@ class Family:
         contract = self.contract
         return {
             "name": self.name,
-            "tables": [table_to_json(table) for table in self.tables.values()],
+            "tables": [table_to_json(table, with_state=True) for table in self.tables.values()],
             "epoch": self.epoch,
             "established": self.established,
             "next_id": self.next_id,
@@ -178,6 +184,7 @@ class Family:
             "version_order": self.version_order,
             "extra": self.extra,
             "pii": self.pii,
+            "rewrites": self.rewrites,
         }
 
     @classmethod
@@ -200,6 +207,7 @@ class Family:
             version_order=stored["version_order"],
             extra=stored["extra"],
             pii=stored.get("pii"),
+            rewrites=stored.get("rewrites", 0),
         )
 
 
@@ -208,14 +216,16 @@ def column_name(path: Path, taken: Container[str], reserved: Container[str]) -> 
     return distinct(f"{name}_" if name in reserved else name, path, taken)
 
 
-def table_to_json(table: Table) -> dict[str, Any]:
-    """Leaves defaults out, since people read this in the schema file."""
+def table_to_json(table: Table, *, with_state: bool = False) -> dict[str, Any]:
+    """Leaves defaults out, since people read this in the schema file. The state is true of one destination only."""
     columns = [
         {**_column_to_json(each.main), "source": list(each.path)}
         | ({"variants": list(map(_column_to_json, each.variants))} if each.variants else {})
         | ({} if each.nullable else {"nullable": False})
         | ({"description": each.description} if each.description else {})
         | ({} if each.seen else {"seen": False})
+        | ({"emptied": list(map(_column_to_json, each.emptied))} if with_state and each.emptied else {})
+        | ({"variants_checked_for": each.variants_checked_for} if with_state and each.variants_checked_for else {})
         for each in table.fields.values()
     ]
     return (
@@ -234,6 +244,8 @@ def table_from_json(stored: dict[str, Any]) -> Table:
             column.get("nullable", True),
             column.get("description"),
             column.get("seen", True),
+            list(map(_column_from_json, column.get("emptied", ()))),
+            column.get("variants_checked_for"),
         )
         for column in stored["columns"]
     ]

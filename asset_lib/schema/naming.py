@@ -24,6 +24,7 @@ DELETED, SET_FIELDS, RECORD = "_al_deleted", "_al_set_fields", "_al_record"
 
 MAX_NAME_BYTES = 63  # Postgres's limit, applied everywhere so that names do not depend on the destination
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_SEPARATOR = re.compile(r"[_\s]|(?<=\w)[-.](?=\w)")
 
 
 @lru_cache(maxsize=16384)
@@ -40,6 +41,13 @@ def plain_name(path: Path) -> str:
     if name.startswith(OUR_PREFIX):
         return f"source{name}"
     return shortened(f"_{name}" if name[0].isdigit() else name)
+
+
+@lru_cache(maxsize=16384)
+def spelling_key(path: Path) -> tuple[str, str]:
+    """Equal for paths that differ only in case and in what parts their words. `C`, `C#` and `C++` differ in more."""
+    signs = "".join(_SEPARATOR.sub("", key) for key in path)
+    return plain_name(path), "".join(c for c in signs if unicodedata.category(c)[0] not in "LMN") + "[]" * (not path)
 
 
 def shortened(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -19,6 +20,18 @@ class Route:
 
     columns: list[Column]
     declared: bool = False
+    """The first column reads text of its type, and takes a time with no zone as UTC."""
+    utc: bool = False
+    """It does only the latter."""
+
+
+@dataclass
+class Move:
+    """The stored values of a variant column that fit the main one, which is the route's only column."""
+
+    table: str
+    variant: Column
+    route: Route
 
 
 @dataclass
@@ -43,11 +56,39 @@ class Plan:
     breaches: list[Breach] = field(default_factory=list)
     required: list[Breach] = field(default_factory=list)
     """Not-null columns: each is a breach only for rows that lack a value."""
+    moves: list[Move] = field(default_factory=list)
+    cleared: set[str] = field(default_factory=set)
+    """Tables whose rows the load replaces, and whose old values do not convert to the new types."""
+
+
+@dataclass(frozen=True)
+class LoadFacts:
+    """What the planner has to know of the resource and the run. Paths are of the root table's fields."""
+
+    needed: Collection[Path] = ()
+    """Those that place a row, such as its key. They are approved, and never discarded alone."""
+    key: Collection[Path] = ()
+    ordered: Collection[Path] = ()
+    """The cursor, the version and the window's column."""
+    tested: Collection[str] = ()
+    """The words in expectations, among which are the columns that they test."""
+    source_types: Mapping[Path, str] = field(default_factory=dict)
+    """An empty one stands for text that may not arrive at all."""
+    replaces_all: bool = False
 
 
 class Probe(Protocol):
     def arriving_fit(self, table: TablePath, slot: Slot, route: Route) -> bool: ...
 
-    def is_stored(self, table: str, column: Column) -> bool: ...
+    def only_placeholders(self, table: TablePath, slot: Slot) -> bool:
+        """Whether all of this text only says that there is no value, as "" and "n/a" do."""
 
-    def stored_fit(self, table: str, column: Column, wider: str) -> bool: ...
+    def arriving_digits(self, table: TablePath, slot: Slot) -> tuple[int, int]:
+        """The most digits that its numbers need before the point, and after it."""
+
+    def stored_digits(self, table: str, column: Column) -> tuple[int, int]: ...
+
+    def stored_fit(self, table: str, column: Column, wanted: str) -> bool: ...
+
+    def stored_moves(self, move: Move) -> tuple[int, int]:
+        """How many of the variant's values fit, and how many do not."""

@@ -55,6 +55,15 @@ def is_number(type_: str) -> bool:
     return base(type_) in ("bigint", "double", "decimal")
 
 
+def is_textual(kind: str) -> bool:
+    return kind == "text" or kind.startswith(ISO)
+
+
+def is_printable(kind: str) -> bool:
+    """Whether a text column can take such values, as they print."""
+    return kind not in ("binary", "interval")
+
+
 def natural(kind: str) -> str:
     """The column type that values of this kind would get."""
     return kind.removeprefix(ISO)
@@ -76,3 +85,29 @@ def can_convert(stored: str, wanted: str) -> bool:
     if base(stored) in ("bigint", "decimal") and base(wanted) == "decimal":
         return stored == "bigint" or decimal_digits(stored)[1] <= decimal_digits(wanted)[1]
     return widened(stored, wanted) == wanted
+
+
+def can_retype(stored: str, wanted: str) -> bool:
+    """Whether SQL converts a column alike in every destination. Whether that is exact depends on its values."""
+    if base(stored) == "decimal":
+        precision, scale = decimal_digits(stored)
+        # With no digit before the point, DuckDB prints no zero there.
+        return base(wanted) == "decimal" or (wanted == "text" and precision > scale)
+    if wanted == "text":
+        return stored in ("bigint", "double", "bool", "date", "json")
+    if stored == "date":
+        return wanted in ("timestamp", "timestamp_ntz")
+    return can_convert(stored, wanted) or ("ntz" in stored and wanted in (stored.replace("_ntz", ""), "timestamp_ns"))
+
+
+def decimal_for(whole: int, places: int, current: str) -> str | None:
+    """A type for numbers with so many digits before and after the point, unless `current` is one or there is none."""
+    most_places = MAX_DIGITS - whole
+    precision, scale = decimal_digits(current) if base(current) == "decimal" else (0, 0)
+    if places > most_places or (precision and places <= scale and whole <= precision - scale):
+        return None
+    if places > scale:
+        return decimal(places)
+    # Room to grow on both sides, since each change rewrites the column.
+    roomy = (each for each in (scale, 18, 9) if places <= each <= most_places)
+    return decimal(next(roomy, (places + most_places) // 2))

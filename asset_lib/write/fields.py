@@ -9,6 +9,7 @@ from asset_lib.destinations import Session
 from asset_lib.destinations.base import quote
 from asset_lib.extract.ordering import order_of_type
 from asset_lib.schema.model import Column, Field
+from asset_lib.schema.types import base, decimal_digits
 from asset_lib.window import Window
 from asset_lib.write.target import Expression
 
@@ -21,6 +22,15 @@ def identity(session: Session, field: Field) -> Expression:
         return Expression(quote(field.main.name), field.main.type, (field.main.name,))
     names = tuple(column.name for column in field.columns)
     return Expression(_first(session.cast(quote(name), "text") for name in names), "text", names)
+
+
+def without_padding(sql: str, type_: str) -> str | None:
+    """For a number that was cast to text: the same as `normalize.printing.as_text` gives, where a cast differs."""
+    if type_ == "double":
+        return f"regexp_replace({sql}, '[.]0$', '')"
+    if base(type_) == "decimal" and decimal_digits(type_)[1]:
+        return f"rtrim(rtrim({sql}, '0'), '.')"
+    return None
 
 
 def ordered(session: Session, field: Field, order: str) -> Expression | None:

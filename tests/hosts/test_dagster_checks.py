@@ -6,6 +6,7 @@ from dagster_integration import build_assets
 from tests.hosts.dagster_runs import REGIONS, failures, materializations, run, values
 
 ERROR, WARN = dg.AssetCheckSeverity.ERROR, dg.AssetCheckSeverity.WARN
+NO_VARIANTS = {"no_variant_values": (True, WARN)}
 
 
 @dg.asset(deps=[["raw", "orders"]])
@@ -32,7 +33,7 @@ def test_a_broken_frozen_contract_is_a_failed_check_that_stops_what_is_downstrea
     pipeline = duck.pipeline(orders, al.resource([{"id": 1}], name="users"))
     assets = [*build_assets(pipeline, retry_policy=dg.RetryPolicy(max_retries=2)), revenue]
     first = run(assets)
-    assert outcomes(first) == {"contract": (True, ERROR), "no_rejected_rows": (True, WARN)}
+    assert outcomes(first) == {"contract": (True, ERROR), "no_rejected_rows": (True, WARN), **NO_VARIANTS}
     assert "revenue" in loaded(first)
 
     records.append({"id": 2, "total": "five", "coupon": "x"})
@@ -47,8 +48,12 @@ def test_a_broken_frozen_contract_is_a_failed_check_that_stops_what_is_downstrea
 @pytest.mark.parametrize(
     ("action", "expected", "assets"),
     [
-        ("warn", {"positive": (False, WARN), "no_rejected_rows": (True, WARN)}, ["orders", "revenue"]),
-        ("reject", {"positive": (False, WARN), "no_rejected_rows": (False, WARN)}, ["orders", "revenue"]),
+        ("warn", {"positive": (False, WARN), "no_rejected_rows": (True, WARN), **NO_VARIANTS}, ["orders", "revenue"]),
+        (
+            "reject",
+            {"positive": (False, WARN), "no_rejected_rows": (False, WARN), **NO_VARIANTS},
+            ["orders", "revenue"],
+        ),
         ("fail", {"positive": (False, ERROR)}, []),
     ],
 )
@@ -66,7 +71,7 @@ def test_rows_that_a_partly_frozen_contract_discards_only_warn(duck):
         [{"total": 5}, {"total": "five"}], name="orders", columns={"total": "bigint"}, contract=contract
     )
     result = run([*build_assets(duck.pipeline(orders)), revenue])
-    assert outcomes(result) == {"contract": (False, WARN), "no_rejected_rows": (False, WARN)}
+    assert outcomes(result) == {"contract": (False, WARN), "no_rejected_rows": (False, WARN), **NO_VARIANTS}
     assert loaded(result) == ["orders", "revenue"]
 
 
@@ -103,7 +108,15 @@ def test_checks_can_be_left_out_or_run_alone(duck):
     assert (loaded(alone), outcomes(alone)) == ([], {"positive": (True, ERROR)})
 
 
+def test_values_in_a_variant_column_are_a_warning_with_their_count(duck):
+    orders = al.resource([{"total": 0.5}, {"total": "five"}, {"total": "six"}], name="orders")
+    result = run([*build_assets(duck.pipeline(orders)), revenue])
+    (failed,) = (each for each in result.get_asset_check_evaluations() if not each.passed)
+    assert (failed.check_name, failed.severity, values(failed)["failed_rows"]) == ("no_variant_values", WARN, 2)
+    assert loaded(result) == ["orders", "revenue"]
+
+
 def test_a_contract_that_blocks_only_for_a_required_column_says_so(duck):
     orders = al.resource([], name="orders", columns={"id": {"type": "bigint", "nullable": False}})
-    contract, _ = build_assets(duck.pipeline(orders))[0].check_specs
+    contract, *_ = build_assets(duck.pipeline(orders))[0].check_specs
     assert contract.blocking and "required: id" in contract.description

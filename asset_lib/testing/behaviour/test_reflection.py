@@ -34,7 +34,7 @@ def test_columns_take_the_sources_types_whatever_arrives(db, rows):
 def test_a_type_that_changes_in_the_source_evolves(duck):
     duck.pipeline(source([{"id": 1, "price": Decimal("1.5")}])).run()
     duck.pipeline(source([{"id": 2, "price": "free"}], {**TYPES, "price": "text"})).run()
-    assert duck.records() == [{"id": 1, "price": Decimal("1.5")}, {"id": 2, "price__v_text": "free"}]
+    assert duck.records() == [{"id": 1, "price": "1.5"}, {"id": 2, "price": "free"}]
 
 
 def test_a_source_type_approves_nothing_and_a_replay_knows_the_key(duck):

@@ -1,14 +1,15 @@
 """Random nested records are rebuilt from the stored tables."""
 
 from collections import defaultdict
-from datetime import UTC
+from datetime import UTC, date, datetime
+from decimal import Decimal
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import asset_lib as al
 
-keys = st.sampled_from(["a", "A", "b", "a__b", "value", "userId", "user_id", "+1", "名前", "", "_al_id"])
+keys = st.sampled_from(["a", "a?", "b", "a__b!", "value", "userId", "user_id%", "+1", "名前", "", "_al_id"])
 scalars = st.one_of(
     st.none(),
     st.booleans(),
@@ -26,6 +27,14 @@ values = st.recursive(
     scalars, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3), max_leaves=8
 )
 loads = st.lists(st.lists(st.dictionaries(keys, values, max_size=4), min_size=1, max_size=5), min_size=1, max_size=3)
+READERS = {
+    bool: {"true": True, "false": False}.get,
+    int: int,
+    float: float,
+    Decimal: Decimal,
+    date: date.fromisoformat,
+    datetime: datetime.fromisoformat,
+}
 
 
 def pruned(value):
@@ -58,6 +67,8 @@ def same(stored, given):
         return stored.keys() == given.keys() and all(same(stored[key], given[key]) for key in given)
     if isinstance(given, list):
         return len(stored) == len(given) and all(map(same, stored, given))
+    if isinstance(stored, str) and not isinstance(given, str):
+        return READERS[type(given)](stored) == given
     if isinstance(given, float):  # a decimal column holds a float as it prints
         return type(stored) is not bool and float(stored) == given
     return stored == given and (type(stored) is bool) == (type(given) is bool)

@@ -3,6 +3,7 @@ import json
 import math
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from itertools import count
 from uuid import UUID
 
 import numpy as np
@@ -57,8 +58,8 @@ def test_integers_and_floats_share_a_column(db, loads):
         (Decimal("1.5"), Decimal("0.1234567890123"), "n"),
         (0.5, Decimal("0.1234567890123"), "n__v_decimal"),
         (Decimal(10**37), Decimal("0.25"), "n__v_decimal"),
-        (7, "007", "n__v_text"),
-        (7, "7", "n__v_text"),
+        (0.5, "007", "n__v_text"),
+        (7, "n/a", "n__v_text"),
         (True, 2, "n__v_bigint"),
         (2.5, True, "n__v_bool"),
         ("a", b"b", "n__v_binary"),
@@ -224,7 +225,7 @@ def test_a_field_seen_only_as_null_takes_its_type_later(db):
         ("date", "2024-02-29", date(2024, 2, 29), "2023-02-29"),
         ("time", "12:30", time(12, 30), "25:00"),
         ("timestamp", "2024-03-01 10:00", datetime(2024, 3, 1, 10, tzinfo=UTC), 5),
-        ("text", "2024-03-01T10:00:00Z", "2024-03-01T10:00:00Z", 5),
+        ("text", "2024-03-01T10:00:00Z", "2024-03-01T10:00:00Z", b"5"),
     ],
 )
 def test_a_declared_column_takes_what_it_can_hold_exactly(db, type_, fitting, stored, conflicting):
@@ -264,3 +265,21 @@ def test_json_that_differs_only_in_key_order_is_equal(db):
 def test_string_views_can_be_filtered(db):
     db.load(pa.table({"u": [1, 7], "s": pa.array(["a", "b"], pa.string_view())}), cursor="u", window=al.Window(0.5, 5))
     assert db.records() == [{"u": 1, "s": "a"}]
+
+
+def test_lists_keyed_by_ids_are_refused_before_the_source_is_read_to_its_end(duck):
+    def endless():
+        for n in count():
+            yield {"users": {f"u{n}": [n]}}
+
+    with pytest.raises(al.DataError, match=r"one list too many.*'json'"):
+        duck.load(endless)
+    assert duck.load(endless, columns={"users": "json"}, limit=1500).rows_loaded == 1500
+
+
+def test_the_limit_on_child_tables_holds_across_loads(duck, monkeypatch):
+    monkeypatch.setattr("asset_lib.schema.evolve.MAX_CHILD_TABLES", 2)
+    duck.load([{"a": [1], "b": [1]}])
+    with pytest.raises(al.DataError, match=r"t\.c is one list too many"):
+        duck.load([{"c": [1]}])
+    assert duck.load([{"a": [2]}]).rows_loaded == 1

@@ -1,0 +1,121 @@
+"""Answers the schema planner's questions about the values that arrive, and those that are stored."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from asset_lib.destinations import Session
+from asset_lib.destinations.base import quote
+from asset_lib.extract.arrivals import Arrivals
+from asset_lib.normalize.arrow_types import arrow_type
+from asset_lib.normalize.fit import always_fits, distribute, fit
+from asset_lib.normalize.printing import digits
+from asset_lib.schema.model import Column, Layout
+from asset_lib.schema.naming import ID, TablePath
+from asset_lib.schema.plan import Move, Route, Slot
+from asset_lib.schema.types import MAX_DIGITS, base, can_retype, decimal_digits, is_number
+
+PAGE_ROWS = 500_000
+_PLACEHOLDER = r"^(?i:\s*(#?n/?a|n\.a\.|null|\\n|none|nil|nan|unknown|undefined|[-–—?.]*)\s*)$"  # noqa: RUF001
+# From here up, Postgres and DuckDB print a double differently.
+_LARGEST_PRINTED_DOUBLE = 1e15
+
+
+@dataclass
+class ValueProbe:
+    arrivals: Arrivals
+    session: Session
+    stored: Layout
+
+    def _arriving(self, table: TablePath, slot: Slot) -> Iterator[pa.Array]:
+        return (frame.values[slot] for frame in self.arrivals.frames(table) if slot in frame.values)
+
+    def arriving_fit(self, table: TablePath, slot: Slot, route: Route) -> bool:
+        if any(always_fits(slot[1], column.type) for column in route.columns):
+            return True
+        arrays = self._arriving(table, slot)
+        return all(name is not None for array in arrays for name, _ in distribute(array, slot[1], route))
+
+    def only_placeholders(self, table: TablePath, slot: Slot) -> bool:
+        return not any(pc.match_substring_regex(text, _PLACEHOLDER).false_count for text in self._arriving(table, slot))
+
+    def arriving_digits(self, table: TablePath, slot: Slot) -> tuple[int, int]:
+        found = [digits(array, slot[1]) for array in self._arriving(table, slot)] if is_number(slot[1]) else []
+        return max((whole for whole, _ in found), default=0), max((places for _, places in found), default=0)
+
+    def stored_digits(self, table: str, column: Column) -> tuple[int, int]:
+        if base(self.stored.get(table, {}).get(column.name, "")) not in ("bigint", "decimal", "text"):
+            return 0, 0
+        texts = f"select cast({quote(column.name)} as text) as number from {self.session.table(table)}"
+        lengths = (
+            "select length(split_part(ltrim(number, '-0'), '.', 1)) as whole, "
+            "length(rtrim(split_part(number, '.', 2), '0')) as places "
+            f"from ({texts}) t where number ~ '^-?[0-9]*([.][0-9]+)?$'"
+        )
+        ((whole, places),) = self.session.fetch(
+            f"select max(whole), max(places) from ({lengths}) t where whole + places <= {MAX_DIGITS}"
+        )
+        return whole or 0, places or 0
+
+    def stored_fit(self, table: str, column: Column, wanted: str) -> bool:
+        type_ = self.stored.get(table, {}).get(column.name, wanted)
+        if type_ == wanted:
+            return True
+        name = quote(column.name)
+        if not can_retype(type_, wanted):
+            return not self.session.value(f"select 1 from {self.session.table(table)} where {name} is not null limit 1")
+        if wanted == "text" and type_ != "double":
+            return True
+        if base(type_) == base(wanted) == "decimal" and (scale := decimal_digits(wanted)[1]) < decimal_digits(type_)[1]:
+            whole, places = self.stored_digits(table, column)
+            return places <= scale and whole <= decimal_digits(wanted)[0] - scale
+        ends = self.session.fetch(
+            f"select cast(min({name}) as text), cast(max({name}) as text) from {self.session.table(table)}"
+        )[0]
+        if ends[0] is None:
+            return True
+        if wanted == "text":
+            return all(abs(float(end)) < _LARGEST_PRINTED_DOUBLE for end in ends)
+        values = fit(pa.array(ends, pa.string()), "text", type_, declared=True)
+        return bool(fit(values, type_, wanted, declared=not is_number(wanted)).null_count == 0)
+
+    def stored_moves(self, move: Move) -> tuple[int, int]:
+        if move.variant.name not in self.stored.get(move.table, {}):
+            return 0, 0
+        fitting = others = 0
+        for _, values in moved_values(self.session, move):
+            fitting, others = fitting + len(values) - values.null_count, others + values.null_count
+        return fitting, others
+
+
+def moved_values(session: Session, move: Move) -> Iterator[tuple[pa.Array, pa.Array]]:
+    """Pages of the variant's row ids, with each value as the main column would hold it, or null where it cannot."""
+    name, type_ = quote(move.variant.name), move.variant.type
+    # Drivers differ in how they give these.
+    by_text = base(type_) in ("decimal", "json", "time")
+    value = "1" if type_ in ("binary", "interval") else session.cast(name, "text") if by_text else name
+    after = "true"
+    while True:
+        page = session.arrow(
+            f"select {ID}, {value} as found from {session.table(move.table)} "
+            f"where {name} is not null and {after} order by {ID} limit {PAGE_ROWS}"
+        )
+        if not len(page):
+            return
+        ids, values = (column.combine_chunks() for column in page.columns)
+        if value == "1":
+            yield ids, pa.nulls(len(ids))
+        else:
+            values = values.cast(pa.string() if by_text else arrow_type(type_))
+            if base(type_) == "decimal":
+                values = values.cast(arrow_type(type_))
+            elif type_ == "time":
+                values = fit(values, "text", type_, declared=True)
+            yield ids, next(distribute(values, type_, move.route))[1]
+        if len(page) < PAGE_ROWS:
+            return
+        after = f"{ID} > {ids[-1].as_py()}"
