@@ -50,7 +50,7 @@ def _built(kind: type[Error], message: str, attributes: dict[str, Any]) -> Error
     error.args = (message,)
     for name, value in attributes.items():
         setattr(error, name, value)
-    return error  # type: ignore[return-value]
+    return error
 
 
 def _masked(value: Any, mask: Mask, depth: int = 0) -> Any:

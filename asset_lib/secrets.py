@@ -28,6 +28,7 @@ class Secrets:
         self._resolver = resolver
         # Threads add to this while others mask. A pattern is compiled when it is first needed.
         self._patterns: dict[str, re.Pattern[str] | None] = {}
+        self._names: dict[str, str] = {}
 
     def get(self, name: str) -> str:
         if value := self.find(name):
@@ -45,6 +46,7 @@ class Secrets:
         value = (self._resolver(name) if self._resolver else None) or os.environ.get(_variable(name))
         if value:
             self.hide(value)
+            self._names[value.strip()] = name
         return value or None
 
     def hide(self, value: str) -> None:
@@ -56,9 +58,13 @@ class Secrets:
         """The masked values that `text` holds as they are."""
         return [value for value in self._patterns.copy() if value in text]
 
+    def name_of(self, value: str) -> str:
+        """The name under which a value was looked up, or empty text."""
+        return self._names.get(value, "")
+
     def mask(self, text: str) -> str:
         for value in sorted(self._patterns.copy(), key=len, reverse=True):
-            pattern = self._patterns[value] = self._patterns[value] or re.compile("".join(map(_spellings, value)))
+            pattern = self._patterns[value] = self._patterns[value] or re.compile(spellings(value))
             text = pattern.sub(MASK, text)
         return text
 
@@ -107,6 +113,11 @@ class Secrets:
 
 def _variable(name: str) -> str:
     return re.sub(r"\W", "_", name).upper()
+
+
+def spellings(value: str) -> str:
+    """A pattern for a value as a URL, JSON, HTML or `repr` may spell it."""
+    return "".join(map(_spellings, value))
 
 
 def _spellings(character: str) -> str:

@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 
 import dagster as dg
 import pytest
@@ -31,7 +31,7 @@ def test_real_issues_load_from_the_stored_cursor(in_airflow, github):
 
     old, asked = github_data.edit_an_issue(github.issues), len(github.queries)
     assert in_airflow(run, "github.py", dag_id="github_latest").tasks == LOADED
-    assert [query["since"] for query in github.queries[asked:]] == ["2023-02-21T10:10:32Z"]
+    assert [query["since"] for query in github.queries[asked:]] == ["2023-02-21T10:10:31Z"]
     github_data.assert_edited(pipeline, old)
 
 
@@ -78,7 +78,8 @@ def test_a_pipeline_moves_between_the_hosts_and_goes_on_from_its_cursor(in_airfl
             api.issues[:] = issues[:count]
             load()
             assert stored("select id from issues order by id") == [(issue["id"],) for issue in issues[:count]]
-    assert [query.get("since") for query in api.queries] == [None, issues[9]["updated_at"], issues[19]["updated_at"]]
+    before_cursors = [datetime.fromisoformat(issues[n]["updated_at"]) - timedelta(seconds=1) for n in (9, 19)]
+    assert [query.get("since") for query in api.queries] == [None, *(f"{each:%FT%TZ}" for each in before_cursors)]
     assert stored("select rows_loaded from _al_loads order by committed_at") == [(10,)] * 3
 
 

@@ -34,7 +34,7 @@ def test_a_config_of_plain_data_follows_its_cursor_or_a_window(api, duck):
     pipeline.run()
     assert duck.column("select id from t order by id") == [1, 2, 3, 4]
     assert [call.query for call in api.calls] == [
-        {"since": "2024-03-02T00:00:00Z", "until": "2024-03-03T00:00:00Z", "all": "true"},
+        {"since": "2024-03-01T23:59:59Z", "until": "2024-03-03T00:00:00Z", "all": "true"},
         {"all": "true"},
         {"since": day(2), "all": "true"},
     ]
@@ -79,7 +79,7 @@ def test_a_bound_that_cannot_be_written_is_explained(api):
         api.read(context(start=5), params={"q": "{start:%Y}"}, cursor="u")
 
 
-@pytest.mark.parametrize(("sorted_by", "expected"), [("u", [1, 2, 3, 4, 5, 6]), ("-u", [9, 8, 7, 6, 5, 4, 3, 2])])
+@pytest.mark.parametrize(("sorted_by", "expected"), [("u", [1, 2, 3, 4, 5]), ("-u", [9, 8, 7, 6, 5, 4, 3])])
 def test_paging_stops_once_sorted_records_pass_the_range(api, sorted_by, expected):
     rows = sorted(({"id": n, "u": day(n)} for n in range(1, 10)), key=lambda r: r["u"], reverse=sorted_by == "-u")
     api.answer = lambda call: rows[int(call.query["offset"]) :][:2]
@@ -148,7 +148,7 @@ def test_each_parent_has_a_cursor_and_is_asked_though_it_did_not_change(api, db)
     del api.calls[:]
     assert pipeline.run()["t"].rows_loaded == 1
     assert db.rows("select parents_id, u from t order by 1, 2") == [("a", 4), ("a", 10), ("b", 3), ("b", 4)]
-    assert {"/parents/a/t?since=10", "/parents/b/t?since=3"} < {call.target for call in api.calls}
+    assert {"/parents/a/t?since=9", "/parents/b/t?since=2"} < {call.target for call in api.calls}
 
 
 def test_dependent_endpoints_are_fetched_at_once_down_to_grandchildren(api):
@@ -230,6 +230,9 @@ def test_one_failing_child_ends_the_waits_of_the_others(api):
         ({}, {"path": "a/{parent.id}", "parent": "t"}, "circle"),
         ({}, {"json": {"query": 'query { a(since: "{start}") }'}}, "in its variables"),
         ({}, {"statuses": {404: "ignor"}}, "Did you mean 'ignore'"),
+        ({}, {"statuses": {404: "load"}}, "from 200 to 299"),
+        ({}, {"errors": {"gone": "skip"}}, "not an action for an error"),
+        ({}, {"partial_lists": "lines"}, "takes a list"),
         ({}, {"processing_steps": [{"filtre": is_even}]}, "Did you mean 'filter'"),
         ({}, {"processing_steps": [{"map": "json:nothing"}]}, "has no attribute"),
         ({}, {"data_selector": "a..b"}, "not a path"),

@@ -5,6 +5,7 @@ from urllib.parse import quote
 import pytest
 
 import asset_lib as al
+from asset_lib.secrets import Secrets
 from tests.sources.http_server import DROP, SECRETS, Reply, api_fixture, records, serving, things  # noqa: F401
 from tests.sources.test_secrets import everything_in
 
@@ -65,6 +66,29 @@ def test_a_key_that_the_api_repeats_in_its_records_reaches_no_table(api, duck):
     api.answer = lambda call: [{"id": 1, "self": call.target}]
     duck.pipeline(api.resources("t", auth=IN_QUERY)).run(secrets=SECRETS.get)
     assert duck.records() == [{"id": 1, "self": "/t?zz=***"}]
+
+
+@pytest.mark.parametrize(
+    ("key", "sent", "stored"),
+    [
+        ("Zq7madeup9", {"note": "for Zq7madeup9x", "Zq7madeup9": 1}, {"note": "for ***x", "***": 1}),
+        ("a1b2c3", {"note": "/a1b2c3/t", "hash": "ffa1b2c3ff"}, {"note": "/***/t", "hash": "ffa1b2c3ff"}),
+        ("demo", {"self": "/t?zz=demo&plan=demo", "plan": "demo"}, {"self": "/t?zz=***&plan=demo", "plan": "demo"}),
+        ("demo", {"back": "%2Ft%3Fzz%3Ddemo", "zz": "demo"}, {"back": "%2Ft%3Fzz%3D***", "zz": "***"}),
+        ("demo", {"sent": {"apiKey": ["demo"]}, "key": "demo"}, {"sent": {"apiKey": ["***"]}, "key": "demo"}),
+        ("demo", {"a": "Bearer demo", "b": "ftp://ada:demo@x"}, {"a": "Bearer ***", "b": "ftp://ada:***@x"}),
+        (
+            "demo",
+            {"a": "a demo", "author": "demo", "b": "zz=demos"},
+            {"a": "a demo", "author": "demo", "b": "zz=demos"},
+        ),
+        ("1234", {"id": 1234, "zip": "1234", "token": 1234}, {"id": 1234, "zip": "1234", "token": "***"}),
+    ],
+)
+def test_a_short_key_is_masked_where_it_is_the_key_and_data_that_equals_it_is_kept(api, key, sent, stored):
+    api.answers([sent])
+    ctx = al.Context(secrets=Secrets({"token": key}.get))
+    assert api.read(ctx, client={"auth": IN_QUERY}) == [stored]
 
 
 def test_a_key_goes_once_to_each_link_of_the_same_origin(api):
@@ -129,7 +153,7 @@ class OAuth:
         return {"items": things(20)[int(call.query["offset"]) :][:1], "total": 20}
 
 
-PAGED = {"paginator": {"type": "offset", "total_path": "total"}}
+PAGED = {"paginator": {"type": "offset", "total_path": "total"}, "check_shifts": False}
 
 
 def test_client_credentials_are_traded_once_for_all_pages_and_resources(api):
@@ -203,6 +227,8 @@ def test_an_optional_token_may_be_absent(api):
     ("endpoint", "stored"),
     [
         ({"params": {"api_key": "{secret.password}"}}, "***"),
+        ({"json": {"login": {"appid": "{secret.password}"}}}, "***"),
+        ({"path": "{secret.password}/things"}, "***"),
         ({"path": "things?token={secret.password}"}, "***"),
         ({"client": {"headers": {"Authorization": "Token {secret.password}"}}}, "***"),
         ({"client": {"auth": {"type": "basic", "username": "{secret.password}"}}}, "***"),

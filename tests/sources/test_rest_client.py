@@ -107,7 +107,7 @@ def test_a_long_wait_is_left_to_the_host(api, clock):
 @pytest.mark.parametrize("rate", [0.5, "30/minute", "5/10s"])
 def test_the_rate_limit_covers_concurrent_pages_and_every_resource(api, clock, rate):
     api.answer = lambda call: {"items": things(10)[int(call.query.get("offset", 0)) :][:1], "total": 10}
-    paged = {"name": "a", "paginator": {"type": "offset", "total_path": "total"}}
+    paged = {"name": "a", "paginator": {"type": "offset", "total_path": "total"}, "check_shifts": False}
     for resource in api.resources(paged, {"name": "b", "paginator": "single_page"}, rate_limit=rate):
         list(resource.read(context()))
     assert (len(api.calls), clock.now) == (11, 20)

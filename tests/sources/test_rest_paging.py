@@ -72,11 +72,11 @@ CURSOR = {"type": "cursor", "cursor_path": "meta.next", "cursor_param": "at"}
             by_token(lambda rows, at: Reply(rows, headers={"x-after": at or ""})),
             3,
         ),
-        ({"type": "offset", "limit": 3}, by_offset(ROWS), 4),
+        ({"type": "offset", "limit": 3}, by_offset(ROWS), 5),
         ({"type": "offset", "limit": 3, "total_path": "total"}, by_offset(ROWS, total=7), 3),
-        ({"type": "offset", "base_offset": 1}, by_offset([None, *ROWS], most=3), 4),
-        ("page_number", by_page(ROWS, 3), 4),
-        ({"type": "page_number", "base_page": 0, "total_path": "pages"}, by_page(ROWS, 3, base=0, pages=3), 3),
+        ({"type": "offset", "base_offset": 1}, by_offset([None, *ROWS], most=3), 5),
+        ("page_number", by_page(ROWS, 3), 8),
+        ({"type": "page_number", "base_page": 0, "total_path": "pages"}, by_page(ROWS, 3, base=0, pages=3), 6),
         (ByLastId(), by_token(lambda rows, at: rows), 4),
         (after_last_id, by_token(lambda rows, at: rows), 4),
         ({"type": "custom", "function": f"{__name__}:after_last_id"}, by_token(lambda rows, at: rows), 4),
@@ -110,6 +110,24 @@ def test_limit_3_but_the_server_gives_2_a_page_of_6(api, extra):
     assert api.read(paginator={"type": "offset", "limit": 3}) == things(6)
     api.answer = by_page(things(6), 2, **extra)
     assert api.read(paginator={"type": "page_number", "limit": 3}) == things(6)
+
+
+@pytest.mark.parametrize("flag", ["end_of_stream", "isLast", "done", "fertig"])
+def test_a_flag_that_marks_the_last_page_is_not_read_as_has_more(api, flag):
+    api.answer = by_token(lambda rows, at: {"data": rows, "meta": {"next": at or 7, flag: not at}})
+    assert api.read(paginator={**CURSOR, "has_more_path": f"meta.{flag}"}) == ROWS
+
+
+def test_a_has_more_flag_of_an_unknown_name_still_ends_paging(api):
+    api.answer = by_token(lambda rows, at: {"data": rows, "meta": {"next": at or 7, "weiter": bool(at)}})
+    assert api.read(paginator={**CURSOR, "has_more_path": "meta.weiter"}) == ROWS
+
+
+def test_a_count_of_the_page_alone_does_not_make_a_refusal_the_end(api):
+    pages = by_page(things(4), 2, count=2)
+    api.answer = lambda call: Reply({"message": "too deep"}, 400) if call.query["page"] == "3" else pages(call)
+    with pytest.raises(al.SourceError, match="too deep"):
+        api.read(paginator="page_number")
 
 
 def test_a_token_of_0_goes_on(api):
@@ -176,6 +194,13 @@ def test_a_server_may_refuse_or_repeat_past_its_total(api, past_the_end):
         {"items": ROWS, "has_more": "true"},
         {"items": ROWS, "has_more": 1},
         {"items": ROWS, "IsTruncated": True},
+        {"features": ROWS, "exceededTransferLimit": True},
+        {"features": ROWS, "properties": {"exceededTransferLimit": True}},
+        {"sha": "a1", "tree": ROWS, "truncated": True},
+        {"items": ROWS, "meta": {"row_limit_exceeded": True}},
+        {"content": ROWS, "last": False},
+        Reply(ROWS, headers={"X-Results-Truncated": "true"}),
+        Reply(ROWS, 206),
         {"items": ROWS, "LastEvaluatedKey": {"id": 6}},
         {"data": ROWS, "additional_data": {"pagination": {"more_items_in_collection": True}}},
         {"items": ROWS, "page_context": {"has_more_page": True}},
@@ -200,6 +225,8 @@ def test_a_response_that_plainly_has_more_is_not_cut_short(api, reply):
         {"items": ROWS, "total": {"value": 99, "currency": "EUR"}},
         [{"id": 1, "next": "/things/2", "total": 99}],
         {"id": 1, "total": 99, "lines": ROWS},
+        {"id": 1, "truncated": True, "done": False, "lines": ROWS},
+        {"features": ROWS, "exceededTransferLimit": False},
     ],
 )
 def test_a_whole_response_is_not_mistaken_for_a_part(api, reply):
@@ -212,7 +239,7 @@ def test_a_whole_response_is_not_mistaken_for_a_part(api, reply):
     [
         ({**CURSOR, "cursor_path": "meta.nxet"}, by_token(lambda r, at: {"data": r, "meta": {"next": at}}), "'next'"),
         ("offset", by_offset(things(4), most=2, total=9), "the total is 9"),
-        ("page_number", by_page(ROWS, 3, base=0, total=7), "after 4 rows, but the total is 7"),
+        ({"type": "page_number", "base_page": 1}, by_page(ROWS, 3, base=0, total=7), "4 rows, but the total is 7"),
         ({"type": "page_number", "total_path": "pages"}, by_page(ROWS, 3, pages=4), "there are 4 pages"),
         (None, by_token(lambda rows, at: Reply({"items": rows, "total": 9}, 200, linked(rows, at).headers)), "is 9"),
         ({"type": "offset", "total_path": "totl"}, by_offset(ROWS, total=7), "'totl' names no whole number"),
@@ -229,10 +256,10 @@ def test_a_total_that_is_only_an_estimate_can_be_disregarded(api):
     assert api.read(paginator={"type": "offset", "total_path": False}) == ROWS
 
 
-def test_a_deletion_that_shifts_the_pages_is_a_retryable_error(api):
+def test_without_the_check_for_shifts_a_total_that_falls_is_a_retryable_error(api):
     api.answers({"items": things(2), "total": 6}, {"items": things(5, 3), "total": 5})
     with pytest.raises(al.SourceError, match="total fell from 6 to 5") as raised:
-        api.read(paginator="offset", client={"concurrency": 1})
+        api.read(paginator="offset", check_shifts=False, client={"concurrency": 1})
     assert raised.value.retryable
 
 
@@ -246,9 +273,9 @@ def test_a_status_is_ignored_only_on_the_first_page_unless_it_marks_the_end(api)
 @pytest.mark.parametrize(
     ("paginator", "answer"),
     [
-        ({"type": "offset", "limit": 5}, by_offset(things(34), most=2, total=34)),
-        ("page_number", by_page(things(34), 2, total=34)),
-        ({"type": "page_number", "total_path": "meta.n"}, by_page(things(34), 2, meta={"n": 17})),
+        ({"type": "offset", "limit": 5}, by_offset(things(18), most=3, total=18)),
+        ("page_number", by_page(things(18), 2, total=18)),
+        ({"type": "page_number", "base_page": 1, "total_path": "meta.n"}, by_page(things(18), 2, meta={"n": 9})),
     ],
 )
 def test_pages_of_a_known_total_are_fetched_eight_at_once_and_kept_in_order(api, paginator, answer):
@@ -256,14 +283,14 @@ def test_pages_of_a_known_total_are_fetched_eight_at_once_and_kept_in_order(api,
 
     def held(call):
         body = answer(call)
-        if body["items"] and body["items"][0]["id"]:
+        if 1 < len(api.calls) <= 9:
             together.wait()
         return body
 
     api.answer = held
-    assert api.read(paginator=paginator, client={"retries": 0}) == things(34)
+    assert api.read(paginator=paginator, client={"retries": 0}) == things(18)
     assert api.most_busy == 8
-    assert len(api.calls) <= 18
+    assert len(api.calls) <= (10 if "limit" in paginator else 19)
 
 
 def test_reading_ahead_is_bounded(api):
@@ -302,11 +329,3 @@ def test_pages_of_any_sizes_give_each_row_once():
 def test_a_link_header_is_followed_however_it_is_spelt(api, link, target):
     api.answers(Reply(things(2), headers={"Link": link}), things(3, 2))
     assert (api.read(), api.calls[1].target) == (things(3), target)
-
-
-@pytest.mark.parametrize("failure", [{"success": False}, {"ok": False}, {"error": "busy"}])
-def test_an_empty_page_that_tells_of_a_failure_is_not_the_end(api, failure):
-    api.answer = lambda call: {"items": things(2)} if call.query["offset"] == "0" else {"items": [], **failure}
-    with pytest.raises(al.SourceError, match="tells of a failure"):
-        api.read(data_selector="items", paginator="offset")
-    assert api.read(data_selector="items", paginator="offset", allow_errors=True) == things(2)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import partial
 from typing import Any, Literal, Unpack
 
 from asset_lib.context import Context
@@ -15,10 +17,12 @@ from asset_lib.resources import Resource
 from asset_lib.schema.naming import PARTITION
 from asset_lib.sources.dependent import Dependent, Fetch, field_values, parent_field
 from asset_lib.sources.rest.client import RestClient
-from asset_lib.sources.rest.paging import Reading
+from asset_lib.sources.rest.edits import with_edits
 from asset_lib.sources.rest.plain_data import build, function
+from asset_lib.sources.rest.reading import Reading, Target
 from asset_lib.sources.rest.settings import Settings
 from asset_lib.sources.rest.templates import BOUNDS, Filler, placeholders
+from asset_lib.sources.rest.ties import Ties
 from asset_lib.window import Window
 
 _OPTIONS = frozenset(Options.__optional_keys__)
@@ -30,7 +34,7 @@ class _Api(Settings):
     resource_defaults: Mapping[str, Any] = field(default_factory=dict)
 
 
-@dataclass(kw_only=True, repr=False)
+@dataclass(kw_only=True, repr=False, eq=False)
 class _Endpoint(Reading):
     path: str
     method: Literal["GET", "POST", "get", "post"] | None = None
@@ -66,17 +70,41 @@ class _Endpoint(Reading):
             raise ConfigError("sorted_by names the cursor or partition_by, after a '-' if the newest come first.")
 
     def pages(
-        self, client: RestClient, ctx: Context, options: Mapping[str, Any], parent: Record | None, concurrency: int
+        self, client: RestClient, ctx: Context, resource: Resource, parent: Record | None, concurrency: int
     ) -> Iterator[list[Record]]:
-        ranged = (options.get("partition_by") if ctx.window else None) or options.get("cursor")
-        filler = Filler(ctx, parent, filtered=bool(ranged))
-        request = client.prepare(self.method, filler.url(self.path), **filler.fill(self.parts))
-        with closing(client.read(request, self, concurrency)) as pages:
-            for records in pages:
-                last = self.sorted_by in (ranged, f"-{ranged}") and self._passes_range(records, ctx)
-                yield records
-                if last:
-                    return
+        ranged = (resource.partition_by if ctx.window else None) or resource.cursor
+        target = self._target(resource, ctx)
+
+        def read(ctx: Context) -> Iterator[list[Record]]:
+            filler = Filler(ctx, parent, bool(ranged), Ties(resource) if ranged else None)
+            request = client.prepare(self.method, filler.url(self.path), **filler.fill(self.parts))
+            until = partial(self._passes_range, ctx=ctx) if self.sorted_by in (ranged, f"-{ranged}") else None
+            return client.read(request, self, target, concurrency, until)
+
+        resumes = "start" in self.names and resource.cursor and not (ctx.window or resource.is_whole)
+        if resumes and ctx.target and target.merges and self.idempotent and self.check_shifts and not self.sorted_by:
+            return with_edits(read, ctx, resource)
+        return read(ctx)
+
+    def _target(self, resource: Resource, ctx: Context) -> Target:
+        not_ours = {PARTITION, *(resource.included if isinstance(resource, Dependent) else ())}
+        key = tuple(name for name in resource.primary_key if name not in not_ours)
+        named = (name.partition(".")[0] for name in (*key, resource.cursor) if name)
+        declared = (((column.table[0] if column.table else column.path) or ("",))[0] for column in resource.declared)
+        steps = resource.own_steps if isinstance(resource, Dependent) else resource.steps
+        maps = tuple(step for kind, step in steps if kind == "map")
+        return Target(
+            key=key,
+            merges=bool(key) and resource.write_disposition != "append",
+            stored=ctx.stored_fields - not_ours,
+            declared=frozenset({*named, *declared}),
+            maps=maps,
+            # With no target of its own it is read as a parent, and its children's table may be replaced.
+            replaced=self.parent is None and (not ctx.target or (resource.is_whole and bool(ctx.stored_fields))),
+            windowed=bool(ctx.window or resource.partitioned),
+            per_parent=self.parent is not None,
+            keeps_lists=self.selected,
+        )
 
     def _passes_range(self, records: list[Record], ctx: Context) -> bool:
         """Whether the pages after this one lie outside the range."""
@@ -95,6 +123,20 @@ class _Endpoint(Reading):
             return any(sort_key(value) < bound for each in found for value in each.extremes())
         window = Window(bound, None) if descending else Window(None, bound)
         return any((each.present & ~each.inside(window)).any() for each in found)
+
+
+class _EndpointResource(Resource):
+    """Hands itself to its function, since `with_options` and `add_map` change it after that was made."""
+
+    def read(self, ctx: Context) -> Any:
+        return self.data(ctx, resource=self)
+
+
+class _DependentResource(Dependent):
+    def read(self, ctx: Context) -> Iterator[Any]:
+        bound = copy(self)
+        bound.data = partial(self.data, resource=self)
+        return Dependent.read(bound, ctx)
 
 
 def rest_api(config: Mapping[str, Any], **options: Unpack[Options]) -> list[Resource]:
@@ -132,7 +174,7 @@ def _merged(defaults: Mapping[str, Any], given: Any) -> dict[str, Any]:
             + (f" Did you mean 'name' for {near[0]!r}?" if near else "")
         )
     entry = {"path": given["name"], **defaults, **given}
-    for key in ("params", "headers", "statuses"):
+    for key in ("params", "headers", "statuses", "errors"):
         if isinstance(defaults.get(key), Mapping) and isinstance(given.get(key), Mapping):
             entry[key] = {**defaults[key], **given[key]}
     return entry
@@ -143,24 +185,24 @@ def _resource(api: Settings, entry: dict[str, Any], parent: Any) -> Resource:
     with _naming(entry["name"]):
         endpoint = build(_Endpoint, entry, "an endpoint", _OPTIONS)
 
-    def read(ctx: Context) -> Iterator[list[Record]]:
+    def read(ctx: Context, *, resource: Any = None) -> Iterator[list[Record]]:
         with RestClient(ctx, api) as client:
-            yield from endpoint.pages(client, ctx, options, None, api.concurrency)
+            yield from endpoint.pages(client, ctx, resource, None, api.concurrency)
 
     @contextmanager
-    def connect(ctx: Context) -> Iterator[Fetch]:
+    def connect(ctx: Context, *, resource: Any = None) -> Iterator[Fetch]:
         def fetch(record: Record, ctx: Context) -> Iterator[list[Record]]:
             # A null refers to nothing, as an issue with no assignee does.
             if all(parent_field(record, name) is not None for name in endpoint.parent_fields):
-                yield from endpoint.pages(client, ctx, options, record, 1)
+                yield from endpoint.pages(client, ctx, resource, record, 1)
 
         with RestClient(ctx, api) as client:
             yield fetch
 
     if parent is None:
-        resource = Resource(read, **options)
+        resource: Resource = _EndpointResource(read, **options)
     else:
-        resource = Dependent(
+        resource = _DependentResource(
             connect,
             parent=parent,
             parent_key=_parent_key(endpoint, parent),

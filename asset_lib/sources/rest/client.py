@@ -4,34 +4,35 @@ from __future__ import annotations
 
 import random
 import re
-from collections.abc import Callable, Generator, Mapping
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 from threading import Event
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from asset_lib.context import Context
 from asset_lib.errors import ConfigError, SourceError
 from asset_lib.options import Record
-from asset_lib.secrets import Secrets
 from asset_lib.sources.rest.auth import Login
+from asset_lib.sources.rest.echoes import CREDENTIAL_NAME, Echo, without_echoes
+from asset_lib.sources.rest.failures import Failure
 from asset_lib.sources.rest.messages import Request, Response, joined, without_params
-from asset_lib.sources.rest.pacing import quota_wait, retry_after
-from asset_lib.sources.rest.paging import Reading, Walk, status_rules
+from asset_lib.sources.rest.nested_lists import complete_lists
+from asset_lib.sources.rest.pacing import http_date, quota_wait, retry_after
+from asset_lib.sources.rest.paging import Until, Walk
 from asset_lib.sources.rest.plain_data import build
+from asset_lib.sources.rest.reading import Reading, Target
+from asset_lib.sources.rest.rules import Rules, Verdict, error_rules, status_rules
 from asset_lib.sources.rest.settings import Settings, origin
 from asset_lib.sources.rest.templates import Filler
 
 _REDIRECTS, _MAX_REDIRECTS = (301, 302, 303, 307, 308), 10
-_PASSING = {408, 425, 429, *range(500, 600)} - {501, 505}
-_THROTTLED = re.compile(r"RATE_?LIMIT|THROTTLED")
 _MAX_BACKOFF = 30
 _RENEWALS = 3
-_CREDENTIAL_NAME = re.compile("key|token|secret|auth|passw|signature", re.IGNORECASE)
-_CREDENTIAL_LENGTH = 12
-"""A shorter one could be ordinary data."""
 
 
 class RestClient:
@@ -48,7 +49,10 @@ class RestClient:
         self._base_url = base_url.url(ctx)
         self._headers = Filler(ctx).fill(base_url.headers)
         self._login = Login(ctx, self._send_login)
-        self._closed, self._told_of_echo = Event(), False
+        self._closed, self._told_of_echo, self._limited_cursor = Event(), False, False
+        self._echoes: dict[str, Echo] = {}
+        self._credential_names = {getattr(base_url.scheme, "name", "token")}
+        self._numbered_from_one: set[Reading] = set()
         self._transport = Transport(ctx.secrets, base_url.timeout, base_url.max_response_bytes, base_url.concurrency)
 
     def get(self, path: str = "", **options: Any) -> Response:
@@ -63,24 +67,28 @@ class RestClient:
         path: str = "",
         *,
         statuses: Mapping[int, str] | None = None,
+        errors: Mapping[str, str] | None = None,
         idempotent: bool | None = None,
         allow_errors: bool = False,
         **parts: Any,
     ) -> Response:
         """Takes `params`, `headers`, `json` and `form`. A failed POST is sent again only if `idempotent`."""
         request = self.prepare(method, path, **parts)
+        rules = Rules(status_rules(statuses or {}), error_rules(errors or {}), allow_errors)
+        if request.is_graphql or errors:
+            find_failure = _graphql_errors if request.is_graphql else Reading().rules(Target()).find_failure
+            rules = replace(rules, find_failure=find_failure)
         return self._send(
             request,
-            status_rules(statuses or {}),
+            rules,
             idempotent=request.method in ("GET", "HEAD") if idempotent is None else idempotent,
-            check_errors=request.is_graphql and not allow_errors,
         )
 
     def paginate(self, path: str = "", *, method: str | None = None, **options: Any) -> Generator[list[Record]]:
         """The records of each page. Takes an endpoint's keys, from `params` to `statuses`."""
         parts = {name: options[name] for name in ("params", "headers", "json", "form") if name in options}
         reading = build(Reading, options, "paginate", frozenset({"params", "headers", "json", "form"}))
-        return self.read(self.prepare(method, path, **parts), reading, self._settings.concurrency)
+        return self.read(self.prepare(method, path, **parts), reading, Target(), self._settings.concurrency)
 
     def prepare(
         self,
@@ -99,30 +107,43 @@ class RestClient:
         texts = {name: str(value) for name, value in {**self._headers, **(headers or {})}.items() if value is not None}
         return Request(method.upper(), url, headers=texts, json=json, form=form).with_params(params or {})
 
-    def read(self, request: Request, reading: Reading, concurrency: int) -> Generator[list[Record]]:
-        fetch = partial(self._send, idempotent=reading.idempotent, check_errors=not reading.allow_errors)
+    def read(
+        self, request: Request, reading: Reading, target: Target, concurrency: int, until: Until | None = None
+    ) -> Generator[list[Record]]:
         self._note_credentials(request)
-        walk = Walk(fetch, reading, concurrency if reading.idempotent else 1)
-        with closing(walk.pages(request)) as pages:
+        fetch, at_once = partial(self._send, idempotent=reading.idempotent), concurrency if reading.idempotent else 1
+        walk = Walk(fetch, reading, target, at_once, from_one=reading in self._numbered_from_one)
+        rest_of_list = partial(self._rest_of_list, request)
+        with closing(walk.batches(request, until)) as batches:
             while True:
                 with self._ctx.secrets.masking():
-                    page = next(pages, None)
-                if page is None:
-                    return
-                if page.records:
-                    yield self._without_credentials(page.records, page.response)
+                    if (batch := next(batches, None)) is None:
+                        break
+                    records, response = batch
+                    if target.keeps_lists:
+                        complete_lists(records, reading.partial_lists, rest_of_list, request)
+                if records:
+                    yield self._without_credentials(records, response)
+        if walk.from_one:
+            self._numbered_from_one.add(reading)
 
-    def _send(self, request: Request, statuses: Mapping[int, str], idempotent: bool, check_errors: bool) -> Response:
+    def _rest_of_list(self, first: Request, link: str) -> Any:
+        """The body at an address. That is a record's value, so it is followed only within the API."""
+        request = Request("GET", joined(first.url, link), headers=first.headers)
+        if not self._is_home(request.url):
+            return None
+        response = self._send(request, Reading().rules(Target()), idempotent=True)
+        return None if response.status == 204 else self._without_credentials([response.json()], response)[0]
+
+    def _send(self, request: Request, rules: Rules, idempotent: bool) -> Response:
         with self._ctx.secrets.masking():
-            return self._retrying(partial(self._redirected, request), statuses, idempotent, check_errors)
+            return self._retrying(partial(self._redirected, request), rules, idempotent)
 
     def _send_login(self, request: Request) -> Response:
         """Follows no redirect, since the body holds secrets. A refusal's reason is for the caller to read."""
-        return self._retrying(partial(self._paced, request), {400: "end", 401: "end"}, True, False)
+        return self._retrying(partial(self._paced, request), Rules({400: "end", 401: "end"}), True)
 
-    def _retrying(
-        self, send: Callable[[], Response], statuses: Mapping[int, str], idempotent: bool, check_errors: bool
-    ) -> Response:
+    def _retrying(self, send: Callable[[], Response], rules: Rules, idempotent: bool) -> Response:
         from asset_lib.sources.rest.transport import Dropped, NotConnected
 
         settings, tries = self._settings, 0
@@ -134,18 +155,19 @@ class RestClient:
             except Dropped as error:
                 problem, safe = str(error), isinstance(error, NotConnected)
             else:
-                action, headers = statuses.get(response.status), response.headers
-                errors = _errors(response) if check_errors and not action else None
-                if action in ("ignore", "end") or (not action and not errors and response.status < 300):
+                verdict = rules.judge(response)
+                if verdict.action not in ("retry", "fail"):
+                    response.action = None if verdict.action == "load" else verdict.action
                     return response
-                wait = retry_after(headers)
-                wait = quota_wait(headers) if wait is None else wait
-                refused = response.status == 429 or (response.status == 403 and wait is not None)
-                refused |= bool(errors and _THROTTLED.search(errors))
-                shown = replace(response, content=errors.encode(errors="replace")) if errors else response
-                problem, safe = response.describe(shown), refused or action == "retry"
-                if action == "fail" or not (safe or response.status in _PASSING):
-                    raise SourceError(problem + self._advice(response, bool(errors)))
+                wait = retry_after(response.headers)
+                wait = quota_wait(response.headers) if wait is None else wait
+                refused = verdict.throttled or (response.status == 403 and wait is not None)
+                said = verdict.failure and replace(response, content=str(verdict.failure).encode(errors="replace"))
+                problem, safe = response.describe(said or response), refused or verdict.asked_for
+                if verdict.action == "fail" and (verdict.asked_for or not refused):
+                    raise SourceError(problem + self._advice(response, verdict))
+                if response.status == 202:
+                    problem += " (its data is not ready)"
             if not (idempotent or safe):
                 raise SourceError(f"{problem}\nIt was not sent again, as it is not idempotent.", retryable=True)
             if wait is not None and wait > settings.max_wait:
@@ -165,9 +187,17 @@ class RestClient:
             else:
                 self._closed.wait(wait)
 
-    def _advice(self, response: Response, errors: bool) -> str:
-        if errors:
-            return "\nThe response lists errors, so its data may be incomplete. To load it anyway, set allow_errors."
+    def _advice(self, response: Response, verdict: Verdict) -> str:
+        if verdict.asked_for:
+            return ""
+        if verdict.failure:
+            return "\n" + (
+                verdict.failure.advice
+                or "The response tells of a failure, so rows may be missing. If it is harmless, name its code or words "
+                "in errors, as in {'not_in_channel': 'ignore'}. 'ignore' means no rows; 'load' takes those that came."
+            )
+        if response.status < 300:
+            return f"\nThat status does not promise the data. If it has it, set statuses={{{response.status}: 'load'}}."
         if response.status in (401, 403) and not self._is_home(response.url):
             return "\nThat is another origin than base_url, so no credentials were sent to it."
         if response.status == 404:
@@ -195,11 +225,23 @@ class RestClient:
     def _paced(self, request: Request, signer: Any = None) -> Response:
         pacer = self._settings.pacer
         with pacer.turn(self._closed):
+            sent_at = time.monotonic()
             response = self._transport.send(request, signer)
+            self._limit_cursor(response, time.monotonic() - sent_at)
             # A longer wait is left for the next response to ask for, since there may be no next request.
             if (wait := quota_wait(response.headers)) and wait <= self._settings.max_wait:
                 pacer.pause(wait)
         return response
+
+    def _limit_cursor(self, response: Response, seconds: float) -> None:
+        """An edit from now on may be to a page already read. The server stamps it, and its clock may be behind."""
+        if self._limited_cursor or not self._is_home(response.url):
+            return
+        answered_at = http_date(response.headers.get("date", "")) or 0
+        # A server with no clock of its own may say 1970, which would hold the cursor for ever.
+        if 1e9 < answered_at < 1e10:
+            self._limited_cursor = True
+            self._ctx.limit_cursor(datetime.fromtimestamp(int(answered_at - seconds), UTC))
 
     def _is_home(self, url: str) -> bool:
         home, there = origin(self._base_url), origin(url)
@@ -221,26 +263,26 @@ class RestClient:
 
     def _note_credentials(self, request: Request) -> None:
         """Secrets that are sent without `auth`. One under another name, such as an account's id, is data."""
-        in_url = dict(parse_qsl(urlsplit(request.url).query))
-        parts = (in_url, request.params, request.headers, request.form, request.json)
-        for name, value in (pair for part in parts if isinstance(part, Mapping) for pair in part.items()):
-            if isinstance(value, str) and _CREDENTIAL_NAME.search(str(name)):
-                self._login.credentials.update(self._ctx.secrets.within(value))
+        url, secrets = urlsplit(request.url), self._ctx.secrets
+        parts = (dict(parse_qsl(url.query)), request.params, request.headers, request.form, request.json)
+        for name, value in (pair for part in parts for pair in _members(part)):
+            if CREDENTIAL_NAME.search(name) and (found := secrets.within(value)):
+                self._login.credentials.update(found)
+                self._credential_names.add(name)
+        # A path gives its values no names, so there the secret's own name decides.
+        in_path = secrets.within(unquote(url.path))
+        self._login.credentials.update(value for value in in_path if CREDENTIAL_NAME.search(secrets.name_of(value)))
 
-    def _without_credentials(self, records: list[Record], response: Response) -> list[Record]:
-        """Some APIs repeat the key in each record's links, and it must not reach a table."""
-        echoed = Secrets()
-        for value in self._login.credentials.copy():
-            # Escaping leaves letters and digits as they are.
-            run = max(re.findall("[A-Za-z0-9]+", value), key=len, default="")
-            if len(value) >= _CREDENTIAL_LENGTH and run.encode() in response.content:
-                echoed.hide(value)
-                masked: list[Record] = _masked(records, echoed)
-                if masked != records and not self._told_of_echo:
-                    self._told_of_echo = True
-                    self._ctx.log.warning("The API repeats its credentials in records. They are stored as ***.")
-                records = masked
-        return records
+    def _without_credentials(self, records: list[Record], response: Response | None) -> list[Record]:
+        for value in self._login.credentials.copy() - self._echoes.keys() - {""}:
+            self._echoes[value] = Echo(value, self._credential_names.copy())
+        # The longest first, since one may hold another.
+        echoes = [self._echoes[value] for value in sorted(self._echoes.copy(), key=len, reverse=True)]
+        masked = without_echoes(records, echoes, response.content if response else None)
+        if not self._told_of_echo and masked is not records and masked != records:
+            self._told_of_echo = True
+            self._ctx.log.warning("The API repeats its credentials in records. They are stored as ***.")
+        return masked
 
     def close(self) -> None:
         self._closed.set()
@@ -254,15 +296,17 @@ class RestClient:
         self.close()
 
 
-def _errors(response: Response) -> str | None:
-    """What a successful response lists under `errors`, as GraphQL servers do."""
-    body = response.json() if response.status < 300 and b'"errors"' in response.content else None
-    return f"errors: {body['errors']}" if isinstance(body, dict) and body.get("errors") else None
+def _graphql_errors(response: Response) -> Failure | None:
+    body = response.json() if b'"errors"' in response.content else None
+    failed = isinstance(body, dict) and body.get("errors")
+    return Failure({"errors": failed}, has_records=True) if failed else None
 
 
-def _masked(value: Any, secrets: Secrets) -> Any:
-    if isinstance(value, dict):
-        return {secrets.mask(key): _masked(item, secrets) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_masked(item, secrets) for item in value]
-    return secrets.mask(value) if isinstance(value, str) else value
+def _members(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
+    """Each text at any depth, with the key that it is under."""
+    if isinstance(value, str):
+        yield name, value
+    elif isinstance(value, Mapping):
+        yield from (pair for key, item in value.items() for pair in _members(item, str(key)))
+    elif isinstance(value, list | tuple):
+        yield from (pair for item in value for pair in _members(item, name))

@@ -67,6 +67,8 @@ class Response:
     links: Mapping[str, str]
     """The URLs of the Link header, by relation."""
     describe: Callable[[Response], str]
+    action: str | None = None
+    """`ignore` or `end`, where a rule of `statuses` or `errors` says that it has no records."""
 
     def json(self) -> Any:
         """The body. A number that a float would change is a `Decimal`."""

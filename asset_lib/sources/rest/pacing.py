@@ -74,16 +74,16 @@ def quota_wait(headers: Mapping[str, str]) -> float | None:
 
 def _seconds_until(text: str, headers: Mapping[str, str]) -> float | None:
     """Reads seconds to wait, a Unix time in seconds or milliseconds, or an HTTP date."""
-    moment = _http_date(text)
+    moment = http_date(text)
     if re.fullmatch(r"\d{1,15}(\.\d+)?", text.strip()):
         if (moment := float(text)) < 1e9:
             return moment
         moment /= 1000 if moment > 1e12 else 1
     # By the server's clock, which may differ from ours.
-    return None if moment is None else max(0.0, moment - (_http_date(headers.get("date", "")) or time.time()))
+    return None if moment is None else max(0.0, moment - (http_date(headers.get("date", "")) or time.time()))
 
 
-def _http_date(text: str) -> float | None:
+def http_date(text: str) -> float | None:
     with suppress(ValueError, OverflowError):
         if parsed := parsedate_tz(text):
             return mktime_tz(parsed)

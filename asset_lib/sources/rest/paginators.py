@@ -12,7 +12,7 @@ from asset_lib.options import Record
 from asset_lib.sources.rest import selectors
 from asset_lib.sources.rest.messages import Request, Response, joined
 from asset_lib.sources.rest.plain_data import build_by_type, function
-from asset_lib.sources.rest.signs import Signs, count
+from asset_lib.sources.rest.signs import Signs, count, plain_key, says_end, says_more
 
 
 @dataclass(repr=False)
@@ -139,9 +139,22 @@ class Cursor(_Parameters):
 
     def next(self, page: Page) -> Request | None:
         token = page.find(self.cursor_path)
-        if token is None or token is False or token == "" or (self.has_more_path and self.signs(page).finished):
+        if token is None or token is False or token == "" or (self._flag_is_clear and self.signs(page).finished):
             return None
         return self._with(page.request, self.cursor_param, token)
+
+    @property
+    def _flag(self) -> str:
+        return plain_key(self.has_more_path.rpartition(".")[2]) if self.has_more_path else ""
+
+    @property
+    def _flag_is_clear(self) -> bool:
+        """Whether its name tells which value means the end. Otherwise one more page is asked for, to be sure."""
+        return says_more(self._flag) or says_end(self._flag)
+
+    def without_doubtful_flag(self) -> Cursor:
+        """For when rows came after the supposed end: a flag whose name is not clear must mean something else."""
+        return self if self._flag_is_clear else replace(self, has_more_path=None)
 
     def signs(self, page: Page) -> Signs:
         signs, more = super().signs(page), page.find(self.has_more_path) if self.has_more_path else None
@@ -149,7 +162,7 @@ class Cursor(_Parameters):
             if self.has_more_path and page.records:
                 raise SourceError(f"{page.request}: has_more_path={self.has_more_path!r} is not in the response.")
             return signs
-        finished = not more or more in ("false", "False", "0")
+        finished = (not more or more in ("false", "False", "0")) != says_end(self._flag)
         return replace(signs, more=None if finished else repr(self.has_more_path), finished=finished, flagged=True)
 
 
@@ -196,6 +209,11 @@ class Offset(_Numbered):
         offsets = range(page.rows_seen, self.signs(page).total_rows or 0, len(page.records))
         return (self._at(page.request, rows) for rows in offsets)
 
+    def overlapping(self, page: Page, size: int) -> tuple[Request, Iterator[Request]]:
+        """As `next` and `ahead`, for pages of `size` rows that each start with the last row of the one before."""
+        offsets = range(page.rows_seen - 1, (self.signs(page).total_rows or 0) - 1, size - 1)
+        return self._at(page.request, page.rows_seen - 1), (self._at(page.request, rows) for rows in offsets)
+
     def _at(self, request: Request, rows: int) -> Request:
         return self._with(request, self.offset_param, self.base_offset + rows)
 
@@ -203,7 +221,8 @@ class Offset(_Numbered):
 @dataclass(kw_only=True)
 class PageNumber(_Numbered):
     page_param: str = "page"
-    base_page: int = 1
+    base_page: int | None = None
+    """By default paging starts at 1, and page 0 is tried last."""
     limit_param: str | None = "per_page"
 
     def first(self, request: Request) -> Request:
@@ -228,8 +247,12 @@ class PageNumber(_Numbered):
             page.signs, total_rows=page.signs.total_rows if self.total_path else None, total_pages=self._total(page)
         )
 
+    def probes(self, request: Request) -> tuple[Request, Request]:
+        """Two ways to ask for what may lie before page 1: page 0, and no page at all."""
+        return self._at(self._sized(request), -1), self._sized(request)
+
     def _at(self, request: Request, pages: int) -> Request:
-        return self._with(request, self.page_param, self.base_page + pages)
+        return self._with(request, self.page_param, (1 if self.base_page is None else self.base_page) + pages)
 
 
 _TYPES: dict[str, type[Paginator]] = {

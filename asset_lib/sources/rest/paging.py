@@ -1,114 +1,210 @@
-"""Walks an endpoint's pages in order, and makes sure that the walk neither loops nor ends early."""
+"""Walks an endpoint's pages in order, and makes sure that the walk neither loops, skips rows nor ends early."""
 
 from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import dataclass, field
+from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 from asset_lib.errors import ConfigError, SourceError, did_you_mean
+from asset_lib.options import Record
 from asset_lib.sources.rest import selectors
 from asset_lib.sources.rest.messages import Request, Response
-from asset_lib.sources.rest.paginators import Checked, HeaderLink, Page, Paginator, SinglePage, paginator_from
+from asset_lib.sources.rest.nested_lists import check_selected_lists
+from asset_lib.sources.rest.paginators import (
+    Checked,
+    Cursor,
+    HeaderLink,
+    Offset,
+    Page,
+    PageNumber,
+    Paginator,
+    SinglePage,
+)
+from asset_lib.sources.rest.reading import Reading, Target
+from asset_lib.sources.rest.rules import Rules
+from asset_lib.sources.rest.shifts import Listing, asks_by_position
 from asset_lib.sources.rest.signs import Signs, read_signs
 
-ACTIONS = ("ignore", "end", "retry", "fail")
 MAX_EMPTY_PAGES = 1000
-_PAST_THE_END = dict.fromkeys((400, 404, 416, 422), "end")
-Fetch = Callable[[Request, Mapping[int, str]], Response]
-
-
-@dataclass(kw_only=True, repr=False)
-class Reading:
-    """How to read an endpoint's responses."""
-
-    data_selector: str | None = None
-    paginator: Any = None
-    statuses: Mapping[Any, str] = field(default_factory=dict)
-    allow_errors: bool = False
-    idempotent: bool = True
-
-    def __post_init__(self) -> None:
-        self.paginator, self.statuses = paginator_from(self.paginator), status_rules(self.statuses)
-        # A body that is itself the record may have a field of that name.
-        if self.data_selector is not None and selectors.steps(self.data_selector)[:1] in ([], ["errors"]):
-            self.allow_errors = True
-
-
-def status_rules(given: Mapping[Any, str]) -> dict[int, str]:
-    for status, action in given.items():
-        if not (str(status).isdecimal() and 200 <= int(status) < 600):
-            raise ConfigError(f"statuses maps HTTP statuses to actions, as in {{404: 'ignore'}}, not {status!r}.")
-        if action not in ACTIONS:
-            raise ConfigError(f"{action!r} is not an action for a status. {did_you_mean(action, ACTIONS)}")
-    return {int(status): action for status, action in given.items()}
+Fetch = Callable[[Request, Rules], Response]
+Until = Callable[[list[Record]], bool]
+Batch = tuple[list[Record], Response | None]
+"""Records, and the response that they came in if there is just one."""
 
 
 class Walk:
-    def __init__(self, fetch: Fetch, reading: Reading, concurrency: int) -> None:
-        self._fetch, self._reading, self._lookahead = fetch, reading, concurrency
+    def __init__(self, fetch: Fetch, reading: Reading, target: Target, concurrency: int, *, from_one: bool) -> None:
+        self._fetch, self._reading, self._target = fetch, reading, target
+        self._rules = reading.rules(target)
         self._paginator: Paginator = reading.paginator
-        self._selector = reading.data_selector
+        self._concurrency = self._lookahead = concurrency
         self._threads = ThreadPoolExecutor(concurrency, "asset-lib")
         self._early: deque[tuple[Request, Future[Response]]] = deque()
         self._first = Signs()
+        self._first_size = 0
         self._total_rows: int | None = None
+        self._numbered = isinstance(self._paginator, Checked) and self._paginator.numbered
+        self._checks_shifts = reading.check_shifts and reading.idempotent
+        self._listing: Listing | None = None
+        self._overlaps = self._checks_shifts and isinstance(self._paginator, Offset)
+        self._may_have_shifted = False
+        self.from_one = from_one
+        """Whether this endpoint is known to have no page 0."""
 
-    def pages(self, request: Request) -> Generator[Page]:
+    def batches(self, request: Request, until: Until | None = None) -> Generator[Batch]:
+        """`until` tells from a page's records that no later page is wanted."""
         try:
-            yield from self._pages(self._paginator.first(request))
+            ending = yield from self._forward(self._paginator.first(request), until)
+            extra = self._page_zero(request, ending[0] if ending else None)
+            if ending:
+                page, signs, loops = ending
+                page = replace(page, rows_seen=page.rows_seen + len(extra), number=page.number + bool(extra))
+                self._check_end(page, signs, loops)
+            yield extra, None
+            if self._listing:
+                read_again = self._read_again if self._checks_shifts and self._may_have_shifted else None
+                total = self._total_rows if ending and self._checks_shifts else None
+                yield from ((records, None) for records in self._listing.settle(read_again, total))
         finally:
             self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def _pages(self, request: Request | None) -> Iterator[Page]:
-        page, empty_pages = None, 0
+    def _forward(
+        self, request: Request, until: Until | None
+    ) -> Generator[Batch, None, tuple[Page, Signs, bool] | None]:
+        """Returns the last page, its signs and whether its link loops, if the paginator itself ended the walk."""
+        previous: Page | None = None
+        overlapping: Request | None = None
         content: int | None = None
         asked: set[int] = set()
-        numbered = isinstance(self._paginator, Checked) and self._paginator.numbered
+        empty_pages = 0
         # Where the end is likely but not certain, one more page is asked for, to be sure.
         end_likely = False
-        while request is not None:
+        while True:
             repeated = _identity(request) in asked
             asked.add(_identity(request))
-            statuses = _PAST_THE_END | dict(self._reading.statuses) if end_likely else self._reading.statuses
-            response = self._response(request, statuses)
-            if action := statuses.get(response.status):
-                if page and action == "ignore" and not end_likely:
-                    raise SourceError(
-                        f"{response.describe(response)}\nThat was page {page.number + 1}, so ignoring it would cut "
-                        "the rows short. If this status marks the end of the pages, give it the action 'end'.",
-                        retryable=True,
-                    )
-                return
-            page = self._page(request, response, page)
-            signs = self._signs(page)
-            request = self._next(page)
-            loops = request is not None and _identity(request) in asked
-            earlier, content = content, hash(repr(page.records)) if numbered or loops or repeated else None
-            same = content is not None and content == earlier
-            if page.records and same and end_likely:
-                return
-            if page.records and ((same and numbered) or repeated):
+            page, overlap = self._read(request, overlapping, previous, end_likely)
+            if page is None:
+                return None
+            whole, page.records = page.records, page.records[overlap:]
+            if end_likely and page.records and isinstance(self._paginator, Cursor):
+                self._paginator = self._paginator.without_doubtful_flag()
+            signs, following = self._signs(page), self._next(page)
+            loops = following is not None and _identity(following) in asked
+            comparable = self._numbered or loops or repeated or end_likely or signs.finished
+            earlier, content = content, hash(repr(page.records)) if comparable else None
+            same = bool(page.records) and content is not None and content == earlier
+            if same and end_likely:
+                return None
+            if (page.records and repeated) or (same and self._numbered and not self._pushed_by_a_page()):
                 raise SourceError(
                     f"{page.request}: page {page.number} repeats an earlier page or its token, so paging would never "
                     "end. Check the names in the paginator against the API's.",
                 )
             if not page.records and (loops or signs.finished):
-                request = None
+                following = None
             empty_pages = 0 if page.records else empty_pages + 1
             if empty_pages > MAX_EMPTY_PAGES:
                 raise SourceError(f"{page.request} gave {MAX_EMPTY_PAGES} empty pages in a row. Set has_more_path.")
-            if request is None or loops:
+            if loops:
                 self._check_end(page, signs, loops)
-            else:
-                self._send_ahead(page, request)
+            if previous is None and (self._numbered or (following and asks_by_position(following, page))):
+                self._listing = Listing(self._target)
+            records = self._listing.add(page.request, whole, overlap) if self._listing else page.records
+            enough = bool(until and until(page.records))
+            overlapping = self._send_ahead(page, following, len(whole)) if following and not loops else None
             end_likely = loops or signs.finished or (not signs.more and _total_reached(page, signs))
-            yield page
+            yield records, page.response
+            if following is None:
+                return page, signs, loops
+            if enough:
+                return None
+            previous, request = page, following
+
+    def _read(
+        self, request: Request, overlapping: Request | None, previous: Page | None, end_likely: bool
+    ) -> tuple[Page | None, int]:
+        """The next page, unless a rule ends the walk, and how many of its rows the page before had too."""
+        joined = self._overlapping_page(overlapping, previous) if overlapping else None
+        if joined and (len(joined.records) > 1 or end_likely):
+            return joined, 1
+        response = self._response(request, self._rules.past_the_end() if end_likely else self._rules)
+        if previous and response.action == "ignore" and not end_likely:
+            raise SourceError(
+                f"{response.describe(response)}\nThat was page {previous.number + 1}, so ignoring it would cut "
+                "the rows short. If this answer marks the end of the pages, give it the action 'end'.",
+                retryable=True,
+            )
+        page = None if response.action else self._page(request, response, previous)
+        if previous and ((page and page.records) or not (end_likely or joined)):
+            self._may_have_shifted = True
+        return page, 0
+
+    def _overlapping_page(self, request: Request, previous: Page | None) -> Page | None:
+        """A page that starts with the last row read, which proves that no row slipped between the two."""
+        try:
+            response = self._response(request, self._rules)
+            page = None if response.action else self._page(request, response, previous)
+        except SourceError as error:
+            if error.retryable:
+                raise
+            page = None  # some servers take only multiples of the limit
+        if page and self._listing and self._listing.continues(page.records):
+            page.rows_seen -= 1
+            return page
+        self._overlaps = False
+        return None
+
+    def _pushed_by_a_page(self) -> bool:
+        """A page also repeats the one before if exactly a page of rows was inserted in front."""
+        return self._checks_shifts and bool(self._listing and self._listing.last_page_changed(self._read_again))
+
+    def _page_zero(self, request: Request, last: Page | None) -> list[Record]:
+        """The rows before page 1, where it is not known whether the API counts from 0."""
+        paginator = self._paginator
+        if not isinstance(paginator, PageNumber) or paginator.base_page is not None or self.from_one:
+            return []
+        if last and self._first_size < (self._total_rows or 0) <= last.rows_seen:
+            return []
+        refusals = self._rules.past_the_end()
+        refusals = replace(refusals, statuses={500: "end", **refusals.statuses})
+        unsure = False
+        # A server that breaks on page 0 may still show its first page when it is given no number.
+        for probe in paginator.probes(request):
+            try:
+                response = self._fetch(probe, refusals)
+                records = [] if response.action else self._reading.select(response, probe)[2]
+            except SourceError as error:
+                unsure |= error.retryable
+                continue
+            if response.status == 500 or (unsure and response.action):
+                unsure = True
+                continue
+            self._listing = self._listing or Listing(self._target)
+            records = self._listing.add_page_zero(probe, records)
+            self._may_have_shifted |= bool(records)
+            self.from_one = bool(self._first_size) and not records
+            return records
+        if unsure:
+            raise SourceError(
+                f"{request} failed for page 0, so it is not known whether that page has rows. "
+                "Set the paginator's base_page to the number of the API's first page.",
+                retryable=True,
+            )
+        return []
+
+    def _read_again(self, requests: Sequence[Request], at_once: bool) -> Iterator[list[Record]]:
+        rules, waiting = self._rules.past_the_end(), iter(requests)
+        self._discard_early()
+        for request in requests:
+            room = (self._concurrency if at_once else 1) - len(self._early)
+            self._early.extend((each, self._submit(each, rules)) for each in islice(waiting, room))
+            response = self._early.popleft()[1].result()
+            yield [] if response.action else self._reading.select(response, request)[2]
 
     def _next(self, page: Page) -> Request | None:
         request = self._paginator.next(page)
@@ -116,56 +212,66 @@ class Walk:
             raise ConfigError("A paginator returns None or a request, such as page.request.with_params({...}).")
         return request
 
-    def _response(self, request: Request, statuses: Mapping[int, str]) -> Response:
-        if self._early and self._early[0][0] == request and statuses is self._reading.statuses:
+    def _response(self, request: Request, rules: Rules) -> Response:
+        if self._early and self._early[0][0] == request and rules is self._rules:
             return self._early.popleft()[1].result()
         self._discard_early()
-        return self._fetch(request, statuses)
+        return self._fetch(request, rules)
 
-    def _send_ahead(self, page: Page, following: Request) -> None:
+    def _send_ahead(self, page: Page, following: Request, size: int) -> Request | None:
+        """Returns the request that starts a row before `following`, where pages overlap."""
+        overlapping, ahead = None, self._paginator.ahead
+        if self._overlaps and size > 1 and isinstance(self._paginator, Offset):
+            overlapping, later = self._paginator.overlapping(page, size)
+            following, ahead = overlapping, lambda page: later
         if self._early and self._early[0][0] != following:
             # Pages differ in size. Guess less far, so that few requests are wasted.
             self._discard_early()
             self._lookahead //= 2
         if self._lookahead > 1:
-            for request in islice(self._paginator.ahead(page), len(self._early), self._lookahead):
-                sent = self._threads.submit(copy_context().run, self._fetch, request, self._reading.statuses)
-                self._early.append((request, sent))
+            for request in islice(ahead(page), len(self._early), self._lookahead):
+                self._early.append((request, self._submit(request, self._rules)))
+        return overlapping
+
+    def _submit(self, request: Request, rules: Rules) -> Future[Response]:
+        return self._threads.submit(copy_context().run, self._fetch, request, rules)
 
     def _discard_early(self) -> None:
         while self._early:
             self._early.pop()[1].cancel()
 
     def _page(self, request: Request, response: Response, previous: Page | None) -> Page:
-        body = None if response.status == 204 else response.json()
-        selector = self._selector or selectors.guess(body)
-        try:
-            records, listed = ([], True) if response.status == 204 else selectors.select(body, selector)
-        except selectors.NotFound as error:
-            raise SourceError(
-                f"{request}: data_selector={selector!r} finds nothing: {error} "
-                "If the API leaves it out of an empty result, end it with '?'."
-            ) from None
-        if not records and not self._reading.allow_errors and _tells_of_failure(body):
-            raise SourceError(
-                f"{response.describe(response)}\nThat page is empty and tells of a failure, so rows may be missing. "
-                "If it only means that there are no rows, set allow_errors.",
-                retryable=True,
-            )
-        rows = len(records)
-        if not self._selector and not listed and isinstance(body, dict):
-            self._check_lone_record(request, response, paged=bool(previous) or "next" in response.links)
+        body, selector, records, listed = self._reading.select(response, request)
+        rows, path = len(records), selectors.steps(selector)
+        if not self._reading.data_selector and not listed and isinstance(body, dict):
+            self._check_lone_record(request, body, paged=bool(previous) or "next" in response.links)
             # The body is kept whole, but a total beside a list may count that list's items.
             if "id" not in body and (sizes := [len(item) for item in body.values() if isinstance(item, list)]):
                 rows, listed = max(sizes), True
+        if body in (None, {}):
+            self._check_blank(response, previous)
+        check_selected_lists(body, path, self._reading.partial_lists, request)
         number, seen = (previous.number, previous.rows_seen) if previous else (0, 0)
-        signs = read_signs(response, body, selectors.steps(selector), listed)
-        return Page(request, response, body, records, number + 1, seen + rows, signs)
+        return Page(request, response, body, records, number + 1, seen + rows, read_signs(response, body, path, listed))
 
-    def _check_lone_record(self, request: Request, response: Response, paged: bool) -> None:
-        body = response.json()
-        if body.get("error"):
-            raise SourceError(f"{response.describe(response)}\nIf that is a record, set data_selector='$'.")
+    def _check_blank(self, response: Response, previous: Page | None) -> None:
+        """An answer with no list, not even an empty one, is believed only where that cannot lose rows."""
+        target, no_content = self._target, response.status == 204
+        if previous:
+            signs = self._paginator.signs(previous) if isinstance(self._paginator, Checked) else Signs()
+            problem = signs.flagged and signs.more and f"the page before said that there is more, by {signs.more}."
+        elif no_content:
+            fix = "set statuses={204: 'ignore'}" if target.stored and not target.windowed else None
+            problem = target.replaced and fix and f"it would empty the table. If there are no rows, {fix}."
+        else:
+            fix = None if self._reading.data_selector else "set data_selector, ending in '?'"
+            problem = target.replaced and fix and f"it would remove the stored rows. If there are none, {fix}."
+        if problem:
+            raise SourceError(
+                f"{response.describe(response)}\nThat has no list of records, and {problem}", retryable=True
+            )
+
+    def _check_lone_record(self, request: Request, body: Record, paged: bool) -> None:
         if paged or request.is_graphql or not isinstance(self._paginator, HeaderLink | SinglePage):
             keys = did_you_mean("", body, "Keys found")
             raise SourceError(f"{request}: it is not clear where the records are. Set data_selector. {keys}")
@@ -175,9 +281,9 @@ class Walk:
             return Signs()
         signs = self._paginator.signs(page)
         if page.number == 1:
-            self._first, self._total_rows = signs, signs.total_rows
-        elif page.records and signs.total_rows is not None and self._total_rows is not None:
-            if self._paginator.numbered and len(page.records) < signs.total_rows < self._total_rows:
+            self._first, self._first_size, self._total_rows = signs, len(page.records), signs.total_rows
+        elif signs.total_rows and self._total_rows is not None and (page.records or self._checks_shifts):
+            if self._numbered and not self._checks_shifts and len(page.records) < signs.total_rows < self._total_rows:
                 raise SourceError(
                     f"{page.request}: the total fell from {self._total_rows} to {signs.total_rows} while its pages "
                     "were read, which moves rows onto pages already read. Run it again, or set total_path to false.",
@@ -188,6 +294,7 @@ class Walk:
 
     def _check_end(self, page: Page, signs: Signs, loops: bool) -> None:
         rows, pages = self._total_rows, signs.total_pages or self._first.total_pages
+        alone = bool(page.records) and page.number == 1 and rows is None and type(self._paginator) is HeaderLink
         # An empty page's link, or a link that leads back, promises nothing.
         if signs.more and (signs.flagged or (page.records and not loops)):
             found = f"{signs.more} says that there is more"
@@ -195,8 +302,10 @@ class Walk:
             found = f"the total is {rows}"
         elif pages and page.rows_seen not in (0, pages) and page.number - (not page.records) < pages:
             found = f"there are {pages} pages"
-        elif signs.token and page.records and page.number == 1 and rows is None and type(self._paginator) is HeaderLink:
+        elif alone and signs.token:
             found = f"{signs.token} looks like the token of another page"
+        elif alone and page.response.status == 206:
+            found = "the status 206 says that this is a part"
         else:
             return
         raise SourceError(
@@ -207,12 +316,11 @@ class Walk:
         )
 
 
-def _tells_of_failure(body: Any) -> bool:
-    return isinstance(body, dict) and bool(body.get("error") or body.get("ok") is False or body.get("success") is False)
-
-
 def _total_reached(page: Page, signs: Signs) -> bool:
-    return page.number >= (signs.total_pages or math.inf) or page.rows_seen >= (signs.total_rows or math.inf)
+    # On a later page, a count that equals the page's size is of that page alone.
+    of_all_rows = page.number == 1 or signs.total_rows != len(page.records)
+    rows = signs.total_rows if of_all_rows else None
+    return page.number >= (signs.total_pages or math.inf) or page.rows_seen >= (rows or math.inf)
 
 
 def _identity(request: Request) -> int:

@@ -13,10 +13,16 @@ from asset_lib.sources.rest.messages import Response
 
 # Names are compared in lower case, without punctuation, and without a leading "x" or "odata" part.
 _MORE = re.compile(
-    r"has(more|next)(page|pages|results|items|records|data)?|more(results|records|available|itemsincollection)?|"
-    r"istruncated"
+    r"has(more|next)(page|pages|results|items|records|rows|data)?|"
+    r"more(results|records|rows|data|pages|items)?(available|incollection)?|istruncated"
 )
-_LAST = re.compile(r"islast(page)?|endofstream")
+_LAST = re.compile(r"islast(page)?|endof(stream|results|data|list)|nomore(data|results|pages)?")
+# Records have such fields too, so these count only beside a list, and only in the sense that rows are missing.
+_CUT = re.compile(
+    r"(results?|response|data|was)?truncated(results?)?|exceeded(transfer)?limit|(row|results?)?limit(exceeded|reached)|"
+    r"(is)?(incomplete|capped)"
+)
+_WHOLE = re.compile(r"last(page)?|(is)?(done|complete|finished|end)|eof")
 _NEXT = re.compile(
     r"next(page|records)?(url|uri|link|href|cursor|token|offset|marker)?|nextpagenumber|(next)?continuation(token)?|"
     r"lastevaluatedkey"
@@ -53,8 +59,8 @@ class Signs:
 
 def read_signs(response: Response, body: Any, path: list[str], listed: bool) -> Signs:
     """Looks beside the records at `path`, never inside them."""
-    members: list[tuple[str, str, Any]] = [(f"the header {k}", _plain(k), v) for k, v in response.headers.items()]
-    members += [(repr(key), _plain(key), value) for key, value in _members(body, path)]
+    members: list[tuple[str, str, Any]] = [(f"the header {k}", plain_key(k), v) for k, v in response.headers.items()]
+    members += [(repr(key), plain_key(key), value) for key, value in _members(body, path)]
     if whole := _CONTENT_RANGE.fullmatch(response.headers.get("content-range", "")):
         members.append(("the header Content-Range", "total", whole[1]))
     flags = {
@@ -62,6 +68,12 @@ def read_signs(response: Response, body: Any, path: list[str], listed: bool) -> 
         for label, name, value in members
         if (_MORE.fullmatch(name) or _LAST.fullmatch(name)) and str(value).lower() in _YES_OR_NO
     }
+    if listed and not (isinstance(body, dict) and "id" in body):
+        flags |= {
+            label: True
+            for label, name, value in members
+            if (_CUT.fullmatch(name) and str(value).lower() == "true") or (_WHOLE.fullmatch(name) and value is False)
+        }
     links = {label: bool(value) for label, name, value in members if _NEXT.fullmatch(name)}
     if "next" in response.links:
         links["the Link header"] = True
@@ -82,8 +94,18 @@ def read_signs(response: Response, body: Any, path: list[str], listed: bool) -> 
     return Signs(more, bool(said) and not more, highest(_ROWS), highest(_PAGES), bool(flags), token)
 
 
+def says_more(name: str) -> bool:
+    """Whether a flag of this plain name is true while rows are missing."""
+    return bool(_MORE.fullmatch(name) or _CUT.fullmatch(name))
+
+
+def says_end(name: str) -> bool:
+    """Whether a flag of this plain name is true on the last page."""
+    return bool(_LAST.fullmatch(name) or _WHOLE.fullmatch(name))
+
+
 def is_about_paging(key: str, value: Any) -> bool:
-    name = _plain(key)
+    name = plain_key(key)
     if isinstance(value, list):
         return name in ("links", "errors")
     return any(names.fullmatch(name) for names in (_MORE, _LAST, _NEXT, _ROWS, _PAGES, _HOLDERS, _OTHER))
@@ -100,9 +122,11 @@ def _members(value: Any, path: list[str]) -> Iterator[tuple[str, Any]]:
         if path and key == path[0]:
             if path[1:] and path[1] != "*":
                 yield from _members(item, path[1:])
-        elif isinstance(item, dict) and _HOLDERS.fullmatch(_plain(key)):
+        elif isinstance(item, dict) and _HOLDERS.fullmatch(plain_key(key)):
             yield from _members(item, [])
-        elif isinstance(item, list) and _plain(key) in ("link", "links"):
+        elif key == "properties" and isinstance(item, dict) and "exceededTransferLimit" in item:  # ArcGIS's GeoJSON
+            yield "exceededTransferLimit", item["exceededTransferLimit"]
+        elif isinstance(item, list) and plain_key(key) in ("link", "links"):
             links = (each for each in item if isinstance(each, dict))
             yield from (
                 (str(each.get("rel", each.get("relation"))), each.get("href", each.get("url"))) for each in links
@@ -114,5 +138,6 @@ def _members(value: Any, path: list[str]) -> Iterator[tuple[str, Any]]:
 
 
 @lru_cache(maxsize=1024)
-def _plain(name: str) -> str:
+def plain_key(name: str) -> str:
+    """A key or a header's name in lower case, without punctuation, so that its spellings are equal."""
     return re.sub(r"^(x-(pagination-)?|@?odata\.)|[^a-z]", "", name.lower())

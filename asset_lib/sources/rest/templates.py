@@ -15,6 +15,7 @@ from asset_lib.errors import ConfigError, DataError, did_you_mean
 from asset_lib.options import Record
 from asset_lib.sources.dependent import parent_field
 from asset_lib.sources.rest.messages import is_graphql
+from asset_lib.sources.rest.ties import Ties
 
 BOUNDS = ("start", "end", "last")
 _BODY = r"(?P<name>[^\W\d][\w.@-]*)(?::(?P<format>[^{}]*))?"
@@ -68,24 +69,28 @@ class Filler:
     parent: Record | None = None
     filtered: bool = False
     """Whether the load skips the rows outside the range, so that asking for more does no harm."""
+    ties: Ties | None = None
 
-    def fill(self, value: Any) -> Any:
+    def fill(self, value: Any, label: str = "") -> Any:
         """A member that is only a placeholder keeps its value's type, and is left out if that bound is open."""
         if isinstance(value, Mapping):
+            operator = value.get("operator", value.get("op"))
             return {
-                key: item if key == "query" and is_graphql(item) else self.fill(item)
+                key: item
+                if key == "query" and is_graphql(item)
+                else self.fill(item, operator if isinstance(operator, str) else str(key))
                 for key, item in value.items()
                 if not self._is_open(item)
             }
         if isinstance(value, list | tuple):
-            return [self.fill(item) for item in value]
+            return [self.fill(item, label) for item in value]
         if not isinstance(value, str):
             return value
         match = _PLACEHOLDER.fullmatch(value)
-        return self._value(match) if match else self.text(value)
+        return self._value(match, label) if match else self.text(value, label)
 
-    def text(self, template: str) -> str:
-        return _PLACEHOLDER.sub(lambda match: _text(self._value(match)), template)
+    def text(self, template: str, label: str = "") -> str:
+        return _PLACEHOLDER.sub(lambda match: _text(self._value(match, label)), template)
 
     def url(self, template: str) -> str:
         """Each value stays inside its segment or parameter, unless it is the whole URL."""
@@ -107,7 +112,7 @@ class Filler:
             return False
         return (self.ctx.start if match["name"] == "start" else self.ctx.end) is None
 
-    def _value(self, match: re.Match[str]) -> Any:
+    def _value(self, match: re.Match[str], label: str = "") -> Any:
         if match["escaped"]:
             return match[0][1:-1]
         kind, _, name = match["name"].partition(".")
@@ -115,10 +120,18 @@ class Filler:
             return self.ctx.secret(name).strip()
         if kind == "parent":
             return parent_field(self.parent or {}, name)
-        return self.ctx.partition if kind == "partition" else self._bound(kind, match["format"])
+        if kind == "partition":
+            return self.ctx.partition
+        format = match["format"]
+        sent = self._bound(kind, self.ctx.start if kind == "start" else self.ctx.end, format)
+        if kind == "start" and self.ties:
+            # The API may leave out the value that it is given, so it is given the one before, in the same format.
+            for earlier in self.ties.earlier(self.ctx, f"{label} {match.string[: match.start()]}", format):
+                if (text := self._bound(kind, earlier, format)) != sent:
+                    return text
+        return sent
 
-    def _bound(self, name: str, format: str | None) -> Any:
-        value = self.ctx.start if name == "start" else self.ctx.end
+    def _bound(self, name: str, value: Any, format: str | None) -> Any:
         if value is None:
             if name == "start" or not isinstance(self.ctx.start, date | None):
                 raise ConfigError(

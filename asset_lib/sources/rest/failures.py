@@ -1,0 +1,187 @@
+"""Recognizes a response that has a successful status, but whose body reports a failure."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from asset_lib.options import Record
+from asset_lib.sources.rest.signs import plain_key
+
+# Keys are compared as `plain_key` spells them.
+_SUCCESS = re.compile(r"(is|was)?(ok|success(ful)?|succeeded)")
+_ERROR = re.compile(
+    r"err(or)?s?(code|no|id|name|type|msg|messages?|description|text|details?|response)?|exception|fault"
+)
+_ERROR_FLAG = re.compile(r"(has|is)(errors?|failed)|failed")
+_INCOMPLETE = re.compile(r"incomplete(results|search)|timedout|(is)?partial(results?|response)?")
+_STATUS = re.compile(r"(response|result|http)?(status|code)(code)?|stat|state|result|response|type|object|ack")
+_MESSAGE = re.compile(r"(status|response)?(messages?|msg)|details?|reason|note|information|info")
+_INCIDENTAL = re.compile(
+    r"(request|trace|correlation|log)id|time(stamp)?|path|title|description|(documentation|docs?|help)(url)?|"
+    r"retry\w*|version|jsonrpc|warnings?|hint|meta(data)?"
+)
+_WRAPPERS = ("data", "items", "results", "records", "payload", "body")
+_HOLDER = re.compile(r"(response)?(meta(data)?|status|header)|result|response")
+_FAILED = re.compile(
+    r"(\w+[_ -])?(err(or)?|fail(ed|ure)?|denied)|ko|nok|not.?ok|unauthori[sz]ed|forbidden|invalid.?request|"
+    r"over.\w+.limit|rate.?limited|throttled|unavailable|time(d.)?out|maintenance|[45]\d\d",
+    re.IGNORECASE,
+)
+_FINE = re.compile(r"0+|2\d\d|ok(ay)?|succe\w+\W*|none|null|false|no.?errors?\W*", re.IGNORECASE)
+_UNFINISHED = re.compile(r"pending|queued|processing|running|in.?progress|accepted|not.?ready", re.IGNORECASE)
+_TROUBLE = re.compile(
+    r"quota|limit (exceeded|reached)|denied|invalid|expired|unauthori[sz]ed|forbidden|error|fail|log ?in|sign ?in|"
+    r"credentials|authenticat|permission",
+    re.IGNORECASE,
+)
+THROTTLED = re.compile(r"rate.?limit|throttl|too.many.(requests|calls)|over.query.limit|^429$", re.IGNORECASE)
+PASSING = re.compile(
+    r"internal.?(server.?)?error|server.?error|fatal.?error|time(d.?)?out|unavailable|try.again|temporar|busy|"
+    rf"maintenance|overload|incomplete.?(results|search)|^50[0234]$|^({_UNFINISHED.pattern})$",
+    re.IGNORECASE,
+)
+NO_ROWS = re.compile(
+    r"(\b|_)(no|zero)[ _-]?(more |matching )?(data|\w*(results?|records?|rows|items|entries|match(es)?))|"
+    r"^no \w+( \w+)? found|out.of.range",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Failure:
+    said: dict[str, Any]
+    """The members of the body that tell of it."""
+    has_records: bool = False
+    advice: str = ""
+    """Given where the API reported nothing, but the body cannot be this endpoint's data."""
+
+    def errors(self) -> list[list[str]]:
+        """The codes and messages of each error, since one response may list several."""
+        lists = (item for key, item in self.said.items() if _ERROR.fullmatch(plain_key(key)) and isinstance(item, list))
+        return [list(_values("", each)) for each in next(filter(None, lists), [self.said])]
+
+    def __str__(self) -> str:
+        return ", ".join(f"{key}: {value}" for key, value in self.said.items())
+
+
+def failure_beside(body: Any, path: list[str], records: list[Record], *, found: bool) -> Failure | None:
+    """Looks at the objects around the records at `path`. `found` is false where the path gave null or nothing."""
+    for depth in range(max(len(path), 1)):
+        if not isinstance(body, dict) or path[depth : depth + 1] == ["*"]:
+            break
+        inner = path[depth] if path else None
+        members = {key: value for key, value in body.items() if key != inner}
+        signals = _signals(members)
+        if records and "id" in body:  # a record, such as a failed job, whose steps are selected
+            signals = [key for key in signals if key == "errors"]
+        if not records:
+            signals += _excuses(members, found)
+        if signals:
+            return Failure(_said(members, signals), bool(records))
+        body = body.get(inner)
+    return None
+
+
+def failure_instead(record: Record, key_fields: Collection[str], stored: Collection[str]) -> Failure | None:
+    """Judges a lone object, which is either a report of a failure or a record with fields such as `error`."""
+    filled = [key for key, value in record.items() if value or value == 0]
+    own = [key for key in filled if not is_about_failure(key) and key not in _WRAPPERS]
+    bare = all(map(is_about_failure, filled))
+    signals = _signals(record) or (_excuses(record, found=True) if bare else [])
+    if not signals:
+        return None
+    failure = Failure(
+        _said(record, signals), has_records=not bare and any(isinstance(record[key], list) for key in signals)
+    )
+    if "jsonrpc" in record:  # its id is the request's
+        return failure
+    if any(plain_key(key) in ("id", "uuid", "guid") or key in key_fields for key in own):
+        return None
+    if any(isinstance(record[key], list) and key not in stored for key in signals):  # errors beside partial data
+        return failure
+    if usual := [key for key in stored if not is_about_failure(key) and key not in _WRAPPERS]:
+        return failure if 2 * sum(key in usual for key in own) < len(usual) else None
+    refused = any(_SUCCESS.fullmatch(plain_key(key)) for key in signals) and len(filled) - len(own) > 1
+    named = any(re.search(r"(^|_)(id|name|key)$|Id$", key) for key in own) and not refused
+    counted = bool(own) and all(type(record[key]) in (int, float) and "code" not in key.lower() for key in signals)
+    return None if named or (counted and "status" not in signals) or 2 * len(own) > len(filled) else failure
+
+
+def is_about_failure(key: str) -> bool:
+    """Whether reports of failures commonly have such a key."""
+    name = plain_key(key)
+    return any(each.fullmatch(name) for each in (_SUCCESS, _ERROR, _ERROR_FLAG, _STATUS, _MESSAGE, _INCIDENTAL))
+
+
+def _signals(members: dict[str, Any]) -> list[str]:
+    """The keys whose values say that the request failed."""
+    names = {key: plain_key(key) for key in members}
+    # Some APIs always send a code and a message, and the code tells whether the message is an error's.
+    coded_fine = any(re.fullmatch("err(or)?(code|no)", names[key]) and _is_fine(members[key]) for key in members)
+    found = []
+    for key, value in members.items():
+        name, text = names[key], str(value).lower() if isinstance(value, str | int) else ""
+        if _SUCCESS.fullmatch(name):
+            failed = text in ("false", "0", "no")
+        elif _ERROR.fullmatch(name):
+            failed = not _is_fine(value) and not (coded_fine and isinstance(value, str))
+        elif _ERROR_FLAG.fullmatch(name) or _INCOMPLETE.fullmatch(name):
+            failed = text == "true"
+        elif isinstance(value, dict) and _HOLDER.fullmatch(name):
+            failed = "id" not in value and bool(_signals(value))
+        elif name == "shards":
+            failed = isinstance(value, dict) and bool(value.get("failed"))
+        else:
+            failed = bool(_STATUS.fullmatch(name) and (_FAILED.fullmatch(text) or text == "false"))
+            # These also name what kind of thing the body is.
+            failed &= name not in ("type", "object") or text == "error"
+        if failed:
+            found.append(key)
+    return found
+
+
+def _excuses(members: dict[str, Any], found: bool) -> list[str]:
+    """Weaker signals, which count only where there are no records."""
+    texts = {key: str(value) for key, value in members.items() if isinstance(value, str | int)}
+    statuses = [key for key in texts if _STATUS.fullmatch(plain_key(key))]
+    if unfinished := [key for key in statuses if _UNFINISHED.fullmatch(texts[key])]:
+        return unfinished
+    if members.get("jobComplete") is False:
+        return ["jobComplete"]
+    if any(_SUCCESS.fullmatch(plain_key(key)) for key in texts) or any(_is_fine(members[key]) for key in statuses):
+        return []
+    messages = [key for key in texts if _MESSAGE.fullmatch(plain_key(key)) and not _is_fine(members[key])]
+    return [
+        key
+        for key in messages
+        if not NO_ROWS.search(texts[key])
+        if any(each.search(texts[key]) for each in (_TROUBLE, THROTTLED, PASSING))
+        or not (found or re.search("succe", texts[key], re.IGNORECASE))
+    ]
+
+
+def _is_fine(value: Any) -> bool:
+    if isinstance(value, dict):
+        return _is_fine(value["code"]) and value["code"] is not None if "code" in value else not any(value.values())
+    return not value or (isinstance(value, str | int) and bool(_FINE.fullmatch(str(value))))
+
+
+def _said(members: dict[str, Any], signals: list[str]) -> dict[str, Any]:
+    """The signals first, then whatever explains them."""
+    explaining = (key for key, value in members.items() if value and is_about_failure(key))
+    return {key: members[key] for key in (*signals, *explaining)}
+
+
+def _values(key: str, value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            if name not in ("path", "locations"):  # where an error is, not what it is
+                yield from _values(name, item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _values(key, item)
+    elif value is not None:
+        yield key if isinstance(value, bool) else str(value)

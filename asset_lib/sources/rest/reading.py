@@ -1,0 +1,142 @@
+"""How to read an endpoint's responses: where the records are, and whether they can be this table's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+from asset_lib.errors import ConfigError, SourceError, did_you_mean
+from asset_lib.options import Record
+from asset_lib.schema.naming import snake_case
+from asset_lib.sources.rest import selectors
+from asset_lib.sources.rest.failures import Failure, failure_beside, failure_instead, is_about_failure
+from asset_lib.sources.rest.messages import Response
+from asset_lib.sources.rest.paginators import paginator_from
+from asset_lib.sources.rest.rules import Rules, error_rules, status_rules
+
+
+@dataclass(frozen=True)
+class Target:
+    """What is known of the table that the records go to. A resource written by hand tells none of it."""
+
+    key: tuple[str, ...] = ()
+    merges: bool = False
+    """Whether the load keeps one row for each key."""
+    stored: frozenset[str] = frozenset()
+    """The table's top-level fields."""
+    declared: frozenset[str] = frozenset()
+    """The top-level fields that the resource's options name."""
+    maps: tuple[Callable[[Record], Any], ...] = ()
+    replaced: bool = False
+    """Whether an empty answer would remove rows."""
+    windowed: bool = False
+    per_parent: bool = False
+    keeps_lists: bool = True
+    """False for an endpoint that only serves as a parent."""
+
+    def recognizes(self, records: list[Record]) -> bool:
+        """Whether any record has a field of the table's."""
+        if any(map(self._has_field, records)) or all(map(is_about_failure, self.stored)):
+            return True
+        if self.per_parent and all(_is_tally(record) for record in records):
+            return True
+        if not self.maps:
+            return False
+        # The stored names may be a map's. It is tried only on a lone record, since it then runs twice.
+        try:
+            record = deepcopy(records[0]) if len(records) == 1 else None
+            for step in self.maps:
+                record = record and step(record)
+        except Exception:  # the load runs the map too, and reports this
+            return True
+        return not isinstance(record, dict) or self._has_field(record)
+
+    def _has_field(self, record: Record) -> bool:
+        known = (key for key in map(str, record) if {key, snake_case(key)} & self.stored or key in self.declared)
+        first = next(known, None)
+        if first is None or not is_about_failure(first) or not all(map(is_about_failure, record)):
+            return first is not None
+        return failure_instead(record, self.key, ()) is None  # it shares only the likes of `status` with the table
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Reading:
+    data_selector: str | None = None
+    paginator: Any = None
+    statuses: Mapping[Any, str] = field(default_factory=dict)
+    errors: Mapping[Any, str] = field(default_factory=dict)
+    allow_errors: bool = False
+    idempotent: bool = True
+    partial_lists: list[str] | tuple[str, ...] = ()
+    check_fields: bool = True
+    check_shifts: bool = True
+
+    def __post_init__(self) -> None:
+        self.paginator = paginator_from(self.paginator)
+        self.statuses, self.errors = status_rules(self.statuses), error_rules(self.errors)
+        if self.data_selector is not None:
+            selectors.steps(self.data_selector)
+        if not all(isinstance(name, str) for name in self.partial_lists):
+            raise ConfigError("partial_lists takes the dotted names of fields, as in ['lines'].")
+
+    def rules(self, target: Target) -> Rules:
+        def find_failure(response: Response) -> Failure | None:
+            return None if response.status == 204 else self._failure(response.json(), target)
+
+        return Rules(self.statuses, self.errors, self.allow_errors, find_failure, needs_data=True)
+
+    def select(self, response: Response, asked: object) -> tuple[Any, str, list[Record], bool]:
+        """The body, the selector that applies, the records, and whether they are a list's items."""
+        if response.status == 204:
+            return None, "$", [], True
+        body = response.json()
+        selector = self.data_selector or selectors.guess(body)
+        try:
+            return body, selector, *selectors.select(body, selector)
+        except selectors.NotFound as error:
+            raise SourceError(
+                f"{asked}: data_selector={selector!r} finds nothing: {error} "
+                "If the API leaves it out of an empty result, end it with '?'."
+            ) from None
+
+    def _failure(self, body: Any, target: Target) -> Failure | None:
+        selector = self.data_selector or selectors.guess(body)
+        path = selectors.steps(selector)
+        try:
+            records, listed = selectors.select(body, selector)
+        except selectors.NotFound:
+            return failure_beside(body, path, [], found=True)
+        if path:
+            found = bool(records) or selectors.first(body, selector) is not None or "*" in path
+            if failure := failure_beside(body, path, records, found=found):
+                return failure
+            # The one list of a failure's report is its messages.
+            if not self.data_selector and is_about_failure(path[0]) and (failure := failure_instead(body, (), ())):
+                return failure
+        if records and not listed and (failure := self._lone_failure(records[0], target)):
+            return failure
+        if records and self.check_fields and not target.recognizes(records):
+            return Failure(
+                # Several records are data, which may be personal. A lone one is more likely the API's message.
+                records[0] if len(records) == 1 else {"fields": ", ".join(records[0])},
+                advice=f"It has none of the table's fields. {did_you_mean('', target.stored, 'Those are')} If the API "
+                "has changed, declare a new field in columns, or run a full refresh. If the fields differ from "
+                "one answer to the next, set check_fields to false.",
+            )
+        return None
+
+    def _lone_failure(self, record: Record, target: Target) -> Failure | None:
+        failure = failure_instead(record, target.key, target.stored)
+        if failure and self.data_selector is not None:
+            # The user has said that this is the record, so it takes more to doubt it.
+            own = [key for key, value in record.items() if value and not is_about_failure(key)]
+            if own or list(record) == ["errors"]:
+                return None
+        return failure
+
+
+def _is_tally(record: Record) -> bool:
+    """Numbers by name, such as a repository's bytes by language. Each parent may have other names."""
+    return all(type(value) in (int, float) and not is_about_failure(key) for key, value in record.items())

@@ -1,0 +1,198 @@
+"""Sources that change while they are read, and rows at the edge of a page or of a cursor."""
+
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
+
+import pytest
+
+import asset_lib as al
+from tests.sources.http_server import DROP, Reply, api_fixture, context, things  # noqa: F401
+
+MERGE = {"name": "t", "primary_key": "id", "write_disposition": "merge", "cursor": "u"}
+PAGINATORS = {"offset": "offset", "page": {"type": "page_number", "base_page": 1}, "link": None}
+CHANGES = {
+    "delete": lambda rows: rows.pop(1),
+    "delete a page": lambda rows: [rows.pop(0) for _ in range(3)],
+    "insert": lambda rows: rows.insert(0, {"id": 100}),
+    "insert a page": lambda rows: [rows.insert(0, {"id": 100 + n}) for n in range(3)],
+    "delete and add": lambda rows: (rows.pop(1), rows.append({"id": 100})),
+    "move to the end": lambda rows: rows.append(rows.pop(1)),
+    "move to the front": lambda rows: rows.insert(0, rows.pop()),
+}
+
+
+def listing(api, rows, change=None, at=2, total=False, shown=dict):
+    """Three rows a page, by offset or by number. `change` is made just before request number `at`."""
+
+    def answer(call):
+        if change and len(api.calls) == at:
+            change(rows)
+        page = int(call.query.get("page", 1))
+        start = int(call.query.get("offset", 3 * page - 3))
+        body = {"items": [shown(row) for row in rows[start : start + 3]], **({"total": len(rows)} if total else {})}
+        linked = "offset" not in call.query and start + 3 < len(rows)
+        return Reply(body, headers={"Link": f"<?page={page + 1}>; rel=next"} if linked else {})
+
+    api.answer = answer
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("style", PAGINATORS)
+def test_rows_that_shift_between_pages_are_each_read_once(api, style, change):
+    for at, total in ((2, False), (3, True), (4, False)):
+        del api.calls[:]
+        listing(api, rows := things(10), CHANGES[change], at, total)
+        ids = [row["id"] for row in api.read(paginator=PAGINATORS[style], client={"concurrency": 1})]
+        assert len(ids) == len(set(ids))
+        assert {row["id"] for row in rows} & set(range(10)) <= set(ids)
+
+
+def test_offset_pages_overlap_by_a_row_in_place_of_a_second_reading(api):
+    listing(api, things(7), total=True)
+    assert api.read(paginator="offset", client={"concurrency": 1}) == things(7)
+    assert [call.query["offset"] for call in api.calls] == ["0", "2", "4", "6"]
+
+
+@pytest.mark.parametrize("refuses", [True, False])
+def test_a_server_may_take_only_offsets_of_whole_pages(api, refuses):
+    def answer(call):
+        page, rest = divmod(int(call.query["offset"]), 3)
+        return Reply({}, 400) if rest and refuses else things(6)[3 * page :][:3]
+
+    api.answer = answer
+    assert api.read(paginator="offset") == things(6)
+
+
+@pytest.mark.parametrize("style", PAGINATORS)
+def test_a_shift_among_rows_with_no_key_is_a_retryable_error(api, style):
+    listing(api, [{"n": n} for n in range(7)], CHANGES["delete"])
+    with pytest.raises(al.SourceError, match="set primary_key") as raised:
+        api.read(paginator=PAGINATORS[style])
+    assert raised.value.retryable
+
+
+@pytest.mark.parametrize("style", PAGINATORS)
+@pytest.mark.parametrize("name", ["id", "sku"])
+def test_a_field_that_differs_in_each_answer_is_no_shift(api, style, name):
+    listing(api, [{name: n} for n in range(7)], shown=lambda row: {**row, "signed": f"{row}{len(api.calls)}"})
+    assert [row[name] for row in api.read(paginator=PAGINATORS[style])] == list(range(7))
+
+
+@pytest.mark.parametrize("style", PAGINATORS)
+@pytest.mark.parametrize("name", ["id", "n"])
+def test_rows_that_the_api_does_hold_twice_are_kept(api, style, name):
+    listing(api, [{name: n} for n in (0, 1, 2, 2, 3, 4, 0)])
+    assert sorted(row[name] for row in api.read(paginator=PAGINATORS[style])) == [0, 0, 1, 2, 2, 3, 4]
+
+
+def test_an_order_that_is_not_stable_is_an_error(api):
+    pages = {"1": things(2), "2": things(3, 1)}
+    api.answer = lambda call: {"items": pages.get(call.query["page"], []), "total": 4}
+    with pytest.raises(al.SourceError, match="sort by a unique field"):
+        api.read(paginator="page_number")
+
+
+def test_a_merge_gets_the_row_that_an_edit_pushed_back_and_the_edit(api, duck):
+    rows = [{"id": n, "u": f"2024-03-0{n + 1}"} for n in range(7)]
+    listing(api, rows, lambda rows: rows.append({**rows.pop(0), "u": "2024-03-09"}))
+    duck.pipeline(api.resources({**MERGE, "sorted_by": "u"})).run()
+    assert duck.column("select id from t order by u") == [1, 2, 3, 4, 5, 6, 0]
+
+
+@pytest.mark.parametrize("extra", [{}, {"total": 5}, {"total_pages": 3}, {"count": 2}])
+def test_pages_numbered_from_zero_are_all_read(api, extra):
+    api.answer = lambda call: {"items": things(5)[2 * int(call.query["page"]) :][:2], **extra}
+    assert sorted(row["id"] for row in api.read(paginator="page_number")) == list(range(5))
+
+
+def test_a_lone_page_zero_is_read(api):
+    api.answer = lambda call: things(1) if call.query["page"] == "0" else []
+    assert api.read(paginator="page_number") == things(1)
+
+
+@pytest.mark.parametrize("name", ["id", "n"])
+@pytest.mark.parametrize("zero", [slice(2), slice(-2, None), slice(None), 400, 500, DROP, {"error": "from 1"}])
+def test_whatever_a_server_makes_of_page_zero_adds_no_rows(api, zero, name):
+    rows = [{name: n} for n in range(5)]
+
+    def answer(call):
+        if page := int(call.query.get("page", 1)):
+            return rows[2 * page - 2 :][:2]
+        return rows[zero] if isinstance(zero, slice) else Reply({}, zero) if isinstance(zero, int) else zero
+
+    api.answer = answer
+    assert api.read(paginator="page_number", client={"retries": 0}) == rows
+
+
+def test_a_page_zero_that_cannot_be_had_is_an_error(api):
+    api.answer = lambda call: {"1": things(2), "2": []}.get(call.query.get("page"), Reply({}, 503))
+    with pytest.raises(al.SourceError, match="base_page"):
+        api.read(paginator="page_number", client={"retries": 0})
+
+
+@pytest.mark.parametrize(
+    ("value", "template"),
+    [("2024-03-01T12:00:00Z", "{start}"), ("2024-03-01T12:00:00Z", "{start:%Y-%m-%d}"), (1709294400, "{start:unix}")],
+)
+def test_a_row_that_ties_with_the_cursor_is_loaded_though_since_is_exclusive(api, duck, value, template):
+    rows = [{"id": 1, "u": value}]
+
+    def answer(call):
+        since = call.query.get("since", "")
+        return [row for row in rows if str(row["u"])[: len(since) or None] > since]
+
+    api.answer = answer
+    pipeline = duck.pipeline(api.resources({"name": "t", "cursor": "u", "params": {"since": template}}))
+    pipeline.run()
+    rows.append({"id": 2, "u": value})
+    pipeline.run()
+    assert duck.column("select id from t order by id") == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "after_cursor", "in_window"),
+    [
+        ({"params": {"updated_after": "{start:%d}"}}, "04", "04"),
+        ({"params": {"q": "is:open updated:>{start:%d}"}}, "04", "04"),
+        ({"params": {"updated[gt]": "{start:%d}"}}, "04", "04"),
+        ({"path": "t/after/{start:%d}"}, "04", "04"),
+        ({"params": {"since": "{start:%d}"}}, "04", "05"),
+        ({"path": "t?modified={start:%d}"}, "04", "05"),
+        ({"params": {"since": "{start:%d}"}, "initial_value": "2024-03-05T00:00:00Z"}, "05", "05"),
+        ({"params": {"q": "updated:>={start:%d}"}}, "05", "05"),
+        ({"params": {"start_date": "{start:%d}"}}, "05", "05"),
+        ({"params": {"start_date": "{start:%d}"}, "primary_key": "id"}, "04", "05"),
+        ({"params": {"date": "{start:%d}"}}, "05", "05"),
+        ({"path": "reports/{start:%d}"}, "05", "05"),
+    ],
+)
+def test_only_a_bound_that_may_be_exclusive_is_moved_back(api, endpoint, after_cursor, in_window):
+    window = al.Window("2024-03-05", "2024-03-06")
+    for ctx in (context(start=window.start, target="t"), context(window=window, target="t")):
+        api.read(ctx, cursor="u", **endpoint)
+    assert [call.target[-2:] for call in api.calls] == [after_cursor, in_window]
+
+
+@pytest.mark.parametrize("kind", ["time", "counter"])
+def test_a_row_edited_after_its_page_was_read_is_loaded_though_the_servers_clock_is_behind(api, duck, kind):
+    now = datetime.now(UTC).replace(microsecond=0) - timedelta(days=2)
+
+    def stamp(step):
+        return f"{now + timedelta(seconds=10 * step):%Y-%m-%dT%H:%M:%SZ}" if kind == "time" else step + 5
+
+    rows = [{"id": n, "u": stamp(-1), "v": "old"} for n in (0, 1)]
+
+    def answer(call):
+        if len(api.calls) == 2:
+            rows[:] = [{"id": n, "u": stamp(n + 1), "v": "new"} for n in (0, 1)]
+        since = call.query.get("since")
+        found = [row for row in rows if since is None or row["u"] >= type(row["u"])(since)]
+        page = [row for row in found if row["id"] > int(call.query.get("cursor", -1))][:1]
+        return Reply({"data": page}, headers={"Date": format_datetime(now, usegmt=True)})
+
+    api.answer = answer
+    paginator = {"type": "cursor", "cursor_path": "data[-1].id"}
+    pipeline = duck.pipeline(api.resources({**MERGE, "params": {"since": "{start}"}, "paginator": paginator}))
+    pipeline.run()
+    pipeline.run()
+    assert duck.column("select v from t") == ["new", "new"]
