@@ -118,7 +118,6 @@ def test_a_message_names_the_cause_and_its_fix_works(load, name, content, messag
         ("k;v\na;7\nb;1.234\n", {"decimal": "."}, 1.234),
         ('k,v\na,7\nb,"1,234"\n', {"decimal": "."}, 1234),
         ('k,v\na,7\nb,"1,2"\n', {"columns": {"v": "text"}}, "1,2"),
-        ("k;v\na;\nb;192.168.100.200\n", {"columns": {"v": "text"}}, "192.168.100.200"),
     ],
 )
 def test_what_reads_in_two_ways_is_not_guessed(load, content, options, value):

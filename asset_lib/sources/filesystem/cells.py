@@ -1,16 +1,15 @@
-"""The rows of a CSV file or a sheet as text, and how their header and footer are told from data."""
+"""The rows of a CSV file or a sheet as text, and how their header is told from data."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
 from asset_lib.errors import DataError
-from asset_lib.markers import Unreadable
 from asset_lib.sources.filesystem.options import Settings
 
 Row = tuple[int, list[str]]
@@ -18,7 +17,10 @@ Row = tuple[int, list[str]]
 SAMPLE_ROWS = 50
 BLANK = " \t"
 _LOOKS_LIKE_DATA = re.compile(r"(?!(19|20)\d\d$)-?\d[\d.,:/ T-]*")
-_TOTAL = re.compile(r"((grand |sub-?)?totals?|totale|totaal|sum|summe|gesamt|итого|合計|合计):?", re.IGNORECASE)
+_NO_VALUE = re.compile(r"(?i)\s*(n/?a|n\.a\.|nan|-?inf\w*|null|none|nil|unknown|missing|tbd|\\N|#.+|[-?.]+)\s*")
+MAX_COLUMNS = 5000
+_MOST_CELLS = 16_384
+"""A spreadsheet may write a separator for each of its columns, filled or not."""
 
 
 @dataclass
@@ -46,13 +48,14 @@ class Header:
     def __init__(self, cells: Sequence[str], settings: Settings) -> None:
         given = [cell.strip() for cell in cells]
         self.names: list[str] = []
-        taken = set(given)
+        taken, seen = set(given), {""}
         for position, name in enumerate(given, 1):
-            if not name or name in self.names:
+            if name in seen:
                 name = f"{name or 'column'}_{position}"
                 while name in taken:
                     name += "_"
             taken.add(name)
+            seen.add(name)
             self.names.append(name)
         self.unnamed = frozenset(name for name, cell in zip(self.names, given, strict=True) if not cell)
         self.required = max((position for position, name in enumerate(given, 1) if name), default=0)
@@ -73,7 +76,15 @@ def is_blank(cells: Iterable[str]) -> bool:
     return not any(cell.strip(BLANK) for cell in cells)
 
 
-def check_header(rows: Sequence[Row], name: str, unit: str) -> None:
+def check_width(cells: Sequence[str], place: str) -> None:
+    if len(cells) > _MOST_CELLS or sum(map(bool, cells)) > MAX_COLUMNS:
+        raise DataError(
+            f"{place} has {len(cells)} columns, and at most {MAX_COLUMNS} can be loaded. Check the file's separator "
+            "and line ends, or save it with one row for each value."
+        )
+
+
+def check_header(rows: Sequence[Row], name: str, unit: str, settings: Settings) -> None:
     """Refuses a first row that is a title or data. `rows` are the first that are not blank."""
     (line, header), *rest = rows
     named = _filled(header)
@@ -88,37 +99,31 @@ def check_header(rows: Sequence[Row], name: str, unit: str) -> None:
             f"pass skip_rows={widest_line - 1}; if {unit} {line} is, pass skip_rows={line - 1}."
         )
     for position, cell in enumerate(header, 1):
-        if _LOOKS_LIKE_DATA.fullmatch(cell.strip()):
+        if looks_like_data(cell):
             raise DataError(
                 f"{name}: {unit} {line} has a number or a date in column {position}, so it looks like data, not a "
                 f"header. Name the columns with header=[...], or if it is the header, pass skip_rows={line - 1}."
             )
+    if len(rest) > 2 and _is_units(rest[0][1], [cells for _, cells in rest[1:]], settings):
+        raise DataError(
+            f"{name}: {unit} {rest[0][0]} has words above columns of numbers, so it looks like units or a second "
+            f"header. To leave it out, pass skip_rows={rest[0][0]} and name the columns with header=[...]; if it is "
+            f"data, pass skip_rows={line - 1}."
+        )
+
+
+def looks_like_data(cell: str) -> bool:
+    return bool(_LOOKS_LIKE_DATA.fullmatch(cell.strip()))
+
+
+def _is_units(cells: list[str], below: list[list[str]], settings: Settings) -> bool:
+    if len(cells) < 2 or any(cell.strip().lstrip("-+")[:1].isdigit() for cell in cells):
+        return False
+    words = {at for at in _filled(cells) if not (_NO_VALUE.fullmatch(cells[at]) or cells[at] in settings.null_values)}
+    numeric = {at for at in words if all(at < len(row) and looks_like_data(row[at]) for row in below)}
+    # One word above numbers may be a code, if the row is filled as the others are.
+    return len(numeric) > 1 or bool(numeric and words == numeric and len(_filled(cells)) < len(_filled(below[0])))
 
 
 def _filled(cells: list[str]) -> set[int]:
     return {position for position, cell in enumerate(cells) if cell.strip(BLANK)}
-
-
-def minding_totals(items: Iterable[Cells | Unreadable], settings: Settings) -> Iterator[Cells | Unreadable]:
-    """A last row of totals would count every amount twice."""
-    last = None
-    for item in items:
-        if isinstance(item, Unreadable):
-            yield item
-        elif item.size:
-            if last:
-                yield last
-            last = item
-    if last is None:
-        return
-    filled = [text.strip() for column in last.columns.values() if (text := column[-1].as_py())]
-    if settings.totals_row == "load" or not (filled and _TOTAL.fullmatch(filled[0])):
-        yield last
-    elif settings.totals_row is None:
-        raise DataError(
-            f"{last.place(last.size - 1)} starts with {filled[0]!r}, so it looks like a row of totals. "
-            "Pass totals_row='skip' to leave it out, or totals_row='load' if it is data."
-        )
-    elif last.size > 1:
-        columns, numbers = ({n: a[:-1] for n, a in arrays.items()} for arrays in (last.columns, last.numbers))
-        yield replace(last, columns=columns, numbers=numbers, size=last.size - 1, profiles={})

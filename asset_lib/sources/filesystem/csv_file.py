@@ -21,20 +21,23 @@ from asset_lib.markers import Unreadable
 from asset_lib.sources.filesystem.blocks import MAX_RECORD_BYTES, count_lines, in_one_piece, in_threads, line_blocks
 from asset_lib.sources.filesystem.cells import (
     BLANK,
+    MAX_COLUMNS,
     SAMPLE_ROWS,
     Cells,
     Header,
     Row,
     check_header,
+    check_width,
     is_blank,
-    minding_totals,
 )
+from asset_lib.sources.filesystem.footer import without_footer
 from asset_lib.sources.filesystem.options import Settings
 
 if TYPE_CHECKING:
     from asset_lib.sources.filesystem.survey import Survey
 
 _HEAD_BYTES, _SNIFFED_CHARACTERS = 256 << 10, 8000
+_DELIMITERS = ",;\t|"
 _EXCEL_HINT = re.compile(r"sep=(.)\s*")
 Items = list[Cells | Unreadable]
 
@@ -54,7 +57,7 @@ def read_csv(stream: IO[bytes], name: str, settings: Settings, survey: Survey) -
         yield Unreadable("", f"{name}: the file has no header")
         return
     jobs = reader.jobs(line_blocks(stream, name, b"".join(lines[start:])), start + 1)
-    yield from minding_totals(chain.from_iterable(in_threads(jobs)), settings)
+    yield from without_footer(chain.from_iterable(in_threads(jobs)), settings)
 
 
 class _Reader:
@@ -72,18 +75,19 @@ class _Reader:
             self._delimiter = self._detected(lines[skipped : skipped + SAMPLE_ROWS])
         if settings.header:
             return skipped
-        sample = list(islice(self._rows(lines[skipped:], skipped + 1, final=True), SAMPLE_ROWS))
-        if not sample:
+        first = next(self._rows(lines[skipped:], skipped + 1, final=True), None)
+        if first is None:
             return None
-        line, end, cells = sample[0]
+        line, end, cells = first
         if isinstance(cells, str):
             raise DataError(f"{self._name}, line {line}: the header cannot be read: {cells}.")
+        check_width(cells, f"{self._name}, line {line}")
         if len(cells) > 1 and self._delimiter != " " and all(cell.startswith(" ") for cell in cells[1:]):
             self._spaced = True
-            sample = list(islice(self._rows(lines[skipped:], skipped + 1, final=True), SAMPLE_ROWS))
+        sample = islice(self._rows(lines[skipped:], skipped + 1, final=True), SAMPLE_ROWS)
         rows: list[Row] = [(line, cells) for line, _, cells in sample if isinstance(cells, list)]
         if settings.skip_rows is None:
-            check_header(rows, self._name, "line")
+            check_header(rows, self._name, "line", settings)
         self._header = Header(rows[0][1], settings)
         return end - 1
 
@@ -94,7 +98,11 @@ class _Reader:
         sample = "".join(lines[: max(2, int(np.searchsorted(ends, _SNIFFED_CHARACTERS)))])[: 8 * _SNIFFED_CHARACTERS]
         if not sample.strip():
             return ","
-        dialect = Detector().detect(sample.replace("\0", ""), delimiters=list(",;\t|"))
+        # Detection is slow on such a line, which is about to be refused.
+        commonest = max(_DELIMITERS, key=lines[0].count)
+        if lines[0].count(commonest) >= MAX_COLUMNS:
+            return commonest
+        dialect = Detector().detect(sample.replace("\0", ""), delimiters=list(_DELIMITERS))
         if dialect is None:
             raise DataError(f"The separator of {self._name} is not clear from its first lines. Pass delimiter=.")
         return dialect.delimiter or ","

@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 from asset_lib.normalize.fit import matching, only
 from asset_lib.normalize.timestamps import first_value, text_kind
 from asset_lib.sources.filesystem.cells import Cells
+from asset_lib.sources.filesystem.codes import CodeSigns, code_signs
 from asset_lib.sources.filesystem.spellings import (
     MARKS,
+    ONE_GROUP,
     ORDERS,
-    THOUSANDS,
     plain_types,
     respelled,
     trimmed,
@@ -40,6 +41,9 @@ class Profile:
     """The first value whose meaning depends on the spelling."""
     misfit: Example | None = None
     """The first value that keeps a column of numbers or dates from being one."""
+    dotted: bool = True
+    """Each date in question is written as 02.03.2024."""
+    signs: CodeSigns = field(default_factory=CodeSigns)
 
     @property
     def is_text(self) -> bool:
@@ -54,6 +58,8 @@ class Profile:
         else:
             self.readings = {s: types & later.readings[s] for s, types in self.readings.items() if s in later.readings}
         self.shown |= later.shown
+        self.dotted &= later.dotted
+        self.signs.add(later.signs)
         self.question, self.misfit = self.question or later.question, self.misfit or later.misfit
 
 
@@ -63,8 +69,22 @@ class BlockProfile(Profile):
     """Its text needs no respelling."""
 
 
-def profile(cells: Cells, name: str, spellings: Sequence[str], *, typed: bool) -> BlockProfile:
+def profile(cells: Cells, name: str, spellings: Sequence[str], *, typed: bool, identifier: bool) -> BlockProfile:
     """A column that is `typed` already keeps its type, so values that no spelling reads are left out of account."""
+    found = _readings(cells, name, spellings, typed)
+    marks = [mark for mark in found.readings or () if mark in MARKS]
+    if marks and not (found.plain and "bigint" in (found.readings or {})[marks[0]]):
+        text, numbers = cells.columns[name], cells.numbers.get(name)
+        if not found.plain:
+            text = trimmed(text)
+            if typed:
+                text = only(text, pc.coalesce(*(respelled(text, mark) for mark in marks)).is_valid())
+        # What a sheet holds as a number is one.
+        found.signs = code_signs(text if numbers is None else text.filter(pc.invert(numbers)), identifier=identifier)
+    return found
+
+
+def _readings(cells: Cells, name: str, spellings: Sequence[str], typed: bool) -> BlockProfile:
     text, numbers = cells.columns[name], cells.numbers.get(name)
     if text.null_count == len(text):
         return BlockProfile(plain=True)
@@ -98,7 +118,7 @@ def _plain_profile(text: pa.Array, numbers: pa.Array | None, spellings: Sequence
     pointed = [] if "bigint" in types else _first_with_points(written)
     if not pointed:
         return BlockProfile({mark: types for mark in spellings if mark in MARKS}, plain=True)
-    if "." in spellings and not all(re.fullmatch(THOUSANDS, value) for value in pointed):
+    if "." in spellings and not all(re.fullmatch(ONE_GROUP, value) for value in pointed):
         return BlockProfile({".": types}, {"."}, plain=True)
     return None
 
@@ -133,11 +153,13 @@ def _spelled_profile(
         written = text if numbers is None else only(text, pc.invert(numbers))
         marked = pc.match_substring_regex(written, "[.,]")
         found.question = _first(cells, text, marked)
-        if len(whole) == 1 and marked.true_count > _count(matching(written, THOUSANDS)):
+        if len(whole) == 1 and marked.true_count > _count(matching(written, ONE_GROUP)):
             found.shown = set(whole)
     elif best in ORDERS and len(alike) > 1:
         first, second = (results[order].fill_null("") for order in ORDERS)
-        found.question = _first(cells, text, pc.not_equal(first, second))
+        differ = pc.not_equal(first, second)
+        found.question = _first(cells, text, differ)
+        found.dotted = matching(text.filter(differ), r"\d+\.\d+\..*").null_count == 0
         found.shown = set(whole) if len(whole) == 1 else set()
     return found
 

@@ -20,8 +20,8 @@ MOMENT = "moment"
 """Stands for a type: times as ISO text, which are typed as those of any other source are."""
 HOLDING_ORDER = ("bigint", "double", "date", "bool")
 """A column takes the first of these that holds all its values."""
-THOUSANDS = r"-?[1-9]\d{0,2}([.,]\d{3})+"
-"""A number whose marks may all be separators of thousands."""
+ONE_GROUP = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+"""A number whose one mark may be a decimal mark or a separator of thousands."""
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = (
     r"(?P<m>(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
@@ -35,10 +35,14 @@ _CLEAR_DATES = (
     f"{_MONTH} {_DAY},? {_YEAR}",
 )
 _DATES = {"dmy": f"{_DAY}[/.-]{_NUMERIC_MONTH}[/.-]{_YEAR}", "mdy": f"{_NUMERIC_MONTH}[/.-]{_DAY}[/.-]{_YEAR}"}
+_WIDE_DIGIT = r"[\x{ff10}-\x{ff19}]"
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1"], ["false", "f", "no", "n", "0"]
 
 
 def trimmed(text: pa.Array) -> pa.Array:
+    """For reading as a number or a date: without spaces around it, and with full-width digits as plain ones."""
+    if pc.string_is_ascii(text).false_count and (wide := pc.match_substring_regex(text, _WIDE_DIGIT)).true_count:
+        text = pc.if_else(wide, pc.utf8_normalize(text, "NFKC"), text)
     text = pc.utf8_trim_whitespace(text)
     return only(text, pc.not_equal(text, ""))
 
@@ -69,7 +73,9 @@ def _numbers(text: pa.Array, mark: str) -> pa.Array:
     if pc.match_substring_regex(text, "[)-]$").true_count:
         # As accountants write a negative amount. Without a fraction, (3) may be a footnote.
         text = pc.replace_substring_regex(text, rf"^\((\d.*{point}\d+)\)$|^(\d.*{point}\d+)-$", r"-\1\2")
-    text = matching(text, f"-?({simple}|{grouped})")
+    # A long run of digits after a plus is a phone number.
+    text = matching(text, rf"-?({simple}|{grouped})|\+((0|[1-9]\d*){point}\d+|0|[1-9]\d{{0,5}}|{grouped})")
+    text = pc.ascii_ltrim(text, "+")
     text = pc.replace_substring_regex(text, rf"[^\deE+\-{point}]", "")
     return pc.replace_substring_regex(pc.replace_substring(text, ",", "."), r"^(-?)\.", r"\10.")
 

@@ -22,6 +22,7 @@ from asset_lib.schema.naming import find_path, plain_name
 from asset_lib.schema.types import MAX_DIGITS, TIMESTAMPS, base, decimal, is_number
 from asset_lib.sources.filesystem.blocks import in_threads
 from asset_lib.sources.filesystem.cells import Cells
+from asset_lib.sources.filesystem.codes import IDENTIFIER_NAME, CodeSigns
 from asset_lib.sources.filesystem.guess import Guess
 from asset_lib.sources.filesystem.json_records import DECODER
 from asset_lib.sources.filesystem.profile import BlockProfile, Profile, profile
@@ -61,6 +62,8 @@ class Survey:
         self._tables: dict[str, _Table] = {}
         self._texts: set[tuple[str, str]] = set()
         """Each file's columns that need no more profiling."""
+        self._codes: set[str] = set()
+        """The columns that could be read as numbers, but hold codes."""
         self._spool = Spool()
         self._guess = Guess(self._guessable) if guess else None
 
@@ -79,21 +82,26 @@ class Survey:
         # A double could not widen a decimal column.
         return {"bigint"} if base(self._known_type(name) or "") == "decimal" else set(HOLDING_ORDER)
 
+    def _is_ordered(self, name: str) -> bool:
+        resource = self._resource
+        options = (resource.cursor, resource.version_field, resource.partition_by)
+        return any(find_path(each, [(name,)]) for each in options if each)
+
+    def _is_identifier(self, name: str) -> bool:
+        """Two of its values that are written differently must not become one."""
+        is_key = any(find_path(each, [(name,)]) for each in self._resource.primary_key)
+        return (is_key or bool(IDENTIFIER_NAME.fullmatch(plain_name((name,))))) and not self._is_ordered(name)
+
     def _guessable(self, name: str) -> set[str]:
         """A cursor taken for a flag would be refused before the guess is checked."""
-        resource = self._resource
-        ordered = any(
-            find_path(each, [(name,)])
-            for each in (resource.cursor, resource.version_field, resource.partition_by)
-            if each
-        )
-        return self._candidates(name) - ({"bool"} if ordered else set())
+        return self._candidates(name) - ({"bool"} if self._is_ordered(name) else set())
 
     def profiled(self, cells: Cells) -> Cells:
         """Does the costly part of `add`, and may run in any thread."""
         for name in cells.columns.keys() - cells.profiles.keys():
             if (cells.file, name) not in self._texts and (spellings := self._spellings_for(name)):
-                cells.profiles[name] = profile(cells, name, spellings, typed=bool(self._known_type(name)))
+                typed, identifier = bool(self._known_type(name)), self._is_identifier(name)
+                cells.profiles[name] = profile(cells, name, spellings, typed=typed, identifier=identifier)
         return cells
 
     def add(self, cells: Cells) -> Columns | None:
@@ -131,6 +139,8 @@ class Survey:
     def typed(self) -> Iterator[tuple[str, Columns]]:
         """Each block that was kept, with its file's name."""
         names = dict.fromkeys(name for table in self._tables.values() for name in table.profiles)
+        self._codes = set(filter(self._holds_codes, names))
+        self._codes |= set(self._codes_beside_commas())
         types = {name: self._type(name) for name in names}
         if self._guess:
             self._guess.confirm(types)
@@ -146,6 +156,33 @@ class Survey:
     def close(self) -> None:
         self._spool.close()
 
+    def _holds_codes(self, name: str) -> bool:
+        known = self._known_type(name)
+        if self._declared.get(plain_name((name,))) or known not in (None, "bigint"):
+            return False
+        profiles = [table.profiles[name] for table in self._tables.values() if name in table.profiles]
+        if any(each.is_text for each in profiles):
+            return False
+        signs = CodeSigns()
+        for each in profiles:
+            signs.add(each.signs)
+        unless = {"list", "address"} if known else {"list"} if self._settings.decimal else set()
+        return signs.are_codes(unless=unless)
+
+    def _codes_beside_commas(self) -> Iterator[str]:
+        """`1.10` is no number in a file that writes its numbers as `0,5`."""
+        for table in self._tables.values():
+            if table.delimiter == ";" and "," in self._shown(table):
+                for name, found in table.profiles.items():
+                    padded = found.signs.padded and not found.signs.quantity
+                    if padded and found.readings and found.shown == {"."} and not self._known_type(name):
+                        yield name
+
+    def _shown(self, table: _Table) -> set[str]:
+        """The spellings that the file's columns of numbers and dates leave no doubt of."""
+        typed = (each for name, each in table.profiles.items() if each.readings and name not in self._codes)
+        return {spelling for each in typed for spelling in each.shown}
+
     def _type(self, name: str) -> str | None:
         """Settles too how each file spells the column. `None` where it has no value."""
         known = self._known_type(name)
@@ -155,6 +192,13 @@ class Survey:
         profiles = [table.profiles[name] for table in tables.values()]
         if not profiles:
             return known
+        if name in self._codes:
+            self._log.warning(
+                "%s: the column %r is loaded as text, since its values look like codes, which a number would not keep "
+                "as they are written. If they are numbers, declare its type in columns.",
+                *(next(iter(tables)), name),
+            )
+            return "text"
         families = [set(family) for family in (MARKS, ORDERS, ["bool"])]
         if not known and not any(all(family & set(each.readings or ()) for each in profiles) for family in families):
             if misfit := next((each.misfit for each in profiles if each.misfit), None):
@@ -182,15 +226,14 @@ class Survey:
         given = self._settings.decimal if possible[0] in MARKS else self._settings.date_order
         if given or not found.question:
             return possible[0]
-        shown = found.shown or {
-            spelling for each in table.profiles.values() if each.readings for spelling in each.shown
-        }
+        shown = found.shown or self._shown(table)
         agreed = [spelling for spelling in possible if spelling in shown]
         place, value = found.question
         commas = table.delimiter == ","
-        # Between commas, "1,5" is as often a list as a number.
-        if len(agreed) == 1 and not (commas and agreed == [","]):
+        if len(agreed) == 1 and not (commas and agreed == [","] and self._may_be_lists(table, name)):
             return agreed[0]
+        if "dmy" in possible and found.dotted and "mdy" not in shown:
+            return "dmy"  # where dates are written with dots, the day comes first
         if commas and "." in possible and "," not in value and "," not in shown:
             self._log.warning(
                 "%s: %r in the column %r is read with a decimal point, as is usual where commas separate fields. %s",
@@ -201,6 +244,14 @@ class Survey:
             f"{place}: {value!r} in the column {name!r} can be read in two ways. {self._advice(possible)} "
             f"To keep it as it is written, pass columns={{{name!r}: 'text'}}."
         )
+
+    def _may_be_lists(self, table: _Table, name: str) -> bool:
+        """Between commas, "1,5" is as often a list as a number. "-4,75" is not, and nor is "12,50" beside it."""
+        signs = table.profiles[name].signs
+        if signs.quantity or self._declared.get(plain_name((name,))) or self._known_type(name) not in (None, "bigint"):
+            return False
+        amounts = any(each.readings and each.shown == {","} and each.signs.quantity for each in table.profiles.values())
+        return not (amounts and signs.only_cents)
 
     def _advice(self, spellings: list[str]) -> str:
         if spellings[0] in MARKS:

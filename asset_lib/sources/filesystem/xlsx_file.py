@@ -13,7 +13,9 @@ import pyarrow as pa
 
 from asset_lib.errors import DataError, did_you_mean, needs_extra
 from asset_lib.markers import Unreadable
-from asset_lib.sources.filesystem.cells import SAMPLE_ROWS, Cells, Header, Row, check_header, is_blank, minding_totals
+from asset_lib.sources.filesystem.cells import SAMPLE_ROWS, Cells, Header, Row, check_header, check_width, is_blank
+from asset_lib.sources.filesystem.footer import without_footer
+from asset_lib.sources.filesystem.merged_cells import MergedCells
 from asset_lib.sources.filesystem.options import Settings
 
 if TYPE_CHECKING:
@@ -45,15 +47,20 @@ def read_xlsx(stream: IO[bytes], name: str, settings: Settings, survey: Survey) 
             yield from workbook(data_only=False)[sheet.title].iter_rows()
 
         sheet = _sheet(workbook(data_only=True), name, settings.sheet)
-        rows = _rows(sheet, name, settings.skip_rows or 0, enumerate(formulas(), 1))
+        merged = MergedCells(sheet)
+        rows = _rows(sheet, name, settings.skip_rows or 0, enumerate(formulas(), 1), merged)
         sample = list(islice(rows, SAMPLE_ROWS))
         if not (sample or settings.header):
             yield Unreadable("", f"{name}: the sheet {sheet.title!r} is empty")
             return
+        if not settings.header:
+            check_width(sample[0][1], f"{name}, row {sample[0][0]}")
         if not settings.header and settings.skip_rows is None:
-            check_header(_padded(sample), name, "row")
+            if len(sample) > 1:
+                merged.check_header(sample[0], sample[1], name)
+            check_header(_padded(sample), name, "row", settings)
         names = list(settings.header or sample.pop(0)[1])
-        yield from minding_totals(map(survey.profiled, _blocks(chain(sample, rows), names, name, settings)), settings)
+        yield from without_footer(map(survey.profiled, _blocks(chain(sample, rows), names, name, settings)), settings)
 
 
 def _sheet(book: Any, name: str, wanted: str | None) -> Any:
@@ -75,8 +82,13 @@ def _width(sheet: Any) -> int:
     return max(islice(filter(None, counts), SAMPLE_ROWS), default=0)
 
 
-def _rows(sheet: Any, name: str, skipped: int, formulas: Iterator[tuple[int, Any]]) -> Iterator[Row]:
-    for number, row in islice(enumerate(sheet.iter_rows(), 1), skipped, None):
+def _rows(
+    sheet: Any, name: str, skipped: int, formulas: Iterator[tuple[int, Any]], merged: MergedCells
+) -> Iterator[Row]:
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        cells = merged.filled(number, list(map(_text, row)))
+        if number <= skipped:
+            continue
         # A cell that is there but has no value is either only formatted, or a formula that was never worked out.
         if any(cell.value is None and cell.data_type == "n" and hasattr(cell, "row") for cell in row):
             written = next(cells for at, cells in formulas if at == number)
@@ -86,7 +98,6 @@ def _rows(sheet: Any, name: str, skipped: int, formulas: Iterator[tuple[int, Any
                         f"{name}: the formula in {cell.coordinate} was saved without its result. "
                         "Open the file in a spreadsheet program and save it again."
                     )
-        cells = list(map(_text, row))
         while cells and not cells[-1]:
             cells.pop()
         if not is_blank(cells):

@@ -1,0 +1,165 @@
+"""Which cells are numbers, dates or codes, and which rows are not the table's."""
+
+import io
+from datetime import date
+
+import openpyxl
+import pytest
+
+import asset_lib as al
+from asset_lib.sources.filesystem import blocks
+from tests.sources.test_files_formats import load, rejections, workbook  # noqa: F401
+
+# ruff: noqa: F811
+
+
+def table(columns, delimiter=","):
+    rows = [list(columns), *zip(*columns.values(), strict=True)]
+    return "".join(delimiter.join(f'"{cell}"' for cell in row) + "\n" for row in rows)
+
+
+def by_column(records):
+    return {name: [record.get(name) for record in records] for name in records[0]}
+
+
+def merged(rows, *ranges):
+    book = openpyxl.load_workbook(io.BytesIO(workbook(Data=rows)))
+    for each in ranges:
+        book.active.merge_cells(each)
+    book.save(saved := io.BytesIO())
+    return saved.getvalue()
+
+
+@pytest.mark.parametrize(("delimiter", "amounts"), [(",", ["9.5", "1.25"]), (";", ["9,5", "1,25"])])
+def test_codes_stay_text_whatever_another_columns_mark(load, monkeypatch, delimiter, amounts):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 20)
+    codes = {
+        "a": ["1.1", "1.10"],
+        "b": ["2.10", "2.9"],
+        "c": ["12E3", "12000"],
+        "d": ["192.168.100.200", "10.100.200.150"],
+        "e": ["101,102,103", "104,105"],
+        "f": ["+49", "+1"],
+        "g": ["+1.5551234567", "+44.2071234567"],
+        "app_version": ["1.10", "2.20"],
+    }
+    assert by_column(load("a.csv", table({**codes, "n": amounts}, delimiter))) == {**codes, "n": [9.5, 1.25]}
+
+
+def test_a_padded_code_beside_decimal_commas(load):
+    assert load("a.csv", "part;n\n1.10;0,5\n") == [{"part": "1.10", "n": 0.5}]
+
+
+def test_numbers_that_are_written_unevenly_stay_numbers(load):
+    numbers = {
+        "a": ["1.5", "2.50", "3"],
+        "b": ["1.5", "1.50", "1.05"],
+        "c": ["1.10", "1.20", "1.30"],
+        "d": ["1e-05", "2E3", "1"],
+        "e": ["+5", "-3", "0"],
+        "f": ["+20.50", "+3", "1"],
+        "user_id": ["1.0", "2.0", "3.0"],
+    }
+    assert by_column(load("a.csv", table(numbers))) == {name: list(map(float, v)) for name, v in numbers.items()}
+
+
+def test_keys_that_differ_only_as_text_are_two_rows_in_any_files(load):
+    options = {"primary_key": "k", "write_disposition": "merge"}
+    load("a.csv", "k,v\n1.1,a\n", **options)
+    assert load("b.csv", "k,v\n1.10,b\n", **options) == [{"k": "1.1", "v": "a"}, {"k": "1.10", "v": "b"}]
+
+
+def test_a_declared_number_is_no_code(load):
+    assert load("a.csv", "id,n\n1.10,12E3\n", columns={"id": "double", "n": "bigint"}) == [{"id": 1.1, "n": 12000}]
+
+
+@pytest.mark.parametrize(
+    ("content", "values"),
+    [
+        ('v,w\n"2,192,098","1,500"\n', [(2192098, 1500)]),
+        ("v;w\n1.234.567;1.500\n", [(1234567, 1500)]),
+        ('v,w\n"-4,75","995,25"\n"+20,00","12,50"\n', [(-4.75, 995.25), (20, 12.5)]),
+        ("v,w\n\uff11\uff12,\uff13\uff0e\uff15\n", [(12, 3.5)]),
+        ("v;w\n+20,50;+1.234,50\n", [(20.5, 1234.5)]),
+        ("v,w\n02.03.2024,1.2.2024 10:30\n", [(date(2024, 3, 2), "2024-02-01 10:30:00")]),
+        ("v;w\n02.03.2024;12.31.2024\n", [(date(2024, 2, 3), date(2024, 12, 31))]),
+    ],
+)
+def test_values_with_one_reading_load(load, content, values):
+    records = load("a.csv", content)
+    assert [
+        (r["v"], str(r["w"]) if isinstance(v[1], str) else r["w"]) for r, v in zip(records, values, strict=True)
+    ] == values
+
+
+def test_a_list_beside_decimal_commas_is_not_taken_for_a_number(load):
+    with pytest.raises(al.DataError, match="'1,2' in the column 'tags' can be read in two ways"):
+        load("a.csv", 'tags,n\n"1,2","-4,75"\n')
+
+
+@pytest.mark.parametrize(
+    "footer",
+    [
+        [["Total", 30], ["", ""], ["Source: own figures", ""]],
+        [["Total sales", 30], ["Prepared by", "Ada"], ["* 2 items are estimates", ""]],
+        [["Subtotal", 30], ["VAT", 6], ["Total (EUR):", 36]],
+    ],
+)
+@pytest.mark.parametrize("extension", ["csv", "xlsx"])
+def test_totals_above_notes_are_not_loaded(load, monkeypatch, extension, footer):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 10)
+    rows = [["item", "n"], ["a", 10], ["b", 20], *footer]
+    content = workbook(Data=rows) if extension == "xlsx" else "".join(f"{a},{b}\n" for a, b in rows)
+    with pytest.raises(al.DataError, match=r"(line|row) 4 starts with '(Total|Subtotal).*totals_row='skip'"):
+        load(f"a.{extension}", content)
+    assert load(f"a.{extension}", content, totals_row="skip") == [{"item": "a", "n": 10}, {"item": "b", "n": 20}]
+
+
+def test_rows_that_only_resemble_a_footer_are_loaded(load):
+    records = load("a.csv", "name,n\nTotal,1\nb,2\nTotal Energies,4\nA long name here,\n")
+    assert [record["name"] for record in records] == ["Total", "b", "Total Energies", "A long name here"]
+
+
+def test_a_note_under_the_table_is_rejected(load):
+    assert load("a.xlsx", merged([["id", "n"], [1, 2], ["All figures are net"]], "A3:B3")) == [{"id": 1, "n": 2}]
+    assert rejections(load) == [("in/a.xlsx, row 3: a note under the table, not a row of it", "All figures are net")]
+
+
+def test_merged_cells_have_their_value(load):
+    rows = [["region", "a", "b"], ["north", 1.5, 2], [None, 3, None], ["tall", 4, 5], [], ["south", None, 6]]
+    assert by_column(load("a.xlsx", merged(rows, "A2:A3", "B3:C3", "A4:A5", "B4:B5", "C4:C5"))) == {
+        "region": ["north", "north", "tall", "south"],
+        "a": [1.5, 3, 4, None],
+        "b": [2, 3, 5, 6],
+    }
+
+
+@pytest.mark.parametrize(
+    ("rows", "ranges"),
+    [
+        ([["Report"], ["id", "x", "y"]], ["A1:C1"]),
+        ([["id", "Place"], [None, "x", "y"]], ["A1:A2", "B1:C1"]),
+        ([["Who", "Place"], ["id", "x", "y"]], ["B1:C1"]),
+    ],
+)
+def test_a_merged_title_or_group_is_not_the_header(load, rows, ranges):
+    content = merged([*rows, [1, 2, 3]], *ranges)
+    with pytest.raises(al.DataError, match="skip_rows=1"):
+        load("a.xlsx", content)
+    assert load("a.xlsx", content, skip_rows=1) == [{"id": 1, "x": 2, "y": 3}]
+
+
+def test_a_row_of_units_is_not_data(load):
+    content = "name,weight,size\n,kg,\na,1,2\nb,3,4\n"
+    with pytest.raises(al.DataError, match=r"line 2 has words above columns of numbers.*skip_rows=2 and name"):
+        load("a.csv", content)
+    assert by_column(load("a.csv", content, skip_rows=2, header=["name", "kg", "size"]))["kg"] == [1, 3]
+
+
+def test_a_first_row_with_no_values_is_data(load):
+    assert len(load("a.csv", "name,weight,size\nx,n/a,NULL\na,1,2\nb,3,4\n")) == 3
+
+
+def test_a_very_wide_file_is_refused_by_its_header(load):
+    with pytest.raises(al.DataError, match=r"in/a.csv, line 1 has 200000 columns, and at most 5000"):
+        load("a.csv", ";".join(f"c{n}" for n in range(200_000)) + "\n" + "1;" * 200_000)
