@@ -50,8 +50,8 @@ def test_a_new_file_is_loaded_whatever_its_modified_time(db):
     assert db.records() == [{"id": 1, "source_file": "in/b.csv"}, {"id": 2, "source_file": "in/a.csv"}]
 
 
-def test_a_changed_file_takes_the_place_of_its_rows(db):
-    pipeline = pipeline_of(db)
+def test_a_changed_file_takes_the_place_of_its_rows_on_request(db):
+    pipeline = pipeline_of(db, on_overwrite="replace")
     write("in/a.jsonl", '{"id":1,"xs":[1]}\n{"id":2}\n', modified=1_000_000_000)
     write("in/b.jsonl", '{"id":9}\n')
     pipeline.run()
@@ -83,11 +83,11 @@ def test_rows_do_not_double_after_a_sample_a_reset_or_a_move(duck):
     moved = pipeline_of(duck, "./v2/*.csv")
     assert moved.run()["t"].rows_read == 0
     assert duck.column("select id from t order by 1") == [1, 2]
-    write("v2/a.csv", "id\n3\n")
+    write("v2/a.csv", "id\n1\n2\n3\n")
     moved.run()
     write("v3/a.csv", "id\n4\n")  # other content in another folder is another file
     pipeline_of(duck, "v3/*.csv").run()
-    assert duck.rows("select id, source_file from t order by 1") == [(3, "v2/a.csv"), (4, "v3/a.csv")]
+    assert duck.rows("select id, source_file from t where id > 2 order by 1") == [(3, "v1/a.csv"), (4, "v3/a.csv")]
 
 
 def test_parallel_runs_load_each_file_once(duck):
@@ -125,6 +125,17 @@ def test_a_failed_export_does_not_empty_the_table(duck, spoil):
     assert duck.column("select id from t") == [1]
 
 
+def test_empty_json_lines_empty_the_table_only_if_allowed(duck):
+    pipeline = pipeline_of(duck, write_disposition="replace")
+    write("in/a.jsonl", '{"id":1}')
+    write("in/b.jsonl", "")
+    pipeline.run()
+    write("in/a.jsonl", "")
+    with pytest.raises(al.DataError, match="allow_empty"):
+        pipeline.run()
+    assert pipeline_of(duck, write_disposition="replace", allow_empty=True).run()["t"].rows_deleted == 1
+
+
 def test_a_snapshot_under_a_new_name_is_no_change(db):
     pipeline = pipeline_of(db, write_disposition="scd2", primary_key="id")
     write("in/monday.csv", "id,v\n1,a\n2,b\n")
@@ -142,7 +153,9 @@ def test_windows_keep_no_record_and_withdraw_only_their_own_rows(db):
     for window in (days(2), days(1), days(1)):
         pipeline.run(window=window)
     write("in/a.csv", f"at,v\n{day(1)},c\n{day(2)},b\n")
-    pipeline.run(window=days(1))
+    with pytest.raises(al.DataError, match="1 row that it brought is gone"):
+        pipeline.run(window=days(1))
+    pipeline_of(db, partition_by="at", on_overwrite="replace").run(window=days(1))
     assert db.column("select v from t order by 1") == ["b", "c"]
     assert [each["state"] for each in pipeline.state()] == [{}]
     assert not pipeline.describe()[0].pollable
@@ -240,7 +253,7 @@ def test_a_file_that_cannot_be_read_fails_the_load(duck, name, content, message)
 def test_other_stores(duck):
     folder = f"memory://{os.urandom(4).hex()}"
     memory = fsspec.filesystem("memory")
-    pipeline = pipeline_of(duck, f"{folder}/**/*.csv")
+    pipeline = pipeline_of(duck, f"{folder}/**/*.csv", on_overwrite="replace")
     for content in (b"id\n1\n", b"id\n2\n"):
         memory.pipe(f"{folder}/x/a.csv", content)
         assert (pipeline.run()["t"].rows_read, pipeline.run()["t"].rows_read) == (1, 0)

@@ -140,7 +140,7 @@ def test_csv(monkeypatch):
 def test_a_digest_taken_while_reading_is_that_of_the_whole_file(duck, tmp_path, monkeypatch, name, data):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 5000)
     (tmp_path / name).write_bytes(data)
-    pipeline = duck.pipeline(files(tmp_path / name, name="t"))
+    pipeline = duck.pipeline(files(tmp_path / name, name="t", on_overwrite="replace"))
     assert pipeline.run()["t"].rows_read
     os.utime(tmp_path / name, (1, 1))
     assert pipeline.run()["t"].rows_read == 0

@@ -34,14 +34,15 @@ class LineColumns(Columns):
     data: bytes = b""
     spans: Any = None
     """Where each row's line starts and ends."""
-    added: dict[str, str] = field(default_factory=dict)
+    added: dict[str, Any] = field(default_factory=dict)
 
     def take(self, positions: Positions) -> LineColumns:
         taken = super().take(positions)
         return replace(self, columns=taken.columns, size=taken.size, spans=self.spans[positions])
 
     def records(self) -> list[dict[Any, Any]]:
-        return [DECODER.decode(self.data[start:end].decode()) | self.added for start, end in self.spans.tolist()]
+        records = [DECODER.decode(self.data[start:end].decode()) for start, end in self.spans.tolist()]
+        return [each | {name: v for name, v in self.added.items() if each.get(name) is None} for each in records]
 
 
 def read_lines(stream: IO[bytes], name: str, *, columnar: bool) -> Iterator[Any]:

@@ -2,28 +2,41 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NotRequired, TypedDict
 
-from asset_lib.sources.filesystem.store import File, Store, digest, reaching
+from asset_lib.sources.filesystem.folder_columns import folder_values
+from asset_lib.sources.filesystem.store import File, Store, digest, prefix_digests, reaching
+
+
+class Entry(TypedDict):
+    """The stored record of one file. Its keys are part of the stored format."""
+
+    size: int | None
+    stamp: str | None
+    digest: str
+    modified: NotRequired[float]
+    loaded_as: NotRequired[str]
+    """What its rows carry in the file column, where that is not its name."""
+    empty: NotRequired[bool]
+    """It had no rows."""
+    has_older_rows: NotRequired[bool]
+    """The table may hold rows of earlier versions, which the file lacks."""
+    gone: NotRequired[bool]
+    """A run has found it missing."""
 
 
 class Ledger:
     def __init__(self, state: dict[str, Any], store: Store, files: list[File]) -> None:
-        self._store, self._files = store, files
-        self._entries: dict[str, dict[str, Any]] = state.setdefault("files", {})
-        earlier_folder, state["folder"] = state.get("folder", store.folder), store.folder
-        if earlier_folder != store.folder:
-            self._follow_move(earlier_folder)
-
-    def _follow_move(self, earlier_folder: str) -> None:
-        """The same bytes under the same name in the glob's new folder, as after a deployment, are the same file."""
-        listed = {file.name for file in self._files}
-        for file in self._files:
-            before = earlier_folder + file.name.removeprefix(self._store.folder)
-            if file.name in self._entries or before in listed or before not in self._entries:
-                continue
-            if self._has_content(file, self._entries[before]):
-                self._entries[file.name] = {"loaded_as": before, **self._entries.pop(before), "stamp": file.stamp}
+        self._state, self._store, self._files = state, store, files
+        self._entries: dict[str, Entry] = state.setdefault("files", {})
+        self._new_folder = state.get("folder", store.folder) != store.folder
+        state["folder"] = store.folder
+        self._digests: dict[str, str] = {}
+        self._grown: dict[str, bool] = {}
+        self._labels = {entry["loaded_as"] for entry in self._entries.values() if "loaded_as" in entry}
+        self.moves: dict[str, str] = {}
+        """The earlier name of each file that this run finds under a new one."""
 
     def unread(self) -> list[File]:
         """The new and the changed files. One that was only touched or copied over is neither."""
@@ -34,20 +47,116 @@ class Ledger:
         if entry is None or not ((file.stamp and entry["stamp"] == file.stamp) or self._has_content(file, entry)):
             return False
         entry["stamp"] = file.stamp
+        if file.modified is not None:
+            entry["modified"] = file.modified
         return True
 
-    def _has_content(self, file: File, entry: dict[str, Any]) -> bool:
+    def _has_content(self, file: File, entry: Entry) -> bool:
         return bool(entry["size"] == file.size and entry["digest"] and entry["digest"] == self._digest(file))
 
     def _digest(self, file: File) -> str:
+        if file.name not in self._digests:
+            with reaching(file.name), self._store.open(file) as stream:
+                self._digests[file.name] = digest(stream)
+        return self._digests[file.name]
+
+    def _starts(self, file: File, entries: Iterable[Entry]) -> set[str]:
+        """The digests of the file's first bytes, for the size of each smaller entry."""
+        sizes = {size for entry in entries if (size := entry["size"]) and size < (file.size or 0)}
+        if not sizes:
+            return set()
         with reaching(file.name), self._store.open(file) as stream:
-            return digest(stream)
+            return set(prefix_digests(stream, sizes))
+
+    def has_grown(self, file: File) -> bool:
+        """Whether it starts with all the bytes that were loaded."""
+        if file.name not in self._grown:
+            entry = self._entries.get(file.name)
+            self._grown[file.name] = entry is not None and entry["digest"] in self._starts(file, [entry])
+        return self._grown[file.name]
+
+    def follow_moves(self, *, grown_too: bool) -> None:
+        """Gives a file the entry of one whose bytes have left their place. A copy beside its original is a new file."""
+        listed, unread = {file.name for file in self._files}, self.unread()
+        left = {name: entry for name, entry in self._entries.items() if name not in listed}
+        if len(unread) > 1:  # a file may have been moved aside for a new one, as logs are rotated
+            changed = [file for file in unread if file.name in self._entries and not self.has_grown(file)]
+            left |= {file.name: self._entries[file.name] for file in changed}
+        left = {name: entry for name, entry in left.items() if not entry.get("empty")}
+        moved = self._moved(unread, left)
+        # Looking for these reads every new file once more, which is cheap only on disk.
+        if grown_too and (self._store.local or self._new_folder):
+            moved |= self._moved_and_grown([file for file in unread if file not in moved], left)
+        entries = {file: self._vacate(before) for file, before in moved.items()}
+        for file, entry in entries.items():
+            if file.name in self._entries:
+                self._vacate(file.name)
+            self._entries[file.name], self.moves[file.name] = entry, moved[file]
+            self._grown.pop(file.name, None)
+        for name, entry in self._entries.items():
+            if name in listed:
+                entry.pop("gone", None)
+            else:
+                entry["gone"] = True
+
+    def _moved(self, files: list[File], left: dict[str, Entry]) -> dict[File, str]:
+        """Takes the entries that it finds a file for out of `left`."""
+        sizes = {entry["size"] for entry in left.values()}
+        by_digest: dict[str, list[str]] = {}
+        for name, entry in left.items():
+            by_digest.setdefault(entry["digest"], []).append(name)
+        moved = {}
+        for file in (file for file in files if file.size in sizes):
+            names = by_digest.get(self._digest(file), [])
+            if before := self._claim(file, names, left):
+                moved[file] = before
+        return moved
+
+    def _moved_and_grown(self, files: list[File], left: dict[str, Entry]) -> dict[File, str]:
+        recent = {name: entry for name, entry in left.items() if not entry.get("gone")}
+        moved = {}
+        for file in (file for file in files if recent and not self.has_grown(file)):
+            starts = self._starts(file, recent.values())
+            if before := self._claim(file, [name for name in recent if recent[name]["digest"] in starts], left):
+                moved[file] = before
+        return moved
+
+    def _claim(self, file: File, names: list[str], left: dict[str, Entry]) -> str | None:
+        def could_be(name: str) -> bool:
+            entry = left[name]
+            # Equal bytes that turn up long after a file has gone are a new delivery. A move keeps the modified time.
+            if file.modified is not None and entry.get("modified") == file.modified:
+                return True
+            if entry.get("gone") and not (self._new_folder and _base(name) == _base(file.name)):
+                return False
+            partition = folder_values(file.name)
+            return all(partition.get(column, value) == value for column, value in folder_values(name).items())
+
+        possible = [name for name in names if name in left and name != file.name and could_be(name)]
+        found = min(possible, key=lambda name: _base(name) != _base(file.name), default=None)
+        if found:
+            del left[found]
+        return found
+
+    def _vacate(self, name: str) -> Entry:
+        """Its rows go on carrying this name, so a later file of the name must not be taken for their source."""
+        entry = self._entries.pop(name)
+        entry.setdefault("loaded_as", name)
+        self._state.setdefault("name_uses", {}).setdefault(name, 1)
+        return entry
+
+    def label(self, file: File) -> str:
+        """What the file's rows carry in the file column. No two files have the same."""
+        if file.name in self._entries:
+            return self._entries[file.name].get("loaded_as", file.name)
+        uses = self._state.get("name_uses", {}).get(file.name, int(file.name in self._labels))
+        return f"{file.name}#{uses + 1}" if uses else file.name
+
+    def entry(self, file: File) -> Entry | None:
+        return self._entries.get(file.name)
 
     def fingerprint(self, file: File) -> str:
         return f"{file.name}@{file.stamp or self._digest(file)}"
-
-    def names_in_rows(self, file: File) -> set[str]:
-        return {file.name, self._entries.get(file.name, {}).get("loaded_as", file.name)}
 
     def forget_missing(self) -> list[str]:
         """Returns the names of the loaded files that are gone."""
@@ -56,5 +165,21 @@ class Ledger:
             del self._entries[name]
         return missing
 
-    def note(self, file: File, content: str) -> None:
-        self._entries[file.name] = {"size": file.size, "stamp": file.stamp, "digest": content}
+    def note(self, file: File, content: str, *, label: str, empty: bool, has_older_rows: bool) -> None:
+        entry: Entry = {"size": file.size, "stamp": file.stamp, "digest": content}
+        if file.modified is not None:
+            entry["modified"] = file.modified
+        if label != file.name:
+            entry["loaded_as"] = label
+            if file.name not in self._entries:
+                uses = self._state.setdefault("name_uses", {})
+                uses[file.name] = uses.get(file.name, 1) + 1
+        if empty:
+            entry["empty"] = True
+        if has_older_rows:
+            entry["has_older_rows"] = True
+        self._entries[file.name] = entry
+
+
+def _base(name: str) -> str:
+    return name.rpartition("/")[2]

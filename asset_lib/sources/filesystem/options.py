@@ -22,6 +22,7 @@ FORMATS = {
 _CHOICES = {
     "format": tuple(FORMATS),
     "on_malformed": ("reject", "fail"),
+    "on_overwrite": ("fail", "replace", "add_new", "add_all"),
     "decimal": (".", ","),
     "date_order": ("dmy", "mdy"),
     "totals_row": ("skip", "load"),
@@ -34,6 +35,8 @@ class FileOptions(Options, total=False):
     format: Literal["csv", "json", "jsonl", "parquet", "xlsx"] | None
     storage_options: Mapping[str, Any]
     file_column: str | None
+    folder_columns: bool
+    on_overwrite: Literal["fail", "replace", "add_new", "add_all"]
     allow_empty: bool
     files_per_commit: int | None
     on_malformed: Literal["reject", "fail"]
@@ -56,6 +59,8 @@ class Settings:
     format: str | None = None
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     file_column: str | None = "source_file"
+    folder_columns: bool = True
+    on_overwrite: str = "fail"
     allow_empty: bool = False
     files_per_commit: int | None = None
     on_malformed: str = "reject"
@@ -101,7 +106,8 @@ class Settings:
             self.header is not None and not (self.header and _is_texts(self.header)),
             "header is the list of column names, for files that have none.",
         )
-        yield not isinstance(self.allow_empty, bool), "allow_empty is True or False."
+        for option in ("allow_empty", "folder_columns"):
+            yield not isinstance(getattr(self, option), bool), f"{option} is True or False."
         yield not isinstance(self.storage_options, Mapping), "storage_options is a dict of the store's options."
         try:
             codecs.lookup(self.encoding)

@@ -19,10 +19,12 @@ import pyarrow as pa
 from asset_lib.context import Context
 from asset_lib.errors import ConfigError, DataError
 from asset_lib.markers import Unreadable
-from asset_lib.normalize.chunks import Columns
+from asset_lib.schema.naming import plain_name
+from asset_lib.sources.filesystem.added_columns import add_file_column, add_folder_columns
 from asset_lib.sources.filesystem.csv_file import read_csv
+from asset_lib.sources.filesystem.folder_columns import FolderColumns
 from asset_lib.sources.filesystem.json_document import read_document
-from asset_lib.sources.filesystem.json_lines import LineColumns, read_lines
+from asset_lib.sources.filesystem.json_lines import read_lines
 from asset_lib.sources.filesystem.options import FORMATS
 from asset_lib.sources.filesystem.parquet_file import read_parquet
 from asset_lib.sources.filesystem.store import Digesting, File, Store, digest, reaching
@@ -38,11 +40,19 @@ GUESSED_BYTES = 64 << 20
 
 
 class Reading:
-    def __init__(self, resource: FileResource, store: Store, ctx: Context) -> None:
+    def __init__(self, resource: FileResource, store: Store, ctx: Context, listed: list[File]) -> None:
         self._resource, self._settings, self._store, self._ctx = resource, resource.settings, store, ctx
         self.digests: dict[str, str] = {}
+        self.empty: set[str] = set()
+        """The files that had no rows."""
+        self.labels: dict[str, str] = {}
+        """By name, what each file's rows carry in the file column."""
         # What a map step stored says nothing about the file's own columns.
         self._types = {} if resource.maps_records else dict(ctx.stored_types)
+        declared = {plain_name(each.path): each.type for each in resource.declared if each.type and not each.table}
+        texts = [*resource.pii, *(name for name, type_ in self._types.items() if type_ == "text")]
+        settled = {plain_name((name,)): "text" for name in texts} | declared
+        self._folders = FolderColumns((file.name for file in listed), settled)
 
     def items(self, files: list[File]) -> Iterator[Any]:
         for untyped, some in groupby(files, lambda file: self._format(file) in _UNTYPED):
@@ -51,7 +61,7 @@ class Reading:
             else:
                 for file in some:
                     for item in self._read(file, None):
-                        yield item if isinstance(item, Unreadable) else self._with_name(item, file.name)
+                        yield item if isinstance(item, Unreadable) else self._with_path(item, file.name)
 
     def _tables(self, files: list[File]) -> Iterator[Any]:
         """Unless it guesses, it reads them all before it gives a row: the last cell can decide a column's type."""
@@ -64,9 +74,9 @@ class Reading:
                     if isinstance(item, Unreadable):
                         yield item
                     elif columns := survey.add(item):
-                        yield self._with_name(columns, file.name)
+                        yield self._with_path(columns, file.name)
             for name, columns in survey.typed():
-                yield self._with_name(columns, name)
+                yield self._with_path(columns, name)
 
     def _read(self, file: File, survey: Survey | None) -> Iterator[Any]:
         rows, first_problem = 0, None
@@ -79,11 +89,12 @@ class Reading:
                 else:
                     first_problem = first_problem or item.reason
                     if column := self._settings.file_column:
-                        item = replace(item, origin={column: file.name})
+                        item = replace(item, origin={column: self.labels[file.name]})
                 yield item
         if first_problem and not rows and self._resource.is_whole:
             raise DataError(f"{first_problem}. With no readable row in that file, the stored rows were not replaced.")
         if not rows:
+            self.empty.add(file.name)
             self._ctx.log.warning("%s: %s has no rows.", self._resource.name, file.name)
 
     def _parsed(self, file: File, stored: Any, survey: Survey | None, stack: ExitStack) -> Any:
@@ -150,25 +161,16 @@ class Reading:
                 f"{file.name} is damaged, still being written, or not {self._format(file)}: {error}", retryable=True
             ) from error
 
-    def _with_name(self, rows: Any, name: str) -> Any:
-        column = self._settings.file_column
-        if column is None:
-            return rows
-        if any(column in each for each in (rows if isinstance(rows, list) else [rows.columns])):
-            raise ConfigError(f"{name} has a field {column!r} of its own. Pass another name as file_column.")
-        if isinstance(rows, list):
-            for record in rows:
-                record[column] = name
-            return rows
-        assert isinstance(rows, Columns)
-        rows.columns[column] = pa.repeat(pa.scalar(name, pa.string()), len(rows))
-        if isinstance(rows, LineColumns):
-            rows.added = {column: name}
+    def _with_path(self, rows: Any, name: str) -> Any:
+        if self._settings.folder_columns and "=" in name and (values := self._folders.of(name)):
+            add_folder_columns(rows, values)
+        if column := self._settings.file_column:
+            add_file_column(rows, column, self.labels[name])
         return rows
 
 
 def _extensions(file: File) -> list[str]:
-    return ["", "", *file.name.partition("::")[0].rpartition("/")[2].lower().split(".")[1:]]
+    return ["", "", *file.base_name.lower().split(".")[1:]]
 
 
 def _decompressed(file: File, stored: Any, stack: ExitStack) -> Any:

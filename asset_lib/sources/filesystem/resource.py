@@ -5,15 +5,20 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 from asset_lib.context import Context
-from asset_lib.errors import ConfigError, SourceError, did_you_mean
-from asset_lib.markers import Checkpoint, Truncate
+from asset_lib.errors import ConfigError, DataError, SourceError, did_you_mean
+from asset_lib.markers import Checkpoint, Reread, Truncate
 from asset_lib.resources import Resource
 from asset_lib.sources.filesystem.ledger import Ledger
 from asset_lib.sources.filesystem.options import FileOptions, Settings
-from asset_lib.sources.filesystem.store import PLACEHOLDER, Store
+from asset_lib.sources.filesystem.store import PLACEHOLDER, File, Store
+
+_OVERWRITE_ADVICE = (
+    "Say what a new version of a file means: on_overwrite='add_all' if it has only new rows, as a daily export does; "
+    "'add_new' if it repeats some of the earlier rows; or 'replace' if it corrects them, which deletes those it lacks."
+)
 
 
 def files(glob: str | os.PathLike[str], **options: Unpack[FileOptions]) -> Resource:
@@ -43,7 +48,7 @@ class FileResource(Resource):
         yield from super()._rules()
         yield (
             self.write_disposition == "append" and not self.origin_field,
-            "append needs the file_column, to withdraw the earlier rows of a file that changes.",
+            "append needs the file_column, to find the earlier rows of a file that changes.",
         )
         yield self.origin_field in self.pii, "pii cannot name the file_column."
         yield "{partition}" in self.glob and not self.partitioned, "{partition} in the glob needs partitioned=True."
@@ -64,6 +69,8 @@ class FileResource(Resource):
         store = Store(self.glob, self.settings.storage_options, ctx)
         listed = store.files()
         ledger = Ledger(ctx.state, store, listed)
+        if not self.is_whole:
+            ledger.follow_moves(grown_too=False)
         gone = ledger.forget_missing() if self.is_whole and (listed or self.settings.allow_empty) else []
         return [*map(ledger.fingerprint, ledger.unread()), *(f"{name}@deleted" for name in gone)]
 
@@ -72,27 +79,66 @@ class FileResource(Resource):
 
         store = Store(self.glob, self.settings.storage_options, ctx)
         listed = store.files()
+        if store.passed_over:
+            folders = ", ".join(sorted(store.passed_over))
+            ctx.log.warning("%s: passed over the folders %s. To read one, name it in the glob.", self.name, folders)
         if not listed:
             self._say_no_match(store, ctx)
+        elif self.is_whole and not ctx.window and ctx.state.get("files") and not self.settings.allow_empty:
+            _refuse_empty(listed)
+        appends = self.write_disposition == "append"
         # Windows run side by side, so they keep no record: each reads all its files.
         ledger = Ledger({} if ctx.window else ctx.state, store, listed)
         if self.is_whole:
             ledger.forget_missing()
+        else:
+            ledger.follow_moves(grown_too=appends)
+        for name, before in ledger.moves.items():
+            ctx.log.info("%s: %s was loaded as %s, so those rows are not loaded again.", self.name, name, before)
         wanted = listed if self.is_whole else ledger.unread()
         # A window that failed half way would be read again from its first file, so it has no use for commits.
         in_parts = self.settings.files_per_commit if not (self.is_whole or ctx.window) else None
-        reading, count = Reading(self, store, ctx), in_parts or len(wanted) or 1
+        reading, count = Reading(self, store, ctx, listed), in_parts or len(wanted) or 1
         for start in range(0, len(wanted), count):
             group = wanted[start : start + count]
             if start:
                 yield Checkpoint()
-            if self.origin_field and not self.is_whole:
-                # For files that seem new too: a window, or a run before `reset_state`, may have loaded them.
-                for name in (name for file in group for name in ledger.names_in_rows(file)):
-                    yield Truncate({self.origin_field: name}, unreadable_only=self.write_disposition != "append")
+            for file in group:
+                reading.labels[file.name] = ledger.label(file) if appends else file.name
+                if self.origin_field and not self.is_whole:
+                    yield from self._markers(file, self.origin_field, ledger, ctx)
             yield from reading.items(group)
             for file in group:
-                ledger.note(file, reading.digests.pop(file.name))
+                ledger.note(
+                    file,
+                    reading.digests.pop(file.name),
+                    label=reading.labels[file.name],
+                    empty=file.name in reading.empty,
+                    has_older_rows=appends and self._missing_rows(file, ledger) == "keep",
+                )
+
+    def _markers(self, file: File, column: str, ledger: Ledger, ctx: Context) -> Iterator[Truncate]:
+        """For a file that seems new too: a window, or a run before `reset_state`, may have loaded it."""
+        if self.write_disposition != "append":
+            for name in sorted({file.name, ledger.label(file)}):
+                yield Truncate({column: name}, unreadable_only=True)
+            return
+        if self.settings.on_overwrite == "add_all" and ledger.entry(file) and file.name not in ledger.moves:
+            return
+        where, missing = {column: ledger.label(file)}, self._missing_rows(file, ledger)
+        yield Reread(where, missing=missing, advice=_OVERWRITE_ADVICE, may_have_moved=bool(ctx.window))
+
+    def _missing_rows(self, file: File, ledger: Ledger) -> Literal["fail", "keep", "withdraw"]:
+        """What becomes of the stored rows of a file that it does not give again."""
+        choice, entry = self.settings.on_overwrite, ledger.entry(file)
+        if choice in ("add_new", "add_all"):
+            return "keep"
+        if choice == "replace":
+            return "withdraw"
+        if entry and ledger.has_grown(file):
+            # Every byte is still there. A row differs only if it was half written, or is read another way today.
+            return "keep" if entry.get("has_older_rows") else "withdraw"
+        return "fail"
 
     def _say_no_match(self, store: Store, ctx: Context) -> None:
         scope = ctx.window or (self.partitioned and ctx.partition)
@@ -103,3 +149,12 @@ class FileResource(Resource):
         if not (self.settings.allow_empty or cleared):
             raise SourceError(f"{message} Check the glob, or pass allow_empty=True if that is usual.", retryable=True)
         ctx.log.warning("%s: %s", self.name, message)
+
+
+def _refuse_empty(listed: list[File]) -> None:
+    """JSON Lines with no rows has no bytes, but nor has an export that failed."""
+    if all(file.size == 0 for file in listed):
+        raise DataError(
+            f"{listed[0].name}: the file is empty, so the stored rows were not replaced. "
+            "Pass allow_empty=True if JSON Lines files may have no rows."
+        )

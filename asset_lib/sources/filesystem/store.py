@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, timedelta
@@ -18,6 +18,7 @@ from typing import IO, Any
 from asset_lib.context import Context
 from asset_lib.errors import ConfigError, Error, SourceError
 from asset_lib.schema.naming import tag
+from asset_lib.sources.filesystem.hidden import hidden_folder, is_hidden_file, may_hold_data
 from asset_lib.window import Window
 
 PLACEHOLDER = re.compile(r"\{partition\}|\{start:([^{}]+)\}")
@@ -26,7 +27,6 @@ _MOST_PERIODS, _DIGEST_LENGTH = 100_000, 32
 _CREDENTIALS = re.compile(r"(?<=://)[^/:?]*:([^/]*)@|(?:(?<=http://)|(?<=https://))([^/:?]*)@")
 _WEB_QUERY = re.compile(r"(https?://[^?]*)\?((?:(?!::).)*)")
 _SECRET_OPTION = re.compile("key|secret|token|passw|credential|auth|connection_string", re.IGNORECASE)
-_NOT_DATA = re.compile(r"\.|~\$|_SUCCESS$")
 # What the stores call the facts that change when a file is written. A local `created` is the inode's change time.
 _CHANGE_MARKS = {"etag", "md5hash", "generation", "crc", "mtime", "created", "lastmodified", "last_modified", "updated"}
 
@@ -39,6 +39,10 @@ class File:
     size: int | None
     stamp: str | None
     """Differs whenever the content may. `None` where the store gives no way to tell."""
+    modified: float | None
+    """On disk, where a move keeps it."""
+    base_name: str
+    """The last part of its name, without the archive that it is in."""
 
 
 class Store:
@@ -62,34 +66,56 @@ class Store:
         fixed = re.split(r"[*?\[{]", self._name(self._pattern).removesuffix(self._container))[0]
         self.folder = fixed[: fixed.rfind("/") + 1]
         """The start that all names have."""
+        self.passed_over: set[str] = set()
+        """The hidden folders that had matching files, and that a person may have meant to be read."""
 
     def _name(self, path: str) -> str:
         if self.local:
-            return os.path.relpath(path).replace(os.sep, "/") if self._relative else path
-        return _public(self._fs.unstrip_protocol(path)) + self._container
+            name = os.path.relpath(path).replace(os.sep, "/") if self._relative else path
+        else:
+            name = _public(self._fs.unstrip_protocol(path)) + self._container
+        # Bytes that are not UTF-8 cannot be stored as text, so they are spelt out.
+        return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
     def files(self) -> list[File]:
         """In order of name."""
         found: dict[str, File] = {}
         with reaching(self.shown):
             for pattern in _patterns(self._pattern, self._ctx):
-                hidden_too = _NOT_DATA.match(pattern.rpartition("/")[2])
                 for path, info in self._matches(pattern).items():
-                    if info["type"] != "directory" and (hidden_too or not _NOT_DATA.match(path.rpartition("/")[2])):
-                        found[path] = File(self._name(path), path, info.get("size"), _stamp(info))
+                    if info["type"] != "directory":
+                        found[path] = self._file(path, info)
         return [found[path] for path in sorted(found)]
+
+    def _file(self, path: str, info: Mapping[str, Any]) -> File:
+        name, modified = self._name(path), info["mtime"] if self.local else None
+        base_name = name.removesuffix(self._container).rpartition("/")[2]
+        return File(name, path, info.get("size"), _stamp(info), modified, base_name)
+
+    def _is_data(self, path: str, pattern: str) -> bool:
+        folder = hidden_folder(path, pattern)
+        if folder and may_hold_data(folder):
+            self.passed_over.add(folder)
+        return not (folder or is_hidden_file(path, pattern))
 
     def _matches(self, pattern: str) -> dict[str, dict[str, Any]]:
         if pattern.startswith(("http://", "https://")) and "*" not in pattern:
             return self._web_file(pattern)
         if not self.local:
-            return dict(self._fs.glob(pattern, detail=True))
+            found = self._fs.glob(pattern, detail=True)
+            return {path: info for path, info in found.items() if self._is_data(path, pattern)}
+
+        def unless_missing(error: OSError) -> None:
+            """A folder that cannot be listed must not pass for an empty one."""
+            missing = isinstance(error, FileNotFoundError | NotADirectoryError)
+            if not (missing or hidden_folder(f"{error.filename}/", pattern)):
+                raise error
+
         # Brackets in the name of a folder that exists are not a pattern.
         head = re.split(r"[*?]", pattern)[0]
         head = head if head == pattern else head[: head.rfind("/") + 1]
-        if os.path.exists(head):
-            pattern = glob.escape(head) + pattern[len(head) :]
-        paths = list(self._fs.glob(pattern, on_error=_unless_missing))
+        escaped = glob.escape(head) + pattern[len(head) :] if os.path.exists(head) else pattern
+        paths = [path for path in self._fs.glob(escaped, on_error=unless_missing) if self._is_data(path, pattern)]
         return {path: self._fs.info(os.path.realpath(path)) for path in paths}
 
     def _web_file(self, url: str) -> dict[str, dict[str, Any]]:
@@ -118,6 +144,15 @@ def digest(stream: Any) -> str:
     return found
 
 
+def prefix_digests(stream: IO[bytes], sizes: Iterable[int]) -> Iterator[str]:
+    """The digests that the stream would have, if it ended at each of these sizes."""
+    reader, at = Digesting(stream), 0
+    for size in sorted(sizes):
+        while at < size and (data := reader.read(min(size - at, 1 << 20))):
+            at += len(data)
+        yield reader.digest
+
+
 class Digesting:
     """Works out the digest of a stream that is read once through, without a pass of its own."""
 
@@ -144,12 +179,6 @@ def reaching(name: str) -> Iterator[None]:
         raise SourceError(
             f"Cannot read {name}: {type(error).__name__}: {error}", retryable=not isinstance(error, PermissionError)
         ) from error
-
-
-def _unless_missing(error: OSError) -> None:
-    """A folder that cannot be listed must not pass for an empty one."""
-    if not isinstance(error, FileNotFoundError | NotADirectoryError):
-        raise error
 
 
 def _stamp(info: Mapping[str, Any]) -> str | None:
