@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from asset_lib.description import TableName
@@ -18,6 +20,17 @@ if TYPE_CHECKING:
 
     from asset_lib.models.graph import Graph
     from asset_lib.run import Run
+
+
+@dataclass
+class _Select:
+    """A select whose table names are being swapped."""
+
+    node: Node
+    query: Query
+    cte: str
+    unbound: deque[Mention]
+    swaps: dict[Mention, str | None] = field(default_factory=dict)
 
 
 class Binder:
@@ -57,38 +70,56 @@ class Binder:
         return node.project.query(text, self._names.dialect).rewritten(swap)
 
     def _body(self, node: Node, text: str, ctes: dict[str, str]) -> str:
+        """Adds the CTEs that it needs, each after its own. The stack is ours: a chain can be longer than Python's."""
+        stack = [self._open(node, text, "")]
+        while True:
+            top = stack[-1]
+            if not top.unbound:
+                stack.pop()
+                # The last line may be a comment.
+                body = top.query.rewritten(top.swaps.get)[0].strip() + "\n"
+                if not stack:
+                    return body
+                ctes[top.cte] = body
+                continue
+            mention = top.unbound.popleft()
+            if (table := self._table(top.node, mention)) is None:
+                continue
+            model, name = self._names.model(table), quote(shortened(f"_al_{table.dataset}__{table.name}"))
+            top.swaps[mention] = self._aliased(name, mention)
+            if name in ctes:
+                continue
+            if table in self._standing_in:
+                ctes[name] = self._standing_in[table]
+            elif model and (model.kind == "ephemeral" or model in self.inlined):
+                if any(each.cte == name for each in stack):
+                    raise model.place.error("it reads itself, which a view or an ephemeral model cannot.")
+                stack.append(self._open(model, self.text(model), name))
+            else:
+                stored = table if model is top.node else self.stored_as(table)
+                self.reads[stored] = None
+                if (sample := self._sample(stored)) is None:
+                    top.swaps[mention] = self._named(mention, stored)
+                else:
+                    ctes[name], self.borrowed = f"select * from {relation(stored)} limit {sample}", True
+
+    def _open(self, node: Node, text: str, cte: str) -> _Select:
         query = node.project.query(text, self._names.dialect)
         if not query.is_select:
             raise node.place.error("this must render as one select.")
         self.queries.append(query)
+        return _Select(node, query, cte, deque(query.mentions))
+
+    def _table(self, node: Node, mention: Mention) -> TableName | None:
+        table = self._names.resolve(mention, node)
+        model = self._names.model(table) if table else None
         hook_reads = node.hook_reads if isinstance(node, Model) else {}
-
-        def swap(mention: Mention) -> str | None:
-            if (table := self._names.resolve(mention, node)) is None:
-                return None
-            model = self._names.model(table)
-            if model and model is not node and table not in node.reads and table not in hook_reads:
-                raise node.place.error(
-                    f"it reads {model.ref} only as it runs, so nothing builds that first. "
-                    f"Add the line: -- depends_on: {{{{ ref('{model.ref}') }}}}"
-                )
-            name = quote(shortened(f"_al_{table.dataset}__{table.name}"))
-            if name not in ctes:
-                if table in self._standing_in:
-                    ctes[name] = self._standing_in[table]
-                elif model and (model.kind == "ephemeral" or model in self.inlined):
-                    body = self._body(model, self.text(model), ctes)
-                    ctes[name] = body
-                else:
-                    stored = table if model is node else self.stored_as(table)
-                    self.reads[stored] = None
-                    if (sample := self._sample(stored)) is None:
-                        return self._named(mention, stored)
-                    ctes[name], self.borrowed = f"select * from {relation(stored)} limit {sample}", True
-            return self._aliased(name, mention)
-
-        # The last line may be a comment.
-        return query.rewritten(swap)[0].strip() + "\n"
+        if model and model is not node and table not in node.reads and table not in hook_reads:
+            raise node.place.error(
+                f"it reads {model.ref} only as it runs, so nothing builds that first. "
+                f"Add the line: -- depends_on: {{{{ ref('{model.ref}') }}}}"
+            )
+        return table
 
     def _aliased(self, name: str, mention: Mention) -> str:
         return name if mention.aliased else f"{name} as {quote(mention.parts[-1])}"

@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from asset_lib.description import ColumnInfo
 from asset_lib.destinations import Session
 from asset_lib.errors import DestinationError
 from asset_lib.load.catalog import LOADS
-from asset_lib.load.work import new_load_id
 from asset_lib.models import contracts
 from asset_lib.models.config import HOOKS
 from asset_lib.models.feeds import forget_feed
@@ -23,7 +23,7 @@ from asset_lib.models.materialized import materialized_view
 from asset_lib.models.nodes import CHECKS_ONLY, Model
 from asset_lib.models.rendering import Rendering
 from asset_lib.models.snapshots import snapshot
-from asset_lib.models.state import IdUse, ModelState, Store, digest, transact
+from asset_lib.models.state import IdUse, ModelState, Store, digest, next_version, transact
 from asset_lib.models.streaming import streaming_table
 from asset_lib.models.tables import table, view
 from asset_lib.report import LoadReport, TableReport
@@ -68,22 +68,37 @@ def _build(model: Model, run: Run, session: Session, started: float) -> LoadRepo
     else:
         _materialize(job)
     job.report.commit_seconds = time.perf_counter() - started
-    window = job.window if job.window and job.window.is_time else None
-    record = {
-        **vars(job.report),
-        "pipeline": run.pipeline.name,
-        "resource": model.name,
-        "run_id": run.run_id,
+    job.store.add(model.target.dataset, LOADS, [_history_row(job, began)])
+    return job.report
+
+
+def _history_row(job: Job, began: datetime) -> dict[str, object]:
+    report, window = job.report, job.window if job.window and job.window.is_time else None
+    changes = [
+        {"kind": c.kind, "table": c.table, "column": c.column, "type": c.type, "previous_type": c.previous_type}
+        for c in report.schema_changes
+    ]
+    return {
+        "load_id": report.load_id,
+        "pipeline": job.run.pipeline.name,
+        "resource": job.model.name,
+        "run_id": job.run.run_id,
         "scope": str(job.window or ""),
+        "table_rows": json.dumps({name: each.rows_loaded for name, each in report.tables.items()}),
+        "schema_changes": json.dumps(changes),
         "window_start": window and window.start,
         "window_end": window and window.end,
         "started_at": began,
         "committed_at": datetime.now(UTC),
-        "table_rows": json.dumps({name: each.rows_loaded for name, each in job.report.tables.items()}),
-        "schema_changes": json.dumps([vars(change) for change in job.report.schema_changes]),
+        "rows_read": report.rows_read,
+        "rows_loaded": report.rows_loaded,
+        "rows_skipped": report.rows_skipped,
+        "rows_rejected": report.rows_rejected,
+        "rows_deleted": report.rows_deleted,
+        "changed": report.changed,
+        "extract_seconds": report.extract_seconds,
+        "commit_seconds": report.commit_seconds,
     }
-    job.store.add(model.target.dataset, LOADS, [record])
-    return job.report
 
 
 def _materialize(job: Job) -> None:
@@ -111,7 +126,8 @@ def _materialize(job: Job) -> None:
         for hook in model.config.get("post_hook", ()):
             job.run_script(hook)
         report.changed |= before is None or any(key in model.config for key in HOOKS)
-        state.data_version = before.data_version if before and not report.changed else new_load_id()
+        last_version = before.data_version if before else ""
+        state.data_version = before.data_version if before and not report.changed else next_version(last_version)
         if model.kind == "incremental" and not job.is_incremental and is_known and not model.dynamic:
             # The next run will render the other branch, which has nothing to add to a full build.
             state.done.append(_work(job, job.binding.select(model, job.render(incremental=True))))
@@ -124,7 +140,7 @@ def _materialize(job: Job) -> None:
         report.data_version = Store(job.session, job.graph.hand_written).version(model.target) or report.load_id
     described = {column.name.lower(): column for column in job.graph.lineage.columns(model)}
     columns = [
-        ColumnInfo(**{**vars(described.get(name.lower(), ColumnInfo("", ""))), "name": name, "type": type_.lower()})
+        replace(described.get(name.lower(), ColumnInfo("", "")), name=name, type=type_.lower())
         for name, type_ in job.session.columns(model.target.name).items()
     ]
     report.tables[model.target.name] = TableReport(model.target.name, report.rows_loaded, tuple(columns))

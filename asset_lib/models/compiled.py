@@ -40,11 +40,26 @@ def _step(graph: Graph | None, step: Step) -> dict[str, Any]:
         "reads": list(map(str, step.upstream)),
         "tables": {
             f"{table.dataset}.{table.name}": [
-                {**vars(column), "sources": list(map(str, column.sources))} for column in table.columns
+                {
+                    "name": column.name,
+                    "type": column.type,
+                    "nullable": column.nullable,
+                    "description": column.description,
+                    "sources": list(map(str, column.sources)),
+                }
+                for column in table.columns
             ]
             for table in step.tables
         },
-        "checks": [{**vars(check), "reads": list(map(str, check.reads))} for check in step.checks],
+        "checks": [
+            {
+                "name": check.name,
+                "description": check.description,
+                "blocking": check.blocking,
+                "reads": list(map(str, check.reads)),
+            }
+            for check in step.checks
+        ],
     }
     if graph is None:
         return found

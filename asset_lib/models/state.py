@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Collection, Iterable
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, TypeVar
@@ -61,6 +62,32 @@ class ModelState:
     extra: dict[str, Any] = field(default_factory=dict)
     """For its materialization to use."""
 
+    def to_json(self) -> dict[str, Any]:
+        """The stored format. A key's name and meaning never change, and a new key has a default in `from_json`."""
+        return {
+            "kind": self.kind,
+            "definition": self.definition,
+            "inputs": self.inputs,
+            "done": self.done,
+            "data_version": self.data_version,
+            "reads": self.reads,
+            "id_use": int(self.id_use),
+            "extra": self.extra,
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> ModelState:
+        return cls(
+            kind=stored["kind"],
+            definition=stored["definition"],
+            inputs=stored["inputs"],
+            done=stored["done"],
+            data_version=stored["data_version"],
+            reads=stored["reads"],
+            id_use=IdUse(stored["id_use"]),
+            extra=stored["extra"],
+        )
+
 
 class Store:
     """One transaction's view of the state of every dataset."""
@@ -88,12 +115,12 @@ class Store:
                 self.catalog(table.dataset).select(MODELS, list(_OURS[MODELS])[:2], "true")
             )
         content = self._states[table.dataset].get(table.name)
-        return ModelState(**json.loads(content)) if content else None
+        return ModelState.from_json(json.loads(content)) if content else None
 
     def save(self, table: TableName, state: ModelState) -> None:
         catalog = self.catalog(table.dataset)
         catalog.session.delete(MODELS, catalog.where(table_name=table.name))
-        self.add(table.dataset, MODELS, [{"table_name": table.name, "content": json.dumps(vars(state))}])
+        self.add(table.dataset, MODELS, [{"table_name": table.name, "content": json.dumps(state.to_json())}])
 
     def add(self, dataset: str, table: str, rows: Iterable[dict[str, Any]]) -> None:
         """As SQL, which for a few rows is much quicker than staging them."""
@@ -115,19 +142,28 @@ class Store:
 
     def version(self, table: TableName, id_use: int = IdUse.NONE) -> str | None:
         """Changes whenever the table's rows do. `None` for a table that we do not track."""
-        if (table, id_use) not in self._versions:
-            self._versions[table, id_use] = None if table in self._unversioned else self._version(table, id_use)
+        # With a stack of its own, since a chain of views can be longer than Python's.
+        waiting, expanded = [(table, id_use)], set()
+        while waiting:
+            key = name, use = waiting[-1]
+            state = self.state(name)
+            reads = state.reads if state and state.kind == "view" else None
+            inputs = [(TableName(*each), max(use, state.id_use)) for each in reads or ()] if state else []
+            if key not in expanded:
+                expanded.add(key)
+                waiting += [each for each in inputs if each not in self._versions]
+                continue
+            waiting.pop()
+            self._versions[key] = self._version(name, use, state, [self._versions.get(each) for each in inputs])
         return self._versions[table, id_use]
 
-    def _version(self, table: TableName, id_use: int) -> str | None:
-        state = self.state(table)
+    def _version(self, table: TableName, id_use: int, state: ModelState | None, inputs: list[str | None]) -> str | None:
+        if table in self._unversioned:
+            return None
         if state and state.kind != "view":
             return state.data_version
         if state:
-            versions = [self.version(TableName(*each), max(id_use, state.id_use)) for each in state.reads or ()]
-            if state.reads is None or None in versions:
-                return None
-            return newest([state.data_version, *map(str, versions)])
+            return None if state.reads is None or None in inputs else combined([state.data_version, *map(str, inputs)])
         if family := self.family(table):
             # Ids that a star passes on matter only where child tables are joined by them.
             sees_ids = id_use == IdUse.BY_NAME or (id_use == IdUse.BY_STAR and len(family.tables) > 1)
@@ -136,8 +172,13 @@ class Store:
         return None
 
 
-def newest(versions: list[str]) -> str:
-    """Sorts by time as a load's id does, and changes with any of them, whatever the workers' clocks say."""
+def next_version(previous: str) -> str:
+    """A counter, so that the later of two versions sorts last, and a random part, since a table may start over."""
+    return f"{int(previous[:11] or '0', 16) + 1:011x}{os.urandom(5).hex()}"
+
+
+def combined(versions: list[str]) -> str:
+    """Changes with any of them."""
     return max(versions)[:11] + digest(versions)[:16]
 
 

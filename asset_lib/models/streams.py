@@ -18,24 +18,27 @@ if TYPE_CHECKING:
 
 def beneath_views(graph: Graph, model: Model) -> dict[TableName, set[Model]]:
     """The tables that it reads, each with the views that lie between."""
-    seen: dict[Model, dict[TableName, set[Model]]] = {}
+    beneath: dict[Model, dict[TableName, set[Model]]] = {}
+    waiting = [model]  # a stack of its own, since a chain of views can be longer than Python's
+    while waiting:
+        reader = waiting[-1]
+        reads = [each for each in graph.inputs(reader) if each in reader.reads or each not in reader.hook_reads]
+        views = {table: view for table in reads if (view := graph.names.model(table)) and _is_plain_view(view)}
+        if unknown := [view for view in views.values() if view not in beneath]:
+            waiting += unknown
+            continue
+        tables = beneath[waiting.pop()] = {}
+        for table in reads:
+            if table not in views:
+                tables.setdefault(table, set())
+                continue
+            for inner, between in beneath[views[table]].items():
+                tables.setdefault(inner, set()).update(between, [views[table]])
+    return beneath[model]
 
-    def walk(reader: Model) -> dict[TableName, set[Model]]:
-        if reader not in seen:
-            tables: dict[TableName, set[Model]] = {}
-            for table in (
-                each for each in graph.inputs(reader) if each in reader.reads or each not in reader.hook_reads
-            ):
-                view = graph.names.model(table)
-                if view and view.kind == "view" and not (is_enforced(view) or view.config.keys() & HOOKS):
-                    for inner, views in walk(view).items():
-                        tables.setdefault(inner, set()).update(views, [view])
-                else:
-                    tables.setdefault(table, set())
-            seen[reader] = tables
-        return seen[reader]
 
-    return walk(model)
+def _is_plain_view(model: Model) -> bool:
+    return model.kind == "view" and not (is_enforced(model) or model.config.keys() & HOOKS)
 
 
 def stream_of(graph: Graph, model: Model) -> tuple[TableName, set[Model]]:

@@ -1,5 +1,8 @@
 """Views, tables and ephemeral models; what is rebuilt; and the views that read a replaced table."""
 
+import inspect
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -232,3 +235,27 @@ def test_racing_runs_agree(on_postgres):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(al.Pipeline.run, pipelines))
     assert folder.rows("w") == [(10,)]
+
+
+@pytest.mark.parametrize("kind", ["view", "ephemeral"])
+def test_the_length_of_a_chain_takes_no_room_on_the_stack(one, kind):
+    chain = {f"v{n}": configured(f"select n from v{n - 1}", materialized=kind) for n in range(1, 60)}
+    one.write(**chain, m=table("select n from v59"), s=configured("select n from v59", materialized="streaming_table"))
+    source = loaded("v0", {"n": 1}, write_disposition="append")
+    one.run(source, select="+v1" if kind == "view" else "v0")  # imports need more room than a run
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(len(inspect.stack(0)) + 110)
+    try:
+        one.run(source)
+    finally:
+        sys.setrecursionlimit(limit)
+    assert one.rows("m") == one.rows("s", "n") == [(1,), (1,)]
+
+
+def test_data_versions_move_whatever_the_clock_says(one, monkeypatch):
+    one.write(m=table("select n from t"), v="select n from m")
+    first = one.run(loaded("t", {"n": 1}))
+    monkeypatch.setattr(time, "time_ns", lambda: 10**18)
+    second = one.run(loaded("t", {"n": 2}))
+    assert second["m"].data_version > first["m"].data_version
+    assert second["v"].data_version != first["v"].data_version
