@@ -16,14 +16,13 @@ from asset_lib.models import contracts
 from asset_lib.models.config import HOOKS
 from asset_lib.models.feeds import forget_feed
 from asset_lib.models.files import listed
-from asset_lib.models.hidden_inputs import hook_inputs, is_behind
 from asset_lib.models.incremental import incremental
 from asset_lib.models.job import Job
 from asset_lib.models.materialized import materialized_view
 from asset_lib.models.nodes import CHECKS_ONLY, Model
-from asset_lib.models.rendering import Rendering
 from asset_lib.models.snapshots import snapshot
-from asset_lib.models.state import IdUse, ModelState, Store, digest, next_version, transact
+from asset_lib.models.staleness import Staleness
+from asset_lib.models.state import Store, transact
 from asset_lib.models.streaming import streaming_table
 from asset_lib.models.tables import table, view
 from asset_lib.report import LoadReport, TableReport
@@ -39,7 +38,6 @@ MATERIALIZATIONS: dict[str, Callable[[Job], None]] = {
     "snapshot": snapshot,
     "scd2": snapshot,
 }
-_REMEMBERED_WINDOWS = 1000
 
 
 def build(model: Model, run: Run) -> LoadReport:
@@ -104,17 +102,11 @@ def _history_row(job: Job, began: datetime) -> dict[str, object]:
 def _materialize(job: Job) -> None:
     model, report, before = job.model, job.report, job.previous
     job.claim_table()
-    # A pre-hook may make what a template or a view looks at, so these cannot be judged before it has run.
-    looks_ahead = model.dynamic or model.kind == "view"
-    is_known = model.language != "python" and not (looks_ahead and "pre_hook" in model.config)
-    state = ModelState(model.kind, job.definition, extra=before.extra if before and not job.refresh else {})
-    state.inputs, work = _fingerprints(job, state) if is_known else ("", "")
-    same_inputs = before and state.inputs and before.inputs == state.inputs and not job.refresh
-    is_done = before and same_inputs and work in before.done and not (is_behind(job) and not _has_run(job))
-    if before and (is_done or _is_retry(job)):
-        report.action, state = "unchanged", before
+    staleness = Staleness(job)
+    if state := staleness.unchanged_state():
+        report.action = "unchanged"
     else:
-        job.state = state
+        state = job.state
         for hook in model.config.get("pre_hook", ()):
             job.run_script(hook)
         if before and before.kind != model.kind:
@@ -125,15 +117,9 @@ def _materialize(job: Job) -> None:
             job.session.index(model.target.name, listed(index["columns"]))
         for hook in model.config.get("post_hook", ()):
             job.run_script(hook)
-        report.changed |= before is None or any(key in model.config for key in HOOKS)
-        last_version = before.data_version if before else ""
-        state.data_version = before.data_version if before and not report.changed else next_version(last_version)
-        if model.kind == "incremental" and not job.is_incremental and is_known and not model.dynamic:
-            # The next run will render the other branch, which has nothing to add to a full build.
-            state.done.append(_work(job, job.binding.select(model, job.render(incremental=True))))
-        # Other windows stay as they were built. Any other work replaces what came before it.
-        other_windows = before and same_inputs and job.window and not model.dynamic
-        state.done += [*(before.done[-_REMEMBERED_WINDOWS:] if before and other_windows else ()), work]
+        report.changed |= before is None or bool(job.edited) or any(key in model.config for key in HOOKS)
+        staleness.note_build()
+    if state is not before:
         job.store.save(model.target, state)
     report.data_version = state.data_version
     if state.kind == "view":
@@ -144,52 +130,6 @@ def _materialize(job: Job) -> None:
         for name, type_ in job.session.columns(model.target.name).items()
     ]
     report.tables[model.target.name] = TableReport(model.target.name, report.rows_loaded, tuple(columns))
-
-
-def _fingerprints(job: Job, state: ModelState) -> tuple[str, str]:
-    """Of the inputs, if they have versions, and of the work to do on them. Versions are read before any row is."""
-    work = _work(job, job.sql)
-    binding = job.binding
-    reads = [each for each in binding.reads if each != job.model.target]
-    functions = {name for query in binding.queries for name in query.functions}
-    steady = not any(query.volatile for query in binding.queries)
-    steady = steady and (not functions or job.session.builtin_functions(functions) == functions)
-    state.reads, state.id_use = [list(each) for each in reads] if steady else None, IdUse.of(binding.queries)
-    if job.model.kind == "view" and job.can_be_view:
-        # Its rows follow its inputs. Its columns do not, where it has a star.
-        return digest(job.definition, state.reads, job.session.columns_of(job.select)), work
-    if (hooked := hook_inputs(job, _hooks(job))) is None:
-        return "", work
-    versions = [job.store.version(each, state.id_use) for each in reads]
-    versions += [job.store.version(each, IdUse.BY_STAR) for each in hooked]
-    ephemeral = [query.text for query in binding.queries[1:]]
-    return digest(job.definition, ephemeral, reads, versions) if steady and None not in versions else "", work
-
-
-def _work(job: Job, sql: str) -> str:
-    return digest(sql, _hooks(job), str(job.window))
-
-
-def _hooks(job: Job) -> list[str]:
-    outline = Rendering(job.graph.names, job.model, window=job.window)  # which runs no query of a hook's macros
-    return [outline.text(hook) for key in HOOKS for hook in job.model.config.get(key, ())]
-
-
-def _is_retry(job: Job) -> bool:
-    """With no key and no window, only the run's id can tell that these rows were appended already."""
-    config = job.model.config
-    keyed = config.get("unique_key") and config.get("incremental_strategy") != "append"
-    if not job.is_incremental or keyed or "partition_by" in config:
-        return False
-    return bool(job.previous and not job.previous.inputs and _has_run(job))
-
-
-def _has_run(job: Job) -> bool:
-    run, catalog = job.run, job.store.catalog(job.model.target.dataset)
-    if not run.run_id:
-        return False
-    same = catalog.where(pipeline=run.pipeline.name, resource=job.model.name, run_id=run.run_id)
-    return bool(catalog.select(LOADS, ["load_id"], same))
 
 
 def _awaited(model: Model, run: Run) -> str | None:

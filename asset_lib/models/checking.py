@@ -17,7 +17,8 @@ from asset_lib.models.rendering import Rendering
 from asset_lib.models.state import CHECKS, Store, transact
 from asset_lib.report import CheckResult
 from asset_lib.run import Run
-from asset_lib.schema.naming import shortened
+from asset_lib.schema.model import Family
+from asset_lib.schema.naming import LOAD_ID, shortened
 
 
 def run_tests(graph: Graph, step: str, run: Run, *, alone: bool = False) -> dict[str, CheckResult]:
@@ -100,16 +101,12 @@ class _Checking:
         session, store = self._session, self._store
         family = store.family(test.subject)
         if family and not family.established:
-            select = "select null as newest"
+            newest = None
         elif test.arguments["loaded_at_field"] == "null":
-            catalog = store.catalog(test.subject.dataset)
-            loaders = session.one_of("resource", self._graph.names.loaders(test.subject))
-            select = (
-                f"select max(committed_at) as newest from {catalog.session.table(LOADS)} where changed and {loaders}"
-            )
+            newest = self._last_load(test.subject, family)
         else:
             select = self._select(test, binding)
-        newest = session.value(f"select {session.cast('newest', 'timestamp')} from ({select}) s")
+            newest = session.value(f"select {session.cast('newest', 'timestamp')} from ({select}) s")
         age = datetime.now(UTC) - newest if newest else timedelta.max
         exceeded = [key for key in ("error_after", "warn_after") if age > test.arguments.get(key, timedelta.max)]
         if not exceeded:
@@ -119,6 +116,19 @@ class _Checking:
         stops = exceeded[0] == "error_after" and (self._alone or not test.project.root.is_dbt)
         severity: Literal["warn", "error"] = "error" if stops else "warn"
         return CheckResult(test.name, 1, (f"{found}, and {exceeded[0]} is {test.arguments[exceeded[0]]}",), severity)
+
+    def _last_load(self, table: TableName, family: Family | None) -> datetime | None:
+        catalog = self._store.catalog(table.dataset)
+        session, newest = catalog.session, None
+        if LOADS in catalog.tables:
+            loaders = session.one_of("resource", self._graph.names.loaders(table))
+            newest = session.value(f"select max(committed_at) from {session.table(LOADS)} where changed and {loaders}")
+        if newest or not family:
+            return newest
+        # The history may be pruned. A load's id starts with its time.
+        ids = session.table(family.name)
+        load_id = session.value(f"select max({LOAD_ID}) from {ids} where length({LOAD_ID}) = 21")
+        return datetime.fromtimestamp(int(load_id[:11], 16) / 1000, UTC) if load_id else None
 
     def record(self, results: dict[str, CheckResult]) -> None:
         session, key = self._session, {"pipeline": self._run.pipeline.name, "step": self._step}

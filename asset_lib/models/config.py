@@ -18,7 +18,7 @@ SETTINGS = {
     "ephemeral": set(),
     "operation": set(),
     "incremental": {"unique_key", "incremental_strategy", "on_schema_change", "partition_by", "version"},
-    "streaming_table": {"stream", "unique_key", "version", "on_schema_change", "ignore_deletes"},
+    "streaming_table": {"stream", "unique_key", "version", "on_schema_change", "ignore_deletes", "ignore_changes"},
     "materialized_view": set(),
     "scd2": {"unique_key", "version"},
     "snapshot": {"unique_key", "strategy", "updated_at", "check_cols", "hard_deletes", "invalidate_hard_deletes"}
@@ -39,7 +39,7 @@ _CHOICES = {
 }
 _NAMES = {"materialized", "schema", "alias", "partition_by", "version", "updated_at", "target_schema", "delimiter"}
 _NAMES |= {"stream", "where", "warn_if", "error_if", "fail_calc"}
-_FLAGS = {"ignore_deletes", "enabled", "full_refresh", "invalidate_hard_deletes", "quote_columns"}
+_FLAGS = {"ignore_deletes", "ignore_changes", "enabled", "full_refresh", "invalidate_hard_deletes", "quote_columns"}
 SNAPSHOT_COLUMNS = ("dbt_scd_id", "dbt_updated_at", "dbt_valid_from", "dbt_valid_to")
 _INSTEAD = {
     "microbatch": "Use partition_by, which takes the host's window.",

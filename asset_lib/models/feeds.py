@@ -1,7 +1,7 @@
 """A table as the loads that brought its rows, and a model's record of those that it has seen.
 
-A load's rows land together and can only become fewer afterwards. So counting rows by load finds every change,
-whatever the workers' clocks say and in whatever order they commit.
+A load's rows land together, and later loads can only make them fewer. So counting rows by load finds all that loads
+have done, whatever the workers' clocks say and in whatever order they commit. Checksums find what others have done.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ class Feed:
     """Changes when the table is made anew."""
     version: str
     rows: str
-    """A relation of its rows, with each one's load in `_al_from`."""
+    """A relation of its rows, with each one's load in `_al_from`. That is '' for a row inserted by hand."""
 
     def of_loads(self, columns: Iterable[str], loads: str) -> str:
         return f"select {column_list(columns)} from {self.rows} f where {FROM} in ({loads})"
@@ -43,14 +43,14 @@ def feed_of(session: Session, table: TableName) -> Feed | None:
     if state := store.state(table):
         if state.kind != "streaming_table":
             return None
-        rows = f"(select *, {BATCH_ID} as {FROM} from {stored})"
+        rows = f"(select *, coalesce({BATCH_ID}, '') as {FROM} from {stored})"
         return Feed(table, state.extra["disposition"], state.extra["epoch"], state.data_version, rows)
     if not (family := store.family(table)) or all(each.name != table.name for each in family.tables.values()):
         return None
-    rows = f"(select *, {LOAD_ID} as {FROM} from {stored})"
+    rows = f"(select *, coalesce({LOAD_ID}, '') as {FROM} from {stored})"
     if table.name != family.name:
-        root = session.at(table.dataset).table(family.name)
-        rows = f"(select c.*, r.{LOAD_ID} as {FROM} from {stored} c join {root} r on r.{ID} = c.{ROOT_ID})"
+        root, link = session.at(table.dataset).table(family.name), f"r.{ID} = c.{ROOT_ID}"
+        rows = f"(select c.*, coalesce(r.{LOAD_ID}, '') as {FROM} from {stored} c join {root} r on {link})"
     return Feed(table, family.disposition, family.epoch, f"{family.data_version}/{family.next_id}", rows)
 
 
@@ -70,14 +70,15 @@ class Ledger:
         )
         self.new = f"select load_id from {self.loads} where had = 0"
         self.shrunk = f"select load_id from {self.loads} where has < had"
-        sums = ("case when had = 0 then has end", "greatest(had - has, 0)", "least(had, has)")
-        ((self.added, self.removed, self.kept),) = session.fetch(
+        sums = ["case when had = 0 then has end", "greatest(had - has, 0)", "least(had, has)"]
+        sums.append("case when had > 0 and has > had then 1 end")
+        ((self.added, self.removed, self.kept, self.has_grown),) = session.fetch(
             f"select {', '.join(f'cast(coalesce(sum({each}), 0) as bigint)' for each in sums)} from {self.loads}"
         )
 
     def save(self) -> None:
-        self._session.delete(self._name, f"load_id in ({self.shrunk})")
-        changed = f"select load_id, has from {self.loads} where has > 0 and (had = 0 or has < had)"
+        self._session.delete(self._name, f"load_id in (select load_id from {self.loads} where had > 0 and has <> had)")
+        changed = f"select load_id, has from {self.loads} where has > 0 and has <> had"
         self._session.insert(self._name, ["load_id", "row_count"], changed)
 
 
@@ -89,8 +90,12 @@ def copy_table(job: Job) -> str:
     return shortened(f"_al_inputs__{job.name}")
 
 
+def checksum_table(job: Job) -> str:
+    return shortened(f"_al_checksums__{job.name}")
+
+
 def forget_feed(job: Job) -> None:
-    for name in (ledger_table(job), copy_table(job)):
+    for name in (ledger_table(job), copy_table(job), checksum_table(job)):
         job.session.drop_table(name)
 
 

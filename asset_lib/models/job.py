@@ -7,6 +7,7 @@ from functools import cached_property
 from asset_lib.destinations import Session
 from asset_lib.load.work import new_load_id
 from asset_lib.models.binding import Binding
+from asset_lib.models.evidence import Evidence
 from asset_lib.models.files import Code
 from asset_lib.models.nodes import Model
 from asset_lib.models.rendering import Rendering
@@ -14,6 +15,7 @@ from asset_lib.models.state import ModelState, Store, digest
 from asset_lib.report import LoadReport
 from asset_lib.run import Run
 
+DROP_HISTORY = "a full refresh with drop_history=True (--full-refresh --drop-history)"
 _HISTORIES = ("snapshot", "scd2")
 _UNSEEN_IN_TABLE = ("tags", "docs", "group", "access", "description", "pre_hook", "post_hook")
 
@@ -38,10 +40,15 @@ class Job:
         self.store = Store(session, self.graph.hand_written)
         self.definition = definition_of(model)
         self.previous = self.store.state(model.target)
-        self.state = ModelState(model.kind, self.definition)
+        self.evidence = Evidence(run.pipeline.destination, session, self.store)
+        self.refresh = bool(model.config.get("full_refresh", run.full_refresh))
+        if model.kind in _HISTORIES:
+            self.refresh &= run.drop_history
+        extra = dict(self.previous.extra) if self.previous and not self.refresh else {}
+        self.state = ModelState(model.kind, self.definition, extra=extra)
         """What will be saved."""
-        # As in dbt, a snapshot's history outlives a full refresh.
-        self.refresh = bool(model.config.get("full_refresh", run.full_refresh)) and model.kind != "snapshot"
+        self.edited: bool | None = False
+        """Whether its table was changed by other means since the last build. `None` if that is not known."""
         self.exists = self.store.exists(model.target)
         self.keeps_rows = self.exists and not self.refresh and not session.is_view(self.name)
         """There is a table to add to."""
@@ -66,15 +73,23 @@ class Job:
         model, previous = self.model, self.previous
         if self.exists and not previous and self.store.family(model.target):
             raise model.place.error(f"{model.target} is a loaded table. Give the model another name, alias or schema.")
-        if self.run.full_refresh:
+        if self.run.full_refresh and self.run.drop_history:
             return
         if self.exists and not previous and not model.project.root.is_dbt:
             raise model.place.error(
                 f"{model.target} exists already, and was not built by asset-lib. "
-                "Give the model another name, or replace that table with a full refresh."
+                f"Give the model another name, or replace that table with {DROP_HISTORY}."
             )
         if previous and previous.kind in _HISTORIES and previous.kind != model.kind:
-            raise model.place.error(f"{model.target} holds a history, which only a full refresh may replace.")
+            raise model.place.error(
+                f"{model.target} holds a history, which a {model.kind} model would replace. "
+                f"Give the model another name, or run {DROP_HISTORY}."
+            )
+        if previous and previous.kind == "streaming_table" != model.kind and previous.extra.get("outlives_stream"):
+            raise model.place.error(
+                f"{model.target} may hold rows that its stream has lost, which a {model.kind} model would replace. "
+                f"Give the model another name, or run {DROP_HISTORY}."
+            )
 
     def rendering(self, *, incremental: bool | None = None) -> Rendering:
         incremental = self.is_incremental if incremental is None else incremental

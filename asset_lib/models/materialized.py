@@ -45,7 +45,7 @@ def materialized_view(job: Job) -> None:
         plan.start_over()
     # On Postgres each statement sees the latest commits, so what was noted may not be what was selected.
     if plan.input_is_as_it_was():
-        job.state.extra["basis"] = plan.basis
+        job.state.extra = {"basis": plan.basis, "checksum": plan.checksum}
     elif job.report.action.startswith("refreshed"):
         _recompute(job, "its input was loaded during the refresh")
     return None
@@ -71,12 +71,17 @@ class _Plan:
         stored = job.session.at(table.dataset).columns(table.name)
         self._columns = _used_columns(self._direct_readers(), stored)
         self._copy = copy_table(job) if self._keeps_copy() else None
-        types = [(name, stored[name]) for name in self._columns]
+        self._types = {name: stored[name] for name in self._columns}
         result = list(job.session.columns_of(job.select).items())
         if list(job.session.columns_of(whole.text).items()) != result:
             raise _Recompute("a view that it reads is out of date")
         self._names = [name for name, _ in result]
-        self.basis = digest(job.definition, whole.text, feed.epoch, types, result, self._copy)
+        functions, types = sorted(job.evidence.called), list(self._types.items())
+        self.basis = digest(job.definition, whole.text, functions, feed.epoch, types, result, self._copy)
+        self.checksum = self._checksum(job.session.at(table.dataset).table(table.name))
+
+    def _checksum(self, rows: str | None) -> int:
+        return self._job.evidence.checksums.of_rows(rows, self._types) if rows else 0
 
     def _only_input(self) -> TableName:
         job = self._job
@@ -84,8 +89,8 @@ class _Plan:
             raise _Recompute("a hook or operation may change its rows")
         if job.binding.borrowed:
             raise _Recompute("it reads a sample, or a model outside its environment")
-        if not job.state.inputs:
-            raise _Recompute("it reads the clock, chance or a table that is not tracked")
+        if not job.state.evidence:
+            raise _Recompute("it reads the clock, chance, or a table, view or function that is not tracked")
         tables = beneath_views(job.graph, job.model)
         if len(tables) != 1 or job.model.dynamic:
             raise _Recompute("its template looks at data" if job.model.dynamic else f"it reads {len(tables)} tables")
@@ -153,16 +158,20 @@ class _Plan:
 
     def refresh(self) -> None:
         job, session, feed = self._job, self._session, self._feed
-        basis = job.keeps_rows and job.previous and job.previous.extra.get("basis")
-        if not basis or not {ledger_table(job), *filter(None, [self._copy])} <= session.tables():
+        before = job.previous.extra if job.previous and job.keeps_rows and job.edited is not None else {}
+        if "basis" not in before or not {ledger_table(job), *filter(None, [self._copy])} <= session.tables():
             raise _Recompute("it has no record of what it read last")
-        if basis != self.basis:
+        if job.edited:
+            raise _Recompute("its table was changed or rewritten by other means")
+        if before["basis"] != self.basis:
             raise _Recompute(f"its select, or the columns of {feed.table}, changed, or that table was made anew")
         ledger = Ledger(job, feed, anew=False)
         if ledger.removed and not (self._copy and ledger.kept):
             raise _Recompute(f"{'rows were deleted from' if ledger.kept else 'every row changed in'} {feed.table}")
         added = session.scratch(feed.of_loads([*self._columns, FROM], ledger.new))
         removed = self._removed(ledger) if ledger.removed else None
+        if self.checksum != before["checksum"] + self._checksum(added) - self._checksum(removed):
+            raise _Recompute(f"{feed.table} was changed by other means than a load, or during the refresh")
         if self._grouping:
             self._refresh_groups(self._grouping, filter(None, [added, removed]))
         else:

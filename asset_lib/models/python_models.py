@@ -12,6 +12,7 @@ import pyarrow as pa
 from asset_lib.description import TableName
 from asset_lib.destinations import Rows, Session
 from asset_lib.destinations.base import quote
+from asset_lib.destinations.interruption import interruptibly
 from asset_lib.errors import DataError
 from asset_lib.models.job import Job
 from asset_lib.models.nodes import Model
@@ -57,7 +58,8 @@ def call_model(model: Model, rendering: Rendering, read: Callable[[TableName], p
             this=rendering.this,
             is_incremental=incremental,
         )
-        return _as_arrow(model, function(dbt, scratch))
+        result = function(dbt, scratch)
+        return interruptibly(lambda: _as_arrow(model, result), scratch.interrupt)  # a relation runs only here
 
 
 def _as_pandas(table: pa.Table) -> Any:

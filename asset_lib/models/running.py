@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from graphlib import TopologicalSorter
 from heapq import heappop, heappush
+from threading import Event
 from typing import TYPE_CHECKING
 
-from asset_lib.errors import ChecksFailed, Violation
+from asset_lib.destinations.interruption import stopping_on
+from asset_lib.errors import ChecksFailed, Error, Violation
 from asset_lib.models.checking import run_tests
 from asset_lib.models.graph import Graph
 from asset_lib.report import LoadReport, Report
@@ -37,8 +40,7 @@ def run_steps(graph: Graph, run: Run, assets: Sequence[Asset]) -> Report:
             stopped.add(name)
         sorter.done(name)
 
-    # Leaving the block waits for the steps under way, so an error finds each either committed or undone.
-    with ThreadPoolExecutor(threads, thread_name_prefix="asset-lib") as pool:
+    with _workers(threads, run) as start:
         while sorter.is_active():
             for name in sorter.get_ready():
                 heappush(ready, (places[name], name))
@@ -49,11 +51,34 @@ def run_steps(graph: Graph, run: Run, assets: Sequence[Asset]) -> Report:
             _, name = heappop(ready)
             if name not in chosen or not stopped.isdisjoint(graph.parents[name]):
                 finish(name)
-            elif threads == 1 or len(chosen) == 1 or name not in graph.steps:
-                finish(name, run.execute(chosen[name]))  # in the caller's thread, which a host can interrupt
+            elif threads == 1 or len(chosen) == 1 or name not in graph.steps or graph.steps[name].language == "python":
+                finish(name, run.execute(chosen[name]))  # only the caller's thread can be interrupted in Python code
             else:
-                running[pool.submit(run.execute, chosen[name])] = name
+                running[start(chosen[name])] = name
     return _judged([reports[name] for name in chosen if name in reports], [n for n in chosen if n not in reports])
+
+
+@contextmanager
+def _workers(threads: int, run: Run) -> Iterator[Callable[[Asset], Future[LoadReport]]]:
+    """A step's failure lets those under way finish. Anything else, such as Ctrl-C, cancels and undoes them."""
+    stop, started = Event(), list[Future[LoadReport]]()
+
+    def execute(asset: Asset) -> LoadReport:
+        with stopping_on(stop):
+            return run.execute(asset)
+
+    def start(asset: Asset) -> Future[LoadReport]:
+        started.append(pool.submit(execute, asset))
+        return started[-1]
+
+    with ThreadPoolExecutor(threads, thread_name_prefix="asset-lib") as pool:
+        try:
+            yield start
+        except Error:  # ours, unlike what a host's signal handler raises
+            wait(started)
+            raise
+        finally:
+            stop.set()
 
 
 def test_steps(graph: Graph, run: Run, names: Sequence[str]) -> Report:

@@ -18,7 +18,7 @@ from asset_lib.models.files import Code, Place
 # Functions and literals whose value depends on the clock, on chance or on the session.
 _UNSTEADY = re.compile(
     r"(get_)?current_\w+|local(time|timestamp)|\w+_timestamp|timeofday|random\w*|\w*uuid(v\d)?|(next|curr|set)val|"
-    r"getvariable|txid_\w+|pg_\w+"
+    r"getvariable|txid_\w+|pg_\w+|read_\w+|\w+_to_xml\w*|session_user"
 )
 _UNSTEADY_CALLS = {"now", "today", "ago", "rand"}
 _NOT_THE_CLOCK = {"to_timestamp", "make_timestamp", "uuid_extract_timestamp"}
@@ -105,6 +105,8 @@ class Query:
                     self.volatile |= not is_cte(node)  # a file, named as a table
                 else:
                     self.volatile |= not isinstance(node.this, exp.GenerateSeries | exp.Anonymous | exp.Unnest)
+                    # In a from clause, this function takes the name of a table.
+                    self.volatile |= isinstance(node.this, exp.Anonymous) and node.this.name.lower() == "histogram"
             elif isinstance(node, exp.Anonymous):
                 self.functions.add(node.name.lower())
                 self.volatile |= node.name.lower() == "age" and len(node.expressions) == 1
@@ -185,7 +187,7 @@ def _is_unsteady(tokens: list[Token], place: int) -> bool:
     if word in _UNSTEADY_CALLS or _UNSTEADY.fullmatch(word):
         if place + 1 < len(tokens) and tokens[place + 1].token_type == TokenType.L_PAREN:
             return word not in _NOT_THE_CLOCK
-        return bool(re.fullmatch(r"(current_|local)(date|time|timestamp|user|role)", word))
+        return bool(re.fullmatch(r"(current_|local)(date|time|timestamp|user|role)|session_user", word))
     return False
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping
 
 from asset_lib.destinations.base import quote
@@ -10,8 +11,9 @@ from asset_lib.errors import DataError, did_you_mean
 from asset_lib.models.contracts import changed_by_cast
 from asset_lib.models.files import listed
 from asset_lib.models.job import Job
-from asset_lib.models.tables import keeping_views
+from asset_lib.models.tables import keeping_views, replace_table
 from asset_lib.report import SchemaChange
+from asset_lib.schema.naming import snake_case
 from asset_lib.write.distinct import keys_are_unique
 from asset_lib.write.plain import ARRIVING_ID, PlainWrite
 from asset_lib.write.target import Expression, Part
@@ -33,11 +35,18 @@ def column_sql(job: Job, given: str, columns: Mapping[str, str], setting: str) -
     return Expression(f"({given})", "")
 
 
-def staged_write(job: Job, rows: str, on_change: str, ours: Collection[str] = ()) -> PlainWrite:
-    """`rows` is a scratch relation, and `ours` are stored columns that the select does not give."""
+def staged_write(
+    job: Job, rows: str, on_change: str, ours: Collection[str] = (), *, keeps_renamed: bool = False
+) -> PlainWrite:
+    """`rows` is a scratch relation, and `ours` are stored columns that the select does not give.
+
+    `keeps_renamed` accepts a column that comes while another goes, although the user has not asked for that.
+    """
     session = job.session
     arriving = session.columns_of(f"select * from {rows}")
-    sources = _align(job, rows, arriving, on_change, ours)
+    if on_change in ("append_new_columns", "sync_all_columns"):
+        _follow_spelling(job, arriving, ours)
+    sources = _align(job, rows, arriving, on_change, ours, keeps_renamed or "on_schema_change" in job.config)
     columns = {name: type_ for name, type_ in session.columns(job.name).items() if name in sources}
     values = ", ".join(f"cast({quote(sources[name])} as {type_}) as {quote(name)}" for name, type_ in columns.items())
     keys = [column_sql(job, each, columns, "unique_key") for each in listed(job.config.get("unique_key"))]
@@ -47,12 +56,28 @@ def staged_write(job: Job, rows: str, on_change: str, ours: Collection[str] = ()
     return PlainWrite(session, part, 0, keys)
 
 
-def _align(job: Job, rows: str, arriving: Mapping[str, str], on_change: str, ours: Collection[str]) -> dict[str, str]:
+def _follow_spelling(job: Job, arriving: Mapping[str, str], ours: Collection[str]) -> None:
+    """Renames a stored column that the select spells in another way, as `first_name` for `firstName`."""
+    stored = job.session.columns(job.name)
+    given, kept = {name.lower() for name in arriving}, {name.lower() for name in stored}
+    gone = [name for name in stored if name.lower() not in given and name not in ours]
+    come = [name for name in arriving if name.lower() not in kept]
+    pairs = [(old, new) for old in gone for new in come if snake_case(old) == snake_case(new)]
+    counts = Counter(name for pair in pairs for name in pair)
+    if renamed := {old: new for old, new in pairs if counts[old] == counts[new] == 1}:
+        values = ", ".join(f"{quote(name)} as {quote(renamed.get(name, name))}" for name in stored)
+        replace_table(job, f"select {values} from {job.session.table(job.name)}")
+        job.report.action = "updated"
+
+
+def _align(
+    job: Job, rows: str, arriving: Mapping[str, str], on_change: str, ours: Collection[str], keeps_renamed: bool
+) -> dict[str, str]:
     """Changes the table as `on_change` allows. Returns the arriving column for each stored one."""
     session, changes = job.session, job.report.schema_changes
     stored = {name: type_ for name, type_ in session.columns(job.name).items() if name not in ours}
-    folded = {name.lower(): name for name in stored}
-    sources = {name if name in stored else folded.get(name.lower(), name): name for name in arriving}
+    folded = {name.lower(): name for name in stored if name not in arriving}
+    sources = {name if name in stored else folded.pop(name.lower(), name): name for name in arriving}
     added = {name: arriving[source] for name, source in sources.items() if name not in stored}
     removed = [name for name in stored if name not in sources]
     retyped = {n: arriving[s] for n, s in sources.items() if n in stored and arriving[s] not in (stored[n], _UNTYPED)}
@@ -63,17 +88,26 @@ def _align(job: Job, rows: str, arriving: Mapping[str, str], on_change: str, our
             f"its columns differ from those of {job.model.target} ({listing}). "
             "Set on_schema_change to append_new_columns or sync_all_columns, or run a full refresh."
         )
+    # One that the select had lost before this run cannot be what a new column was called.
+    just_removed = [name for name in removed if name not in job.state.extra.get("missing_columns", ())]
+    if added and just_removed and not keeps_renamed:
+        raise job.model.place.error(
+            f"its select has lost {', '.join(just_removed)} and gained {', '.join(added)}. If that is a rename, the "
+            f"stored rows would be null under the new name. Rename the column in {job.model.target} too, run a full "
+            "refresh, or set on_schema_change='append_new_columns' to keep both columns."
+        )
+    job.state.extra["missing_columns"] = removed
     if added and on_change == "ignore":
         job.run.logger.warning("%s: on_schema_change is ignore, so %s is left out.", job.model.name, ", ".join(added))
         sources, added = {name: source for name, source in sources.items() if name in stored}, {}
     converted = {}
     for name, type_ in retyped.items():
-        if _is_wider(type_, stored[name]) or (
+        if is_wider(type_, stored[name]) or (
             on_change == "sync_all_columns"
             and not changed_by_cast(session, session.table(job.name), name, stored[name], type_)
         ):
             converted[name] = type_
-        elif not _is_wider(stored[name], type_) and changed_by_cast(session, rows, sources[name], type_, stored[name]):
+        elif not is_wider(stored[name], type_) and changed_by_cast(session, rows, sources[name], type_, stored[name]):
             raise DataError(
                 f"{job.model.target}.{name} is {stored[name].lower()}, which would change some of the arriving "
                 f"{type_.lower()} values. Cast them in the select, or run a full refresh."
@@ -93,7 +127,7 @@ def _align(job: Job, rows: str, arriving: Mapping[str, str], on_change: str, our
     return sources
 
 
-def _is_wider(one: str, other: str) -> bool:
+def is_wider(one: str, other: str) -> bool:
     one, other = one.lower(), other.lower()
     if other == _UNTYPED.lower():
         return True

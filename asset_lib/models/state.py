@@ -45,6 +45,10 @@ class IdUse(IntEnum):
             return cls.BY_NAME
         return cls.BY_STAR if any(query.has_star for query in queries) else cls.NONE
 
+    def sees_ids_of(self, family: Family) -> bool:
+        # Ids that a star passes on matter only where child tables are joined by them.
+        return self is IdUse.BY_NAME or (self is IdUse.BY_STAR and len(family.tables) > 1)
+
 
 @dataclass
 class ModelState:
@@ -61,6 +65,13 @@ class ModelState:
     id_use: int = IdUse.NONE
     extra: dict[str, Any] = field(default_factory=dict)
     """For its materialization to use."""
+    evidence: str = ""
+    """A hash of its inputs and functions as the destination showed them, or nothing if it could not."""
+    contents: str = ""
+    """The same of its own table or view, after the build."""
+    checksum_method: str = ""
+    runs: list[str] = field(default_factory=list)
+    """A hash for each of the latest runs that added to it."""
 
     def to_json(self) -> dict[str, Any]:
         """The stored format. A key's name and meaning never change, and a new key has a default in `from_json`."""
@@ -73,6 +84,10 @@ class ModelState:
             "reads": self.reads,
             "id_use": int(self.id_use),
             "extra": self.extra,
+            "evidence": self.evidence,
+            "contents": self.contents,
+            "checksum_method": self.checksum_method,
+            "runs": self.runs,
         }
 
     @classmethod
@@ -86,6 +101,10 @@ class ModelState:
             reads=stored["reads"],
             id_use=IdUse(stored["id_use"]),
             extra=stored["extra"],
+            evidence=stored.get("evidence", ""),
+            contents=stored.get("contents", ""),
+            checksum_method=stored.get("checksum_method", ""),
+            runs=stored.get("runs", []),
         )
 
 
@@ -105,6 +124,10 @@ class Store:
 
     def exists(self, table: TableName) -> bool:
         return table.name in self.catalog(table.dataset).tables
+
+    def note_table(self, table: TableName) -> None:
+        """This transaction has made it."""
+        self.catalog(table.dataset).tables.add(table.name)
 
     def state(self, table: TableName) -> ModelState | None:
         """`None` also if someone has dropped the table."""
@@ -141,7 +164,7 @@ class Store:
         return next((each for each in families if table.name in each.layout()), None)
 
     def version(self, table: TableName, id_use: int = IdUse.NONE) -> str | None:
-        """Changes whenever the table's rows do. `None` for a table that we do not track."""
+        """Changes whenever a load or a build changes the table's rows. `None` for a table that we do not track."""
         # With a stack of its own, since a chain of views can be longer than Python's.
         waiting, expanded = [(table, id_use)], set()
         while waiting:
@@ -165,9 +188,7 @@ class Store:
         if state:
             return None if state.reads is None or None in inputs else combined([state.data_version, *map(str, inputs)])
         if family := self.family(table):
-            # Ids that a star passes on matter only where child tables are joined by them.
-            sees_ids = id_use == IdUse.BY_NAME or (id_use == IdUse.BY_STAR and len(family.tables) > 1)
-            ids = f"/{family.next_id}" if sees_ids and family.disposition == "replace" else ""
+            ids = f"/{family.next_id}" if IdUse(id_use).sees_ids_of(family) and family.disposition == "replace" else ""
             return f"{family.data_version}/{family.epoch}{ids}"
         return None
 

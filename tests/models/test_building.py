@@ -184,8 +184,10 @@ def test_a_table_of_someone_else_is_not_overwritten(one):
     with pytest.raises(al.ConfigError, match="was not built by asset-lib"):
         one.run(select="m")
     with pytest.raises(al.ConfigError, match="is a loaded table"):
-        one.run(select="elsewhere", full_refresh=True)
-    one.run(select="m", full_refresh=True)
+        one.run(select="elsewhere", full_refresh=True, drop_history=True)
+    with pytest.raises(al.ConfigError, match="drop_history=True"):
+        one.run(select="m", full_refresh=True)
+    one.run(select="m", full_refresh=True, drop_history=True)
     assert one.rows("m") == [(2,)]
 
 

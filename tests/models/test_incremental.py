@@ -173,3 +173,91 @@ def test_a_snapshot_keeps_its_history_through_a_full_refresh(each):
     (first, _, gone) = each.rows("s", "id, dbt_valid_from, dbt_valid_to")
     assert first[1:] == (datetime(2024, 3, 1, 12, tzinfo=UTC), datetime(2024, 3, 2, 12, tzinfo=UTC))
     assert gone[2].year > 2024
+
+
+def history(select, **settings):
+    return configured(select, **{"materialized": "snapshot", "unique_key": "id", **settings})
+
+
+def test_a_history_is_dropped_only_on_request(one):
+    one.write(s=history("select id, v from t"), m=history("select id, v from t", materialized="scd2"))
+    one.run(rows("id v", (1, "a")))
+    one.run(rows("id v", (1, "b")), full_refresh=True)
+    assert one.rows("s", "v") == one.rows("m", "v") == [("a",), ("b",)]
+    one.write(m="select 'c' as v")
+    with pytest.raises(al.ConfigError, match="holds a history"):
+        one.run(rows("id v", (1, "b")), full_refresh=True)
+    one.run(rows("id v", (1, "c")), full_refresh=True, drop_history=True)
+    assert one.rows("s", "v") == one.rows("m", "v") == [("c",)]
+
+
+def test_the_versions_of_a_key_never_overlap(each):
+    dated = {"updated_at": "u", "hard_deletes": "invalidate"}
+    each.write(
+        stamped=history("select id, u, v from t", **dated),
+        checked=history("select id, u, v from t", strategy="check", **dated),
+        by_day=history("select id, cast(u as date) as u, v from t", **dated),
+    )
+    ahead = (2, "2204-01-01T00:00:00Z", "x")
+    states = [[(1, day(2), "a"), ahead], [(3, day(1), "y")], [(1, day(2), "a"), ahead], [(1, day(3), "b")]]
+    for state in (*states, [(1, day(1), "c")]):
+        each.run(rows("id u v", *state))
+    for name, values in (("stamped", "aab"), ("checked", "aabc"), ("by_day", "aab")):
+        for key, expected in ((1, values), (2, "xx")):
+            found = each.db.rows(
+                f"select v, dbt_valid_from, dbt_valid_to from {name} where id = {key} order by 2, 3 nulls last"
+            )
+            moments = [moment for _, *span in found for moment in span if moment]
+            assert ("".join(v for v, *_ in found), moments) == (expected, sorted(moments)), name
+    assert each.db.value("select count(*) - count(distinct dbt_scd_id) from checked") == 0
+
+
+def test_a_history_follows_a_lost_or_renamed_column(each):
+    def build(columns):
+        select = f"select id, u{columns} from t"
+        each.write(m=history(select, materialized="scd2"), s=history(select), stamped=history(select, updated_at="u"))
+        each.run(rows("id u", (1, day(1))))
+
+    build(", 1 as old")
+    build(", 1 as new")
+    for name in ("s", "stamped"):
+        assert each.rows(name, "old, new, dbt_valid_to is null") == [(1, None, False), (None, 1, True)]
+    build("")
+    build(" ")
+    assert each.rows("s", "old, new, dbt_valid_to is null") == each.rows("m", "old, new, _al_valid_to is null")
+    assert each.rows("s", "old, new, dbt_valid_to is null")[1:] == [(None, 1, False), (None, None, True)]
+
+
+def test_a_history_that_was_dated_by_days_does_not_cut_later_times(each):
+    each.write(s=history("select id, u from t", updated_at="cast(u as date)")).run(rows("id u", (1, day(1))))
+    each.write(s=history("select id, u from t", updated_at="u")).run(rows("id u", (1, day(2))))
+    assert each.rows("s", "dbt_valid_from")[1] == (datetime(2024, 3, 2, 12, tzinfo=UTC),)
+
+
+def test_a_renamed_column_leaves_no_row_null_unasked(each):
+    def build(select, **settings):
+        each.write(m=incremental(select, unique_key="id", **settings)).run()
+
+    build('select 1 as id, 10 as "unitPrice"')
+    build("select 2 as id, 20 as unit_price")
+    assert each.rows("m", "id, unit_price") == each.rows("m") == [(1, 10), (2, 20)]
+    with pytest.raises(al.ConfigError, match="lost unit_price and gained price"):
+        build("select 3 as id, 30 as price")
+    each.execute("alter table $.m rename column unit_price to price")
+    each.run()
+    build("select 4 as id, 40 as cost", on_schema_change="append_new_columns")
+    build("select 5 as id, 50 as cost, 0 as extra")
+    assert each.rows("m", "price, cost") == [(10, None), (20, None), (30, None), (None, 40), (None, 50)]
+
+
+def test_pruning_the_history_of_loads_changes_no_build_or_test(one):
+    fresh = "freshness: {error_after: {count: 1, period: day}}"
+    one.write(
+        {"t.yml": f"sources: [{{name: {one.db.dataset}, tables: [{{name: t, {fresh}}}]}}]"},
+        timed=incremental("select now() as at"),
+    )
+    for _ in range(2):
+        report = one.run(loaded("t", {"n": 1}, write_disposition="merge", primary_key="n"), run_id="retried")
+        one.execute("delete from $._al_loads")
+    assert len(one.rows("timed")) == 1
+    assert [check.passed for name, check in report["t"].checks.items() if "fresh" in name] == [True]

@@ -107,7 +107,9 @@ def test_without_a_key_it_stops_where_the_stream_lost_rows_or_was_made_anew(one)
     with pytest.raises(al.ConfigError, match="Run a full refresh of m too"):
         one.run(events())
     assert numbers(one) == [1, 2, 3]
-    one.run(events(), select="m", full_refresh=True)
+    with pytest.raises(al.ConfigError, match="would drop 1 of its rows"):
+        one.run(events(), select="m", full_refresh=True)
+    one.run(events(), select="m", full_refresh=True, drop_history=True)
     assert numbers(one) == [2, 3]
 
 
@@ -147,3 +149,16 @@ def test_an_environment_reads_on_its_own_and_a_sample_leaves_no_gap(one):
         assert developer.query("select * from chained").num_rows == count
     one.run(events(4))
     assert numbers(one, "chained") == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("settings", [{"unique_key": "n"}, {"ignore_deletes": True}])
+def test_the_only_copy_of_a_row_is_dropped_only_on_request(one, settings):
+    one.write(m=streaming("select n from t", **settings)).run(events(1, 2))
+    assert one.actions(events(1, 2), full_refresh=True) == {"m": "built from 1 load"}
+    one.execute("delete from $.t where n = 1")
+    one.run(events(3))
+    with pytest.raises(al.ConfigError, match="would drop 1 of its rows"):
+        one.run(events(), select="m", full_refresh=True)
+    with pytest.raises(al.ConfigError, match="rows that its stream has lost"):
+        one.write(m="select n from t").run(events())
+    assert numbers(one) == [1, 2, 3]

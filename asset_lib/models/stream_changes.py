@@ -1,0 +1,56 @@
+"""Finds out whether rows that a streaming table has read were edited afterwards. No load does that."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from asset_lib.models.feeds import FROM, Feed, Ledger, checksum_table
+from asset_lib.models.job import Job
+
+
+class ReadRows:
+    """One checksum of all the rows read will do, unless rows may be deleted: then it keeps one for each."""
+
+    def __init__(self, job: Job, feed: Feed, ledger: Ledger, before: Mapping[str, Any]) -> None:
+        self._job, self._feed, self._ledger, self._before = job, feed, ledger, before
+        self._checksums, self._name = job.evidence.checksums, checksum_table(job)
+        self._columns = job.session.at(feed.table.dataset).columns(feed.table.name)
+        self._earlier = dict(before.get("columns", ()))
+        same_method = job.previous and job.previous.checksum_method == job.state.checksum_method
+        self._comparable = bool(same_method and self._earlier and self._earlier.items() <= self._columns.items())
+        self._has_table = self._name in job.session.tables()
+        self._is_old = f"{FROM} in (select load_id from {ledger.loads} where had > 0)"
+        self._is_new = f"{FROM} in ({ledger.new})"
+
+    def were_edited(self) -> bool:
+        session, rows = self._job.session, self._feed.rows
+        if self._ledger.has_grown:
+            return True
+        if not self._comparable:
+            return False
+        total = None if self._ledger.removed else self._checksums.of_rows(rows, self._earlier, self._is_old)
+        if total == self._before["checksum"]:
+            return False
+        if not self._has_table:
+            return total is not None
+        now = f"select {self._checksums.of_row(self._earlier)} from {rows} r where {self._is_old}"
+        known = f"select checksum from {session.table(self._name)}"
+        return bool(session.value(f"select 1 from ({now} except {known}) r limit 1"))
+
+    def save(self) -> dict[str, Any]:
+        """Returns what to pass as `before` next time."""
+        job, session, rows = self._job, self._job.session, self._feed.rows
+        keeps_table = bool(job.config.get("unique_key") or job.config.get("ignore_deletes"))
+        adds = self._comparable and self._earlier == self._columns and self._has_table == keeps_table
+        adds = adds and not self._ledger.removed
+        where = self._is_new if adds else f"{self._is_new} or {self._is_old}"
+        each = f"select {self._checksums.of_row(self._columns)} as checksum from {rows} r where {where}"
+        if not adds:
+            session.drop_table(self._name)
+        if keeps_table and not adds:
+            session.create_table(self._name, {"checksum": "bigint"})
+        if keeps_table:
+            session.insert(self._name, ["checksum"], each)
+        total = self._checksums.of_rows(rows, self._columns, where) + (self._before["checksum"] if adds else 0)
+        return {"columns": [list(pair) for pair in self._columns.items()], "checksum": total}
