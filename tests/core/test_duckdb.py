@@ -35,6 +35,33 @@ def test_the_users_own_connection_may_stay_open(duck):
         assert connection.sql("select current_setting('memory_limit')").fetchall() == limit
 
 
+@pytest.fixture
+def old_file(duck):
+    """A file in the format of DuckDB 1.x."""
+    with duckdb.connect() as connection:
+        connection.execute(f"attach '{duck.pipeline().destination.path}' (storage_version 'v1.0.0')")
+    return duck
+
+
+def test_a_file_of_duckdb_1_gets_no_type_that_it_cannot_open(old_file):
+    old_file.load([{"at": (at := "2024-01-01T00:00:00.123456789Z")}])
+    assert old_file.records() == [{"at": at}]
+    for relation, casts in (("table", "::timestamptz_ns"), ("view", "::timestamptz_ns::date")):
+        with pytest.raises(al.DataError, match=r"raw\.model\S* would use TIMESTAMPTZ_NS"):
+            old_file.execute(f'create {relation} raw.model as select "at"{casts} as cast_at from raw.t')
+    assert "model" not in old_file.tables()
+    assert old_file.value("select tags['storage_version'] from duckdb_databases() where not internal") == "v1.0.0+"
+
+
+@pytest.mark.parametrize("zone", ["Z", ""])
+def test_nanosecond_columns_that_an_old_file_has_already_load_on(old_file, monkeypatch, zone):
+    with monkeypatch.context() as patch:
+        patch.setattr("asset_lib.destinations.duckdb.readable_by_version_1", lambda session: False)
+        old_file.load([{"u": f"2024-01-01T00:00:00.000000001{zone}"}])
+    old_file.load([{"u": f"2024-01-01T00:00:00.000000002{zone}"}])
+    assert old_file.column("select epoch_ns(u) % 10 from t order by 1") == [1, 2]
+
+
 def test_a_dataset_may_be_named_like_its_file(tmp_path):
     db = Warehouse(f"duckdb:///{tmp_path}/new/raw.duckdb", "raw")
     db.load([{"n": 1}])
