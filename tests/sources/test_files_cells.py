@@ -69,6 +69,19 @@ def test_keys_that_differ_only_as_text_are_two_rows_in_any_files(load):
     assert load("b.csv", "k,v\n1.10,b\n", **options) == [{"k": "1.1", "v": "a"}, {"k": "1.10", "v": "b"}]
 
 
+def test_a_key_of_doubles_does_not_make_two_keys_one(load):
+    options = {"primary_key": "k", "write_disposition": "merge"}
+    load("a.csv", "k,v\n2.0,a\n", **options)
+    with pytest.raises(al.DataError, match="The key 'k' is stored as double"):
+        load("b.csv", "k,v\n2.1,c\n2.10,d\n", **options)
+
+
+@pytest.mark.parametrize("code", ["00501", "12E3", "+4930123"])
+def test_a_code_in_a_later_file_is_in_its_column(load, code):
+    load("a.csv", "k,n\n10001,1\n")
+    assert load("b.csv", f"k,n\n{code},2\n7,3\n") == [{"k": "10001", "n": 1}, {"k": code, "n": 2}, {"k": "7", "n": 3}]
+
+
 def test_a_declared_number_is_no_code(load):
     assert load("a.csv", "id,n\n1.10,12E3\n", columns={"id": "double", "n": "bigint"}) == [{"id": 1.1, "n": 12000}]
 
@@ -101,7 +114,7 @@ def test_a_list_beside_decimal_commas_is_not_taken_for_a_number(load):
     "footer",
     [
         [["Total", 30], ["", ""], ["Source: own figures", ""]],
-        [["Total sales", 30], ["Prepared by", "Ada"], ["* 2 items are estimates", ""]],
+        [["Total sales", 30], ["Prepared by", "Ada"], [1, "Provisional"], ["* 2 items are estimates", ""]],
         [["Subtotal", 30], ["VAT", 6], ["Total (EUR):", 36]],
     ],
 )
@@ -113,6 +126,14 @@ def test_totals_above_notes_are_not_loaded(load, monkeypatch, extension, footer)
     with pytest.raises(al.DataError, match=r"(line|row) 4 starts with '(Total|Subtotal).*totals_row='skip'"):
         load(f"a.{extension}", content)
     assert load(f"a.{extension}", content, totals_row="skip") == [{"item": "a", "n": 10}, {"item": "b", "n": 20}]
+
+
+def test_subtotals_are_not_loaded(load):
+    rows = [["who", "n"], ["a", 0.1], ["b", 0.2], ["North Total", 0.1 + 0.2], ["c", 4], ["South Total", 4], ["d", 1]]
+    with pytest.raises(al.DataError, match="row 4 starts with 'North Total'"):
+        load("a.xlsx", workbook(Data=rows))
+    content = workbook(Data=[*rows, ["Grand Total", 5.3]])
+    assert by_column(load("a.xlsx", content, totals_row="skip"))["who"] == list("abcd")
 
 
 def test_rows_that_only_resemble_a_footer_are_loaded(load):

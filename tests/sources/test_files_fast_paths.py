@@ -8,6 +8,7 @@ import random
 from collections import Counter
 from decimal import Decimal
 
+import pyarrow as pa
 import pytest
 
 import asset_lib as al
@@ -17,7 +18,7 @@ from asset_lib.normalize.chunks import Columns, Records
 from asset_lib.normalize.flatten import Flattener
 from asset_lib.schema.types import ISO
 from asset_lib.sources import files
-from asset_lib.sources.filesystem import blocks, csv_file, profile, reading
+from asset_lib.sources.filesystem import blocks, codes, csv_file, profile, reading
 from asset_lib.sources.filesystem.json_lines import read_lines
 from asset_lib.sources.filesystem.survey import Survey
 
@@ -218,3 +219,9 @@ def test_a_cursor_is_not_refused_for_what_it_was_guessed_to_be(duck, tmp_path, m
 def test_keys_that_are_data_are_kept_from_arrow():
     record = {"items": [{f"key{number}": 1} for number in range(40_000)]}
     assert list(read_lines(io.BytesIO(json.dumps(record).encode()), "f", columnar=True)) == [[record]]
+
+
+def test_amounts_are_told_from_codes_by_their_first_values(monkeypatch):
+    monkeypatch.setattr(codes.pc, "unique", None)
+    amounts = pa.array([f"{cents / 100}" for cents in range(100, 5000)])
+    assert codes.code_signs(amounts, identifier=False).quantity

@@ -156,8 +156,8 @@ def test_a_late_value_decides_the_type_of_all_blocks_and_files(load, tmp_path, m
 def test_a_later_file_follows_the_stored_types(load):
     load("a.csv", "zip,n\n00501,1\n")
     assert load("b.csv", "zip,n\n10001,2\n10002,007\n")[1:] == [
-        {"zip": "10001", "n": 2},
-        {"zip": "10002", "n__v_text": "007"},
+        {"zip": "10001", "n": "2"},
+        {"zip": "10002", "n": "007"},
     ]
 
 

@@ -61,13 +61,12 @@ class CodeSigns:
 
     def are_codes(self, *, unless: set[str]) -> bool:
         """`unless` names the kinds of odd value that are known to be numbers here."""
-        if self.not_whole:
-            return True
-        if self.quantity:
-            return False
-        # Zeros that only fill a width would be on 1.9 too, so beside it 1.10 is another value than 1.1.
-        versions = any(length > self.shortest[whole] for whole, length in self.padded.items())
-        return versions or bool(self.odd - unless and not self.fraction)
+        return self.not_whole or self.has_versions or bool(self.odd - unless and not (self.quantity or self.fraction))
+
+    @property
+    def has_versions(self) -> bool:
+        """Zeros that only fill a width would be on 1.9 too, so beside it 1.10 is another value than 1.1."""
+        return not self.quantity and any(length > self.shortest[whole] for whole, length in self.padded.items())
 
 
 def code_signs(text: pa.Array, *, identifier: bool) -> CodeSigns:

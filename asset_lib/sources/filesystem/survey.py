@@ -87,10 +87,13 @@ class Survey:
         options = (resource.cursor, resource.version_field, resource.partition_by)
         return any(find_path(each, [(name,)]) for each in options if each)
 
+    def _is_key(self, name: str) -> bool:
+        return any(find_path(each, [(name,)]) for each in self._resource.primary_key)
+
     def _is_identifier(self, name: str) -> bool:
         """Two of its values that are written differently must not become one."""
-        is_key = any(find_path(each, [(name,)]) for each in self._resource.primary_key)
-        return (is_key or bool(IDENTIFIER_NAME.fullmatch(plain_name((name,))))) and not self._is_ordered(name)
+        named_so = bool(IDENTIFIER_NAME.fullmatch(plain_name((name,))))
+        return (named_so or self._is_key(name)) and not self._is_ordered(name)
 
     def _guessable(self, name: str) -> set[str]:
         """A cursor taken for a flag would be refused before the guess is checked."""
@@ -158,7 +161,8 @@ class Survey:
 
     def _holds_codes(self, name: str) -> bool:
         known = self._known_type(name)
-        if self._declared.get(plain_name((name,))) or known not in (None, "bigint"):
+        key_of_doubles = known == "double" and self._is_key(name)
+        if self._declared.get(plain_name((name,))) or not (known in (None, "bigint") or key_of_doubles):
             return False
         profiles = [table.profiles[name] for table in self._tables.values() if name in table.profiles]
         if any(each.is_text for each in profiles):
@@ -166,6 +170,13 @@ class Survey:
         signs = CodeSigns()
         for each in profiles:
             signs.add(each.signs)
+        if key_of_doubles and signs.has_versions:
+            raise DataError(
+                f"The key {name!r} is stored as double, but has values such as 2.1 and 2.10, which would be one key. "
+                f"Pass columns={{{name!r}: 'text'}} and run a full refresh, or declare it as 'double' if they are one."
+            )
+        if key_of_doubles:
+            return False
         unless = {"list", "address"} if known else {"list"} if self._settings.decimal else set()
         return signs.are_codes(unless=unless)
 
