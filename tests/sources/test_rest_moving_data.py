@@ -105,6 +105,33 @@ def test_pages_numbered_from_zero_are_all_read(api, extra):
     assert sorted(row["id"] for row in api.read(paginator="page_number")) == list(range(5))
 
 
+def test_a_total_that_rises_does_not_hide_page_zero(api):
+    def answer(call):
+        rows = things(4 if len(api.calls) == 1 else 6)
+        return {"items": rows[2 * int(call.query["page"]) :][:2], "total": len(rows)}
+
+    api.answer = answer
+    assert sorted(row["id"] for row in api.read(paginator="page_number")) == list(range(6))
+
+
+def test_a_row_that_is_pushed_back_onto_the_empty_last_page_is_read(api):
+    def answer(call):
+        ids = [0, 1, 2] if len(api.calls) == 1 else [1, 2] if len(api.calls) == 2 else [9, 1, 2]
+        return [{"id": n} for n in ids[2 * int(call.query["page"]) - 2 :][:2]]
+
+    api.answer = answer
+    assert sorted(row["id"] for row in api.read(paginator=PAGINATORS["page"])) == [0, 1, 2, 9]
+
+
+def test_an_insertion_on_a_server_that_takes_page_zero_for_page_one_is_no_error(api):
+    def answer(call):
+        ids = [0, 1, 2] if len(api.calls) == 1 else [9, 0, 1, 2]
+        return [{"id": n} for n in ids[2 * max(int(call.query["page"]) - 1, 0) :][:2]]
+
+    api.answer = answer
+    assert sorted(row["id"] for row in api.read(paginator="page_number")) == [0, 1, 2, 9]
+
+
 def test_a_lone_page_zero_is_read(api):
     api.answer = lambda call: things(1) if call.query["page"] == "0" else []
     assert api.read(paginator="page_number") == things(1)

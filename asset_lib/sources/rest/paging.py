@@ -46,7 +46,7 @@ class Walk:
         self._threads = ThreadPoolExecutor(concurrency, "asset-lib")
         self._early: deque[tuple[Request, Future[Response]]] = deque()
         self._first = Signs()
-        self._first_size = 0
+        self._first_size = self._highest_total = 0
         self._total_rows: int | None = None
         self._numbered = isinstance(self._paginator, Checked) and self._paginator.numbered
         self._checks_shifts = reading.check_shifts and reading.idempotent
@@ -100,7 +100,7 @@ class Walk:
             same = bool(page.records) and content is not None and content == earlier
             if same and end_likely:
                 return None
-            if (page.records and repeated) or (same and self._numbered and not self._pushed_by_a_page()):
+            if (page.records and repeated) or (same and self._numbered and not self._shifted_by_a_page(page)):
                 raise SourceError(
                     f"{page.request}: page {page.number} repeats an earlier page or its token, so paging would never "
                     "end. Check the names in the paginator against the API's.",
@@ -159,16 +159,17 @@ class Walk:
         self._overlaps = False
         return None
 
-    def _pushed_by_a_page(self) -> bool:
-        """A page also repeats the one before if exactly a page of rows was inserted in front."""
-        return self._checks_shifts and bool(self._listing and self._listing.last_page_changed(self._read_again))
+    def _shifted_by_a_page(self, page: Page) -> bool:
+        """A page also repeats the one before if rows moved by exactly a page. Then one of the two has changed."""
+        listing = self._listing if self._checks_shifts else None
+        return listing is not None and listing.last_page_changed(self._read_again, page.request)
 
     def _page_zero(self, request: Request, last: Page | None) -> list[Record]:
         """The rows before page 1, where it is not known whether the API counts from 0."""
         paginator = self._paginator
         if not isinstance(paginator, PageNumber) or paginator.base_page is not None or self.from_one:
             return []
-        if last and self._first_size < (self._total_rows or 0) <= last.rows_seen:
+        if last and self._first_size < self._highest_total <= last.rows_seen:
             return []
         refusals = self._rules.past_the_end()
         refusals = replace(refusals, statuses={500: "end", **refusals.statuses})
@@ -280,6 +281,7 @@ class Walk:
         if not isinstance(self._paginator, Checked):
             return Signs()
         signs = self._paginator.signs(page)
+        self._highest_total = max(self._highest_total, signs.total_rows or 0)
         if page.number == 1:
             self._first, self._first_size, self._total_rows = signs, len(page.records), signs.total_rows
         elif signs.total_rows and self._total_rows is not None and (page.records or self._checks_shifts):

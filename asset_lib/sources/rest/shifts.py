@@ -58,6 +58,9 @@ class Listing:
         """Rows whose key an earlier page had. Only the end shows whether a shift brought them again."""
         self._rows = self._copies = 0
         self._unique = True
+        self._zero: _Seen | None = None
+        self._empty: Request | None = None
+        """The first page with no rows, which an insertion may have filled since."""
 
     @property
     def _merges(self) -> bool:
@@ -70,6 +73,7 @@ class Listing:
     def add(self, request: Request, records: list[Record], overlap: int = 0) -> list[Record]:
         """Returns the rows to pass on. The first `overlap` rows were asked for again on purpose."""
         if len(records) == overlap:
+            self._empty = self._empty or request
             return []
         keys = self._remember(request, records, overlap)
         fresh: list[Record] = []
@@ -93,14 +97,16 @@ class Listing:
         if not unseen or not self._differs(first, records):
             return []
         everything = self.add(request, records)
+        self._zero = self._pages[-1]
         if self._key or (len(records) > len(first.keys) and len(unseen) < len(records)):
             self._held = [each for each in self._held if not any(each is record for record in records)]
             return unseen
         return everything
 
-    def last_page_changed(self, read_again: ReadAgain) -> bool:
+    def last_page_changed(self, read_again: ReadAgain, twin: Request) -> bool:
+        """Whether the last page, or another request that gave the same rows, gives others now."""
         page = self._pages[-1]
-        return self._differs(page, next(read_again([page.request], False)))
+        return any(self._differs(page, records) for records in read_again([page.request, twin], False))
 
     def settle(self, read_again: ReadAgain | None, total: int | None) -> Iterator[list[Record]]:
         """The rows that are still missing. Without `read_again`, no row is thought to have moved."""
@@ -120,10 +126,13 @@ class Listing:
     def _recover(self, read_again: ReadAgain) -> Iterator[list[Record]]:
         """Deletions move rows towards page 1, so none of them gets past a reader that goes the same way."""
         pages = self._pages[::-1]
+        if self._empty:
+            yield from map(self._missed, read_again([self._empty], False))
         for _ in range(_BACKWARD_PASSES):
             places, contents = 0, dict[int, int]()
             for page, records in zip(pages, read_again([each.request for each in pages], False), strict=True):
-                places += len(records[page.overlap :])
+                # A page that has grown may reach into the next, and page 0 may be page 1.
+                places += 0 if page is self._zero else len(records[page.overlap : len(page.keys)])
                 if not self._merges:
                     for key, record in zip(self._keys(records[page.overlap :]), records[page.overlap :], strict=True):
                         self._unique &= contents.setdefault(key, content := _hash(record)) == content
