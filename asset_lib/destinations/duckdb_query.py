@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import re
-from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from asset_lib.errors import ConfigError
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+# An operator's "name", or its table function's. Searched for, since a plan can nest deeper than `json` parses.
+_NAME_IN_PLAN = re.compile(r'"(name|Function|Name)": ?"([^"]*?) *"')
 _WRITING_OPERATOR = re.compile(r"(BATCH_)?(COPY|INSERT|UPDATE|DELETE|MERGE|CREATE|EXPORT)(_\w+)?")
 # Listed, since commands such as checkpoint() and enable_logging() are table functions too, and extensions add more.
 _READING_FUNCTION = re.compile(
@@ -54,19 +54,10 @@ def check_reads_only(connection: DuckDBPyConnection, select: str) -> None:
         error.args = (re.sub(r"(?<=\nLINE )\d+", lambda line: str(int(line[0]) - 1), str(error)),)  # less our own
         raise
     for _, plan in plans:
-        for operator in _operators(json.loads(plan)):
-            name, details = operator["name"].strip(), operator.get("extra_info", {})
-            function = details.get("Function") or (details.get("Name") if name == "INOUT_FUNCTION" else None)
-            if function and not _READING_FUNCTION.fullmatch(function.lower()):
+        for key, name in _NAME_IN_PLAN.findall(plan):
+            if key != "name" and not _READING_FUNCTION.fullmatch(name.lower()):
                 raise ConfigError(
-                    f"query only reads, and {function.lower()}() may do more. Call it on a connection of your own."
+                    f"query only reads, and {name.lower()}() may do more. Call it on a connection of your own."
                 )
-            if not function and _WRITING_OPERATOR.fullmatch(name):
+            if _WRITING_OPERATOR.fullmatch(name):
                 raise ConfigError(f"query only reads, and this one would write ({name}).")
-
-
-def _operators(plan: list[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
-    waiting = list(plan)
-    while waiting:
-        yield (operator := waiting.pop())
-        waiting += operator.get("children", ())

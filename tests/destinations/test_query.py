@@ -45,10 +45,14 @@ def test_duckdb_reads_in_every_way(db, folder):
     db.load([{"n": 1}])
     for sql in (
         "select 'copy' as copy from t; -- checkpoint()",
+        """select n as "Name", '"Function": "checkpoint"' from t""",
         "(from t) union all (from t)",
         "from 'mine.csv'",
         "from query('from t'), range(n), unnest([n]), json_each('[1]')",
         "from information_schema.columns",
+        "with c0 as (from t), "
+        + ", ".join(f"c{n + 1} as (select n + 1 as n from c{n} group by all)" for n in range(300))
+        + " from c300",
         "show tables",
         "describe t",
         "summarize t",
