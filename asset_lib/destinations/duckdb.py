@@ -90,6 +90,12 @@ class DuckDBSession(Session):
         super().append(table, rows)
         self.execute(f"set threads = {threads}")
 
+    def convert_column(self, table: str, column: str, type_: str) -> None:
+        # ALTER casts deleted rows too, so only the live ones are held to a strict cast.
+        relation, name, sql_type = self.table(table), quote(column), self.sql_type(type_)
+        self.value(f"select count(cast({name} as {sql_type})) from {relation}")
+        self.execute(f"alter table {relation} alter column {name} type {sql_type} using try_cast({name} as {sql_type})")
+
     def views_on(self, name: str) -> list[TableName]:
         # DuckDB records no dependencies of views, so this goes by the names in their text.
         views = self.fetch(

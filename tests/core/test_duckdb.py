@@ -62,6 +62,19 @@ def test_nanosecond_columns_that_an_old_file_has_already_load_on(old_file, monke
     assert old_file.column("select epoch_ns(u) % 10 from t order by 1") == [1, 2]
 
 
+def test_only_live_rows_can_stop_a_columns_conversion(duck):
+    def convert(session):
+        session.convert_column("t", "v", "bigint")
+
+    duck.load([{"v": "7"}, {"v": "seven"}])
+    destination = duck.pipeline().destination
+    with pytest.raises(al.DestinationError, match="seven"):
+        destination.transact(duck.dataset, [], convert)
+    duck.execute("delete from raw.t where v = 'seven'")
+    destination.transact(duck.dataset, [], convert)
+    assert duck.column("select v from t") == [7]
+
+
 def test_a_dataset_may_be_named_like_its_file(tmp_path):
     db = Warehouse(f"duckdb:///{tmp_path}/new/raw.duckdb", "raw")
     db.load([{"n": 1}])
