@@ -67,6 +67,10 @@ class Position:
     future_cursor: Any = None
     """The highest cursor value that lay in the future when it was read."""
 
+    @property
+    def has_advanced(self) -> bool:
+        return self.cursor is not None or bool(self.state or self.unfinished)
+
     def rewound(self) -> Position:
         """At the beginning again, with what is known of the stored rows."""
         return Position(cursor_field=self.cursor_field, tables=dict(self.tables), future_cursor=self.future_cursor)

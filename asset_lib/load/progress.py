@@ -57,7 +57,8 @@ class Progress:
     def _current(self, position: Position) -> Position:
         """Forgets a cursor that was stored for another table or field, or that lies in the future."""
         table = self._work.resource.table
-        position = Position() if table and position.tables and table not in position.tables else deepcopy(position)
+        moved = table and position.tables and table not in position.tables
+        position = Position() if moved and position.has_advanced else deepcopy(position)
         if position.cursor_field != self._work.resource.cursor:
             position.cursor, position.future_cursor, position.cursor_field = None, None, self._work.resource.cursor
         if isinstance(position.cursor, date) and sort_key(position.cursor) > datetime.now(UTC) + ZONE_MARGIN:

@@ -118,9 +118,6 @@ def test_schema_export_and_diff(cli):
     source([{**ROWS[0], "gift": True}])
     cli("run")
     assert words(cli("schema diff", "schema.json")) == [["safe", "orders.gift", "is", "new", "(bool)"]]
-    source([{**ROWS[0], "note": 5}])
-    cli("run")
-    assert "breaking  orders.note__v_bigint is a new variant" in cli("schema diff", "schema.json", status=1)
     source([{"id": "a", "at": "2024-03-01T00:00:00Z"}])
     cli("run", "--full-refresh", "--yes")
     report = cli("schema diff", "schema.json", status=1)

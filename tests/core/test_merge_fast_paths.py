@@ -46,7 +46,7 @@ def test_a_first_merge_that_finds_its_keys_distinct(db, monkeypatch, seed):
     options = MERGE | chance.choice([{}, {"cursor": "u"}, {"primary_key": ["part", "id"]}])
     monkeypatch.setattr(items, "_FIRST_ROWS", 2)
     fast = outcome(db, loads, options)
-    monkeypatch.setattr(merge, "merge_distinct", lambda write: False)
+    monkeypatch.setattr(merge, "merge_distinct", lambda write, **options: False)
     assert fast == outcome(db, loads, options)
 
 
@@ -67,7 +67,7 @@ def test_distinct_keys_merged_into_stored_rows(db, monkeypatch, key, versions):
     with monkeypatch.context() as patch:
         patch.delattr(merge, "gather")  # so the plain way cannot have stood in
         fast = outcome(db, loads, options)
-    monkeypatch.setattr(merge, "merge_distinct", lambda write: False)
+    monkeypatch.setattr(merge, "merge_distinct", lambda write, **options: False)
     assert fast == outcome(db, loads, options)
     assert min(fast[1][1][:2]) > 10
 
@@ -93,7 +93,7 @@ def test_rows_compared_by_columns_and_by_fingerprint(db, monkeypatch, dispositio
     options = MERGE | {"write_disposition": disposition, "columns": {"whole": "json"}}
     fast = outcome(db, [first, second], options)
     monkeypatch.setattr(Write, "own_types", False)
-    monkeypatch.setattr(merge, "merge_distinct", lambda write: False)
+    monkeypatch.setattr(merge, "merge_distinct", lambda write, **options: False)
     assert fast == outcome(db, [first, second], options)
     loaded, skipped, _, _ = fast[1][1]
     assert loaded > skipped > 50

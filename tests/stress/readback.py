@@ -6,6 +6,8 @@ import asset_lib as al
 from tests.stress.model import counted
 
 _LINKS = {"_al_id", "_al_load_id", "_al_parent_id", "_al_root_id", "_al_index"}
+# The fields `a` and `n` mix numbers and words, so their columns may become text.
+_PRINTED = {str(number): number for number in (0.5, 2.5, *range(10_000))}
 
 
 def select(db, sql):
@@ -48,4 +50,4 @@ def _nest(children, parents, name):
 def _content(row):
     values = [(name.partition("__v_")[0], v) for name, v in row.items() if v is not None and name not in _LINKS]
     assert len(dict(values)) == len(values), f"a field is in two of its columns: {row}"
-    return dict(values)
+    return {name: _PRINTED.get(value, value) if name in ("a", "n") else value for name, value in values}
