@@ -169,6 +169,7 @@ class Binding(Binder):
         return self.session.evaluate(self.select(node, text), list(self.reads))
 
     def run_script(self, node: Node, text: str) -> None:
+        self.graph.functions.forget()
         for statement in self.script(node, text):
             self.session.script(statement)
 

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
+from sqlglot import exp
+
 from asset_lib.description import TableName
 from asset_lib.destinations import Session
 from asset_lib.destinations.base import column_list
@@ -17,6 +19,7 @@ from asset_lib.models.contracts import contracted
 from asset_lib.models.job import Job
 from asset_lib.models.nodes import Model
 from asset_lib.models.settings import BATCH_ID
+from asset_lib.models.sql import Query
 from asset_lib.models.state import Store
 from asset_lib.schema.naming import ID, LOAD_ID, ROOT_ID, shortened
 
@@ -113,3 +116,18 @@ def under_contract(job: Job, select: str) -> str:
         return contracted(job)
     finally:
         job.select = whole
+
+
+def used_columns(queries: list[Query], stored: Iterable[str]) -> list[str]:
+    """Those that the selects name, or all if they may reach them in another way."""
+    nodes = [node for query in queries if query.tree for node in query.tree.walk()]
+    named = {node.name.lower() for node in nodes if isinstance(node, exp.Identifier)} | {ID}
+    relations = {node.alias_or_name.lower() for node in nodes if isinstance(node, exp.Table | exp.Subquery)}
+    by_name = not any(query.has_star for query in queries) and not any(
+        isinstance(node, exp.PositionalColumn)
+        or (isinstance(node, exp.Column) and node.name.lower() in relations)
+        or (isinstance(node, exp.TableAlias) and node.columns)
+        or (isinstance(node, exp.Join) and node.method)
+        for node in nodes
+    )
+    return [name for name in stored if not by_name or name.lower() in named]

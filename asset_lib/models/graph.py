@@ -18,6 +18,7 @@ from asset_lib.models.data_tests import FRESHNESS, define_tests
 from asset_lib.models.definitions import Definitions
 from asset_lib.models.dependencies import Dependencies
 from asset_lib.models.files import Code
+from asset_lib.models.function_list import FunctionList
 from asset_lib.models.lineage import Lineage
 from asset_lib.models.names import Names
 from asset_lib.models.nodes import CHECKS_ONLY, DataTest, Model, Node
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 class Graph:
     def __init__(self, pipeline: Pipeline, projects: Sequence[Project], destination: Destination | None) -> None:
-        self.projects = projects
+        self.projects, self.functions = projects, FunctionList()
         self.names = names = Names(pipeline, destination)
         definitions = [Definitions(names, project) for project in projects]
         for each in definitions:

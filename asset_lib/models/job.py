@@ -40,7 +40,7 @@ class Job:
         self.store = Store(session, self.graph.hand_written)
         self.definition = definition_of(model)
         self.previous = self.store.state(model.target)
-        self.evidence = Evidence(run.pipeline.destination, session, self.store)
+        self.evidence = Evidence(run, session, self.store)
         self.refresh = bool(model.config.get("full_refresh", run.full_refresh))
         if model.kind in _HISTORIES:
             self.refresh &= run.drop_history

@@ -11,7 +11,17 @@ from asset_lib.destinations.base import column_list, quote
 from asset_lib.models.binding import Binding
 from asset_lib.models.config import HOOKS
 from asset_lib.models.contracts import contracted
-from asset_lib.models.feeds import FROM, Ledger, bound, copy_table, feed_of, forget_feed, ledger_table, under_contract
+from asset_lib.models.feeds import (
+    FROM,
+    Ledger,
+    bound,
+    copy_table,
+    feed_of,
+    forget_feed,
+    ledger_table,
+    under_contract,
+    used_columns,
+)
 from asset_lib.models.grouping import Grouping, NotByGroup, grouping, is_grouped
 from asset_lib.models.job import Job, definition_of
 from asset_lib.models.row_wise import obstacle
@@ -69,7 +79,7 @@ class _Plan:
         self._feed, self._grouping = feed, self._analyse()
         whole = self._query(self._bound(self._text))
         stored = job.session.at(table.dataset).columns(table.name)
-        self._columns = _used_columns(self._direct_readers(), stored)
+        self._columns = used_columns(self._direct_readers(), stored)
         self._copy = copy_table(job) if self._keeps_copy() else None
         self._types = {name: stored[name] for name in self._columns}
         result = list(job.session.columns_of(job.select).items())
@@ -238,18 +248,3 @@ class _Plan:
         job.report.rows_loaded = session.insert(job.name, list(session.columns(job.name)), under_contract(job, select))
         count = session.value(f"select count(*) from {affected}")
         job.report.action = f"refreshed {count} {'group' if count == 1 else 'groups'}"
-
-
-def _used_columns(queries: list[Query], stored: Iterable[str]) -> list[str]:
-    """Those that the selects name, or all if they may reach them in another way."""
-    nodes = [node for query in queries if query.tree for node in query.tree.walk()]
-    named = {node.name.lower() for node in nodes if isinstance(node, exp.Identifier)} | {ID}
-    relations = {node.alias_or_name.lower() for node in nodes if isinstance(node, exp.Table | exp.Subquery)}
-    by_name = not any(query.has_star for query in queries) and not any(
-        isinstance(node, exp.PositionalColumn)
-        or (isinstance(node, exp.Column) and node.name.lower() in relations)
-        or (isinstance(node, exp.TableAlias) and node.columns)
-        or (isinstance(node, exp.Join) and node.method)
-        for node in nodes
-    )
-    return [name for name in stored if not by_name or name.lower() in named]

@@ -53,6 +53,8 @@ def run_steps(graph: Graph, run: Run, assets: Sequence[Asset]) -> Report:
                 finish(name)
             elif threads == 1 or len(chosen) == 1 or name not in graph.steps or graph.steps[name].language == "python":
                 finish(name, run.execute(chosen[name]))  # only the caller's thread can be interrupted in Python code
+                if name not in graph.steps:
+                    graph.functions.forget()
             else:
                 running[start(chosen[name])] = name
     return _judged([reports[name] for name in chosen if name in reports], [n for n in chosen if n not in reports])

@@ -1,24 +1,28 @@
-"""Finds out whether rows that a streaming table has read were edited afterwards. No load does that."""
+"""Finds out whether rows that a streaming table has read were changed in place afterwards."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from asset_lib.models.feeds import FROM, Feed, Ledger, checksum_table
+from asset_lib.destinations.base import quote
+from asset_lib.models.feeds import FROM, Feed, Ledger, checksum_table, used_columns
 from asset_lib.models.job import Job
+from asset_lib.models.sql import Query
 
 
 class ReadRows:
     """One checksum of all the rows read will do, unless rows may be deleted: then it keeps one for each."""
 
-    def __init__(self, job: Job, feed: Feed, ledger: Ledger, before: Mapping[str, Any]) -> None:
+    def __init__(self, job: Job, feed: Feed, ledger: Ledger, before: Mapping[str, Any], queries: list[Query]) -> None:
         self._job, self._feed, self._ledger, self._before = job, feed, ledger, before
         self._checksums, self._name = job.evidence.checksums, checksum_table(job)
-        self._columns = job.session.at(feed.table.dataset).columns(feed.table.name)
+        stored = job.session.at(feed.table.dataset).columns(feed.table.name)
+        self._columns = {name: stored[name] for name in used_columns(queries, stored)}
         self._earlier = dict(before.get("columns", ()))
+        self._has_columns = "columns" in before and self._earlier.keys() <= stored.keys()
         same_method = job.previous and job.previous.checksum_method == job.state.checksum_method
-        self._comparable = bool(same_method and self._earlier and self._earlier.items() <= self._columns.items())
+        self._comparable = bool(self._has_columns and same_method and self._earlier.items() <= stored.items())
         self._has_table = self._name in job.session.tables()
         self._is_old = f"{FROM} in (select load_id from {ledger.loads} where had > 0)"
         self._is_new = f"{FROM} in ({ledger.new})"
@@ -27,8 +31,8 @@ class ReadRows:
         session, rows = self._job.session, self._feed.rows
         if self._ledger.has_grown:
             return True
-        if not self._comparable:
-            return False
+        if not self._comparable:  # a load that retypes a column may also move values into it from its variants
+            return self._has_columns and self._count_values(self._earlier, self._is_old) > self._before["values"]
         total = None if self._ledger.removed else self._checksums.of_rows(rows, self._earlier, self._is_old)
         if total == self._before["checksum"]:
             return False
@@ -37,6 +41,10 @@ class ReadRows:
         now = f"select {self._checksums.of_row(self._earlier)} from {rows} r where {self._is_old}"
         known = f"select checksum from {session.table(self._name)}"
         return bool(session.value(f"select 1 from ({now} except {known}) r limit 1"))
+
+    def _count_values(self, columns: Iterable[str], where: str) -> int:
+        counts = ", ".join(f"count({quote(name)})" for name in columns) or "0 * count(*)"
+        return int(sum(self._job.session.fetch(f"select {counts} from {self._feed.rows} r where {where}")[0]))
 
     def save(self) -> dict[str, Any]:
         """Returns what to pass as `before` next time."""
@@ -53,4 +61,5 @@ class ReadRows:
         if keeps_table:
             session.insert(self._name, ["checksum"], each)
         total = self._checksums.of_rows(rows, self._columns, where) + (self._before["checksum"] if adds else 0)
-        return {"columns": [list(pair) for pair in self._columns.items()], "checksum": total}
+        values = self._count_values(self._columns, where) + (self._before["values"] if adds else 0)
+        return {"columns": [list(pair) for pair in self._columns.items()], "checksum": total, "values": values}

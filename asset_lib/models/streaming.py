@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 from asset_lib.description import TableName
 from asset_lib.destinations.base import CommitAgain, column_list, quote
 from asset_lib.models.binding import Binding
@@ -31,7 +28,8 @@ def streaming_table(job: Job) -> None:
     job.state.extra["missing_columns"] = before.get("missing_columns", [])
     if job.binding.borrowed:
         return _write(job, _arriving(job, contracted(job)), anew=True)
-    check_stream(job.graph, job.model, Binding(job.graph, job.run, session), text)
+    binding = Binding(job.graph, job.run, session)
+    check_stream(job.graph, job.model, binding, text)
     feed = _checked_feed(job, feed_of(session, table))
     origin = f"{table}/{feed.epoch}"
     anew = "origin" not in before or bool(job.graph.names.environment and before["origin"] != origin)
@@ -46,10 +44,10 @@ def streaming_table(job: Job) -> None:
     outlives = bool(outlives or ledger.removed or not same_table or not has_ledger)
     if not anew and not keyed:
         _check_only_added(job, feed, ledger, is_same_table=same_table)
-    edited = None if anew else _edited_table(job, feed, ledger, before)
+    edited = None if anew else _edited_table(job, feed, ReadRows(job, feed, ledger, before, binding.queries))
     if edited and not keyed:
         raise job.model.place.error(
-            f"rows of {edited} were changed by other means, and without a unique_key it cannot tell which rows to "
+            f"rows of {edited} were changed in place, and without a unique_key it cannot tell which rows to "
             f"mend. Run a full refresh of {job.model.name}, or set ignore_changes=true to keep its rows as they are."
         )
     if (anew and has_ledger) or edited:
@@ -58,7 +56,7 @@ def streaming_table(job: Job) -> None:
     if session.value(f"select 1 from ({nothing}) s limit 1"):  # an aggregate that only the engine knows
         raise job.model.place.error(f"it gives rows even where {table} has none. Make it a materialized_view.")
     if not job.config.get("ignore_changes"):
-        job.state.extra |= ReadRows(job, feed, ledger, before).save()
+        job.state.extra |= ReadRows(job, feed, ledger, before, binding.queries).save()
     unread = feed.of_loads(session.at(table.dataset).columns(table.name), ledger.new)
     rows = _arriving(job, under_contract(job, bound(job, text, views, {table: unread})))
     if anew and outlives and "origin" in stored and not job.run.drop_history and not job.graph.names.environment:
@@ -70,14 +68,14 @@ def streaming_table(job: Job) -> None:
     count = session.value(f"select count(*) from ({ledger.new}) n")
     job.report.action = f"{'built from' if anew else 'read'} {count} {'load' if count == 1 else 'loads'}"
     if edited:
-        job.report.action += f" again, since {edited} was changed by other means"
+        job.report.action += f" again, since {edited} was changed in place"
     return None
 
 
-def _edited_table(job: Job, feed: Feed, ledger: Ledger, before: Mapping[str, Any]) -> TableName | None:
+def _edited_table(job: Job, feed: Feed, read: ReadRows) -> TableName | None:
     if job.edited:
         return job.model.target
-    if not job.config.get("ignore_changes") and ReadRows(job, feed, ledger, before).were_edited():
+    if not job.config.get("ignore_changes") and read.were_edited():
         return feed.table
     return None
 

@@ -74,7 +74,7 @@ def test_a_stream_with_no_key_stops_at_an_edit(one, table, settings):
     one.execute("insert into $.t (id, n) values (3, 3)")
     one.run(source(disposition="append"))
     one.execute(f"update $.{table} set n = 0 where id = 1", *["delete from $.t where id = 2"] * len(settings))
-    with pytest.raises(al.ConfigError, match=f"rows of raw.{table} were changed by other means"):
+    with pytest.raises(al.ConfigError, match=f"rows of raw.{table} were changed in place"):
         one.run(source(4, disposition="append"))
     one.write(m=kind("streaming_table", ignore_changes=True, **settings)).run(source(disposition="append"))
     assert one.rows("m", "id") == [(1,), (2,), (3,), (4,)]
@@ -176,3 +176,20 @@ def test_another_engine_edits_a_delta_table(tmp_path):
         DeltaTable(tmp_path / "lake/raw" / name).update({"n": "n + 10"}, predicate="id = 1")
         lake.run(source())
         assert lake.rows("m") == lake.rows("stream", "id, n") == [(1, 11), (2, 2)]
+
+
+def test_a_stream_minds_only_the_values_that_it_has_used(one):
+    one.write(m=kind("streaming_table", "select n from t"))
+    one.run(loaded("t", {"id": 1, "n": 1}, {"id": 2}, write_disposition="append"))
+    one.execute("update $.t set id = 0")
+    assert one.actions(source(3, disposition="append")) == {"m": "read 1 load"}
+    one.execute("alter table $.t alter n type double", "update $.t set n = 2.5 where n is null")
+    with pytest.raises(al.ConfigError, match="changed in place"):
+        one.run(source(), select="m")
+
+
+def test_a_macro_that_an_earlier_step_of_the_run_defines(one):
+    one.write(first="select 1 as n", m=kind("table", "-- depends_on: {{ ref('define') }}\nselect abs(1) as n"))
+    one.write(define=kind("operation", "select * from first")).run()
+    one.write(define=kind("operation", "select * from first; create macro abs(x) as -x")).run()
+    assert one.rows("m") == [(-1,)]
