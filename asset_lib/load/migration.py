@@ -9,36 +9,36 @@ from typing import Literal
 import pyarrow as pa
 
 from asset_lib.destinations import Rows, Session
-from asset_lib.destinations.base import column_list, quote
+from asset_lib.destinations.base import quote
 from asset_lib.errors import DataError
 from asset_lib.load.value_probe import moved_values
 from asset_lib.report import SchemaChange
 from asset_lib.schema.model import Family, Layout
-from asset_lib.schema.naming import ID, OUR_PREFIX
+from asset_lib.schema.naming import ID
 from asset_lib.schema.plan import Move, Plan
 from asset_lib.schema.types import can_convert, can_retype
 from asset_lib.write.fields import without_padding
 
 
-def apply_plan(session: Session, stored: Family | None, layout: Layout, plan: Plan) -> None:
-    """`layout` is that of the tables as they exist now."""
+def apply_plan(session: Session, stored: Family | None, layout: Layout, plan: Plan) -> int:
+    """`layout` is that of the tables as they exist now. Returns how many root rows made way for a whole new copy."""
     family, new = plan.family, plan.family.layout()
     retyped = [change for change in _column_changes(layout, family) if change.kind == "retyped"]
     # A view on views is listed after them, in its last mention.
     listed = [view for table in dict.fromkeys(change.table for change in retyped) for view in session.views_on(table)]
     views = list(dict.fromkeys(reversed(listed)))[::-1]
-    for table in plan.cleared:
-        _clear(session, table, layout[table], new[table])
-    migrate(session, layout | {table: new[table] for table in plan.cleared}, new)
+    removed = {table: session.delete(table, "true") for table in sorted(plan.cleared)}
+    migrate(session, layout, new)
     for move in plan.moves:
         _move(session, move, new[move.table])
-    describe_columns(session, None if plan.cleared else stored, family)
+    describe_columns(session, stored, family)
     if broken := [str(view) for view in views if not session.at(view.dataset).revive_view(view.name)]:
         raise DataError(
             f"The view {broken[0]} would stop working, so nothing was written: {'; '.join(map(str, retyped))}. "
             "To keep a column's type, declare it in `columns`. To take the new one, drop the view, or cast in it."
         )
     family.rewrites += bool(retyped or plan.moves)
+    return removed.get(family.name, 0)
 
 
 def migrate(session: Session, old: Layout, new: Layout) -> None:
@@ -56,38 +56,36 @@ def migrate(session: Session, old: Layout, new: Layout) -> None:
         session.convert_column(table, name, new[table][name])
     for table, name in changed:
         if new[table][name] == "text" and (trimmed := without_padding(quote(name), old[table][name])):
-            values = ", ".join(f"{trimmed} as {quote(c)}" if c == name else quote(c) for c in new[table])
-            padded = f"{quote(name)} <> {trimmed}"
-            _rewrite(session, table, new[table], f"select {values} from {session.table(table)} where {padded}", padded)
+            _update(session, table, new[table], {name: trimmed}, f"{quote(name)} <> {trimmed}")
 
 
-def _clear(session: Session, table: str, old: Mapping[str, str], new: Mapping[str, str]) -> None:
-    """Makes the table anew. Its rows stay, without their values, for the replace to count and remove."""
-    ours = [name for name in old if name.startswith(OUR_PREFIX) and old[name] == new.get(name)]
-    rows = session.scratch(f"select {column_list(ours)} from {session.table(table)}")
-    session.drop_table(table)
-    session.create_table(table, new)
-    session.insert(table, ours, f"select * from {rows}")
-
-
-def _move(session: Session, move: Move, columns: Mapping[str, str]) -> None:
-    (main,) = move.route.columns
-    changed = {main.name: "m.moved", move.variant.name: session.cast("null", move.variant.type)}
-    values = ", ".join(f"{changed.get(name, f't.{quote(name)}')} as {quote(name)}" for name in columns)
+def _move(session: Session, move: Move, ours: Mapping[str, str]) -> None:
+    (target,) = move.route.columns
+    changed = {target.name: "m.moved", move.variant.name: session.cast("null", move.variant.type)}
     for ids, moved in moved_values(session, move):
-        if moved.null_count == len(moved):
-            continue
-        batch = pa.record_batch({"id": ids, "moved": moved}).drop_null()
-        page = session.stage(Rows({"id": "bigint", "moved": main.type}, partial(iter, [batch])))
-        select = f"select {values} from {session.table(move.table)} t join {page} m on m.id = t.{ID}"
-        _rewrite(session, move.table, columns, select, f"{ID} in (select id from {page})")
+        if moved.null_count < len(moved):
+            batch = pa.record_batch({"id": ids, "moved": moved}).drop_null()
+            page = session.stage(Rows({"id": "bigint", "moved": target.type}, partial(iter, [batch])))
+            join, where = f"join {page} m on m.id = t.{ID}", f"{ID} in (select id from {page})"
+            _update(session, move.table, ours, changed, where, join)
 
 
-def _rewrite(session: Session, table: str, columns: Mapping[str, str], select: str, where: str) -> None:
-    """Puts the select's rows in place of those that meet the condition, since not every destination can update."""
-    rows = session.scratch(select)
+def _update(
+    session: Session, table: str, ours: Mapping[str, str], changed: Mapping[str, str], where: str, join: str = ""
+) -> None:
+    """Writes the rows again, since not every destination can update. Columns that a user added keep their values."""
+    columns = list(session.columns(table))
+    if ours.keys() != set(columns):
+        computed = session.fetch(
+            "select cast(column_name as text) from information_schema.columns "
+            f"where table_schema = {session.literal(session.dataset)} and table_name = {session.literal(table)} "
+            "and 'ALWAYS' in (is_generated, identity_generation)"
+        )
+        columns = [name for name in columns if (name,) not in computed]
+    values = ", ".join(f"{changed.get(name, f't.{quote(name)}')} as {quote(name)}" for name in columns)
+    rows = session.scratch(f"select {values} from (select * from {session.table(table)} where {where}) t {join}")
     session.delete(table, where)
-    session.insert(table, list(columns), f"select * from {rows}")
+    session.insert(table, columns, f"select * from {rows}")
 
 
 def describe_columns(session: Session, old: Family | None, new: Family) -> None:

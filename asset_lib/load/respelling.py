@@ -151,7 +151,7 @@ def _merged(known: list[Path], arriving: list[Path], meet: Callable[[Path, Path]
     groups: dict[object, list[Path]] = {}
     for path in dict.fromkeys((*known, *arriving)):
         groups.setdefault(spelling_key(path), []).append(path)
-    merged = {}
+    merged: dict[Path, Path] = {}
     for group in (group for group in groups.values() if len(group) > 1):
         stored = [path for path in group if path in known_set]
         if len(stored) < 2 and not any(meet(a, b) for a, b in combinations(group, 2)):

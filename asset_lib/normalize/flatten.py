@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, compress, pairwise, repeat
 from operator import is_, is_not
@@ -33,12 +34,22 @@ Rows = Positions | None
 
 
 class Flattener:
-    def __init__(self, declared: Iterable[Declared], max_nesting: int | None, capabilities: Capabilities) -> None:
+    def __init__(
+        self,
+        declared: Iterable[Declared],
+        max_nesting: int | None,
+        capabilities: Capabilities,
+        *,
+        one_table: bool = False,
+    ) -> None:
+        """With `one_table`, every chunk is for the same root table, so their fields add up."""
         self._json = {_names(column.table, column.path) for column in declared if column.type == "json"}
         self._max_nesting = max_nesting
         self._capabilities = capabilities
         self._batch: Batch = {}
         self._lists: set[TablePath] = set()
+        self._one_table = one_table
+        self._fields: dict[TablePath, set[Path]] = {}
 
     def flatten(self, chunk: Chunk) -> Batch:
         batch = self._batch = {(): Frame.root(len(chunk))}
@@ -49,17 +60,26 @@ class Flattener:
             for name, column in chunk.columns.items():
                 add = self._values if isinstance(column, list) else self._array
                 add((), (name,), column, None)
+        for table, frame in batch.items() if self._one_table else ():
+            fields = self._fields.setdefault(table, set())
+            fields.update(path for path, _ in frame.values)
+            if len(fields) > self._capabilities.max_columns:
+                ((widest, _),) = Counter(path[:-1] for path in fields).most_common(1)
+                raise self._too_wide(table, widest)
         return batch
+
+    def _too_wide(self, table: TablePath, path: Path) -> DataError:
+        return DataError(
+            f"{_place(table, path)} has more than {self._capabilities.max_columns} different fields. "
+            "If its keys are data, keep it whole with columns={name: 'json'}, or make it a list."
+        )
 
     def _objects(self, table: TablePath, path: Path, objects: list[dict[Any, Any]], rows: Rows) -> None:
         keys, uniform = keys_of(objects)
         if not keys and path:
             self._batch[table].empty.add(path)
         if len(keys) + len(self._batch[table].values) > self._capabilities.max_columns:
-            raise DataError(
-                f"{_place(table, path)} has more than {self._capabilities.max_columns} different fields. "
-                "If its keys are data, keep it whole with columns={name: 'json'}, or make it a list."
-            )
+            raise self._too_wide(table, path)
         if not all(type(key) is str for key in keys):
             objects = [_with_text_keys(each) for each in objects]
             keys, uniform = keys_of(objects)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 from asset_lib.destinations import Capabilities
 from asset_lib.schema.contract import Mode
@@ -120,7 +121,7 @@ class Placement:
         exact_numbers = "decimal" in pair and pair[0] != "double" and set(pair) <= {"bigint", "decimal", "double"}
         if exact_numbers and (rescaled := self._rescaled()):
             yield rescaled
-        if use.ordered and "ntz" in current and natural(kind) in ("timestamp", "timestamp_ns"):
+        if use.ordered and "ntz" in current and natural(kind) in ("timestamp", "timestamp_ns", "text"):
             yield storable("timestamp_ns" if "_ns" in current + kind else "timestamp", self._capabilities)
         if current == "date" and arriving == use.source_type == "timestamp_ntz" and not use.ordered:
             yield arriving
@@ -194,6 +195,11 @@ class Placement:
             if not others and (fitting or use.key or self._main.type == "text" != variant.type):
                 field.variants.remove(variant)
                 field.emptied.append(variant)
+        # Earlier releases sent ISO text to either kind of variant, according to the rest of its batch.
+        for text, times in product(field.variants, repeat=2):
+            move = Move(self._table.name, text, Route([times]))
+            if text.type == "text" and times.type in TIMESTAMPS and self._probe.stored_moves(move)[0]:
+                self._plan.moves.append(move)
         field.variants_checked_for = self._reading() if field.variants else None
 
     def _route(self, kind: str, names: set[str]) -> Route:

@@ -27,7 +27,7 @@ class Route:
 
 @dataclass
 class Move:
-    """The stored values of a variant column that fit the main one, which is the route's only column."""
+    """The stored values of a variant column that fit another of its field, which is the route's only column."""
 
     table: str
     variant: Column

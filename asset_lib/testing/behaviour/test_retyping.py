@@ -10,6 +10,7 @@ import pytest
 import asset_lib as al
 from asset_lib.load import value_probe
 from asset_lib.load.catalog import Catalog
+from asset_lib.schema.diff import differences
 from asset_lib.schema.file import schema_text
 from asset_lib.testing.warehouse import day, days
 
@@ -217,6 +218,41 @@ def test_a_decimal_that_was_stored_as_text_for_its_zeros_moves_to_its_column(db)
     load_with_variants(db, [{"n": Decimal(small)}, {"n__v_text": large}])
     load_typed(db, [], {"n": "decimal(38,9)"})
     assert db.records() == rows(Decimal(small), Decimal(large))
+
+
+def test_times_that_were_stored_in_either_variant_are_not_appended_again(duck):
+    old = [{"n": NOON}, {"n__v_text": "soon"}, {"n__v_text": "2024-03-01 12:00"}]
+    load_with_variants(duck, [*old, {"n__v_timestamp_ntz": datetime(2020, 1, 1)}], run_id="once")
+    assert duck.load(rows("2024-03-01 12:00", "soon"), run_id="once").rows_loaded == 0
+
+
+def test_a_deleted_value_does_not_stop_a_conversion(db):
+    options = {**MERGE, "delete_flag": "gone"}
+    db.load([{"id": 1, "n": 10**15}, *({"id": number, "n": 1} for number in range(2, 9))], **options)
+    db.load([{"id": 1, "gone": True}], **options)
+    db.load([{"id": 9, "n": Decimal("1e-30")}], **options)
+    assert stored(db)[-2:] == [1, Decimal("1e-30")]
+
+
+def test_a_column_added_by_hand_survives_a_change_of_type(db):
+    if not db.pipeline().destination.capabilities.statements:
+        pytest.skip("the destination runs no statements")
+    db.load(rows(Decimal("1.50"), "x"))
+    db.execute(f"alter table {db.dataset}.t add column note text default 'default'")
+    db.execute(f"update {db.dataset}.t set note = 'mine'")
+    db.load([], columns={"n": "text"})
+    assert db.rows("select n, note from t order by n") == [("1.5", "mine"), ("x", "mine")]
+
+
+def test_a_new_variant_and_a_change_to_text_are_breaking_differences(duck):
+    schemas = []
+    for record in ({"a": 1, "b": 0.5}, {"a": "x", "b": "x"}):
+        duck.load([record])
+        schemas.append(duck.pipeline(al.resource([], name="t")).schema())
+    assert [each.description for each in differences(*schemas) if each.breaking] == [
+        "t.a changed from bigint to text",
+        "t.b__v_text is a new variant: some b values are text",
+    ]
 
 
 def test_a_schema_file_approves_a_column_that_became_text(duck, tmp_path):

@@ -277,6 +277,16 @@ def test_lists_keyed_by_ids_are_refused_before_the_source_is_read_to_its_end(duc
     assert duck.load(endless, columns={"users": "json"}, limit=1500).rows_loaded == 1500
 
 
+def test_fields_keyed_by_ids_are_refused_before_the_source_is_read_to_its_end(duck):
+    def pages():
+        for n in count():
+            assert n < 100
+            yield pa.table({"scores": [{f"u{n}_{each}": 1 for each in range(500)}]})
+
+    with pytest.raises(al.DataError, match=r"'scores' has more than 5000 different fields"):
+        duck.load(pages)
+
+
 def test_the_limit_on_child_tables_holds_across_loads(duck, monkeypatch):
     monkeypatch.setattr("asset_lib.schema.evolve.MAX_CHILD_TABLES", 2)
     duck.load([{"a": [1], "b": [1]}])
