@@ -70,6 +70,26 @@ def test_a_row_that_another_tool_updates_during_its_merge_is_not_doubled(db):
     assert outside(db) == [{"id": 1, "n": 7}, {"id": 2, "n": 1}]
 
 
+@on("delta")
+def test_without_row_ids_two_changes_are_joined_unless_they_meet_in_a_row(db):
+    def write(work):
+        db.pipeline().destination.transact(db.dataset, ["t"], work)
+
+    def create(session):
+        session.create_table("t", {"n": "bigint"})
+        session.insert("t", ["n"], "select unnest([1, 2, 3, 3, 4])")
+
+    write(create)
+    with before_next(Log, "put", lambda *_: delete(db, "n = 1")):
+        write(lambda session: session.delete("t", "n = 2"))
+    assert db.column("select n from t order by n") == [3, 3, 4]
+    with (
+        before_next(Log, "put", lambda *_: DeltaTable(folder(db)).update({"n": "5"}, predicate="n = 4")),
+        pytest.raises(al.DestinationError, match="cannot be joined"),
+    ):
+        write(lambda session: session.delete("t", "n = 4"))
+
+
 @on(*FORMATS)
 def test_merging_small_files_gives_way_to_another_tools_delete(db, monkeypatch):
     db.load([{"id": 1}, {"id": 2}])
