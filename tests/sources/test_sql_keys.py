@@ -57,6 +57,7 @@ def test_shards_that_share_a_table_keep_their_equal_ids(lite, duck):
     ("kind", "type_", "first", "later", "other"),
     [
         ("pg", "citext", "Bob", "bOB", "bob "),
+        ("pg", "text collate blind", "Émile", "éMILE", "Emile"),
         ("maria", "varchar(9) collate utf8mb4_general_ci", "José", "JOSE ", "Josa"),
         ("maria", "varchar(9) collate utf8mb4_bin", "Bob", "Bob ", "bob"),
         ("maria", "varchar(9) character set latin1 collate latin1_general_ci", "Éa", "éA", "Ea"),
@@ -67,6 +68,7 @@ def test_a_key_is_compared_as_its_source_compares_it(request, db, kind, type_, f
     source = request.getfixturevalue(kind)
     if kind == "pg":
         source.execute("create extension citext")
+        source.execute("create collation blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
     source.execute(
         f"create table t (k {type_} primary key, u int); insert into t values ('{first}', 1), ('{other}', 2)"
     )

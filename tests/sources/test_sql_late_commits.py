@@ -1,6 +1,9 @@
 """Rows of a transaction that is still open while a run reads."""
 
 # ruff: noqa: F811
+import shutil
+import subprocess
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -9,7 +12,7 @@ import asset_lib as al
 from asset_lib.sources import sql_table
 from asset_lib.sources.sql import late_commits, postgres_transactions
 from tests.servers import running_postgres
-from tests.sql_databases import as_reader, maria, mariadb, open_transaction, pg  # noqa: F401
+from tests.sql_databases import Source, as_reader, maria, mariadb, open_transaction, pg  # noqa: F401
 
 
 @pytest.fixture(autouse=True)
@@ -118,3 +121,29 @@ def test_a_window_is_not_loaded_while_a_row_of_it_is_uncommitted(request, duck, 
         with pytest.raises(al.SourceError, match="when that transaction has ended") as caught:
             pipeline.run(window=window)
     assert (caught.value.retryable, pipeline.run(window=window)["t"].rows_loaded) == (True, 1)
+
+
+def test_a_standby_holds_the_cursor_for_a_transaction_on_its_primary(duck):
+    with running_postgres("fsync=off") as primary, running_postgres("fsync=off") as standby:
+        primary.execute("create table t (id int, u timestamptz default now())")
+        for server in (primary, standby):
+            server.stop()
+        shutil.rmtree(standby.folder / "data")
+        subprocess.run(["cp", "-a", primary.folder / "data", standby.folder], check=True)
+        (standby.folder / "data/standby.signal").touch()
+        standby.password = primary.password
+        standby.settings.append(f"primary_conninfo={primary.url()}")
+        for server in (primary, standby):
+            server.start()
+        pipeline = duck.pipeline(sql_table(standby.url(), "t", cursor="u"))
+
+        def load_once_it_has(rows):
+            while standby.execute("select count(*) from t") != [(rows,)]:
+                time.sleep(0.02)
+            return pipeline.run()["t"]
+
+        with open_transaction(Source(primary.url(), primary.execute), "insert into t values (1)"):
+            primary.execute("insert into t values (2)")
+            load_once_it_has(1)
+        assert load_once_it_has(2).cursor is not None
+    assert duck.column("select id from t order by id") == [1, 2]

@@ -14,7 +14,7 @@ LETTERS = ASCII_LETTERS + "".join(filter(str.isalpha, map(chr, _LATIN_GREEK_CYRI
 def comparison_sql(alike: Iterable[str], *, ignores_trailing_spaces: bool) -> str | None:
     """SQL over `{}` that gives equal keys one spelling. Each of `alike` is letters that the source holds equal."""
     value = "rtrim({}, ' ')" if ignores_trailing_spaces else "{}"
-    spelling = {}
+    spelling: dict[str, str] = {}
     for letters in alike:
         first, *others = sorted(letters, key=lambda letter: (not letter.isascii(), not letter.islower(), letter))
         spelling |= dict.fromkeys(others, first)
