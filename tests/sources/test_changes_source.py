@@ -3,12 +3,13 @@
 # ruff: noqa: F811
 import shutil
 import subprocess
+from functools import partial
 
 import pytest
 
 import asset_lib as al
 from asset_lib import codec
-from asset_lib.sources import postgres_changes
+from asset_lib.sources import postgres_changes, sql_table
 from asset_lib.sources.postgres_changes.slot import Slot
 from asset_lib.testing.warehouse import Warehouse
 from tests.servers import running_postgres, running_postgres_18
@@ -197,3 +198,28 @@ def test_a_restored_server_is_copied_again_but_not_one_that_crashed(duck, monkey
         pg.execute("insert into t values (6); create table filler as select generate_series(1, 20000)")
         pipeline.run()
         assert duck.column("select id from t order by id") == [1, 2, 3, 4, 6]
+
+
+@pytest.mark.parametrize("source", [postgres_changes, partial(sql_table, cursor="u")], ids=["changes", "cursor"])
+def test_a_retyped_key_and_a_respelt_column_stay_one_column_each(pg, duck, source):
+    pg.execute("""create table t (id int primary key, "firstName" text, u int); insert into t values (1, 'Ann', 1)""")
+    pipeline = duck.pipeline(source(pg.url, "t"))
+    pipeline.run()
+    pg.execute('alter table t alter id type text; alter table t rename "firstName" to first_name')
+    pipeline.run()
+    pg.execute("update t set first_name = 'Anna', u = 2; insert into t values ('01', 'Bo', 3)")
+    pipeline.run()
+    assert duck.rows("select id, first_name from t order by u") == [("1", "Anna"), ("01", "Bo")]
+
+
+def test_a_latin_1_database_gives_the_same_text_by_snapshot_and_stream(postgres, duck):
+    postgres.execute("create database latin encoding 'LATIN1' locale 'C' template template0")
+    try:
+        postgres.execute("create table t (city text primary key); insert into t values ('São')", "latin")
+        pipeline = duck.pipeline(postgres_changes(postgres.url("latin"), "t"))
+        pipeline.run()
+        postgres.execute("insert into t values ('Køge')", "latin")
+        pipeline.run()
+    finally:
+        postgres.execute("drop database latin with (force)")
+    assert duck.column("select city from t order by city") == ["Køge", "São"]

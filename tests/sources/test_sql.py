@@ -302,7 +302,7 @@ def test_sqlite_values_that_defy_their_column_are_kept(lite, duck):
         },
         {
             "n__v_text": "n/a",
-            "price__v_double": 1.005,
+            "price": Decimal("1.005"),
             "flag__v_bigint": 2,
             "at__v_text": "soon",
             "day__v_text": "2024-02-30",

@@ -147,3 +147,10 @@ def test_a_standby_holds_the_cursor_for_a_transaction_on_its_primary(duck):
             load_once_it_has(1)
         assert load_once_it_has(2).cursor is not None
     assert duck.column("select id from t order by id") == [1, 2]
+
+
+def test_ids_that_sessions_draw_in_blocks_need_a_lookback(pg, duck):
+    pg.execute("create table t (id int generated always as identity (cache 20)); insert into t default values")
+    with pytest.raises(al.ConfigError, match="CACHE above 1"):
+        duck.pipeline(sql_table(pg.url, "t", cursor="id")).run()
+    assert duck.pipeline(sql_table(pg.url, "t", cursor="id", lookback=100)).run()["t"].rows_loaded == 1

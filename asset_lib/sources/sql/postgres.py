@@ -66,7 +66,8 @@ class PostgresServer:
                 if any(column.name in names for names in unique)
                 and (comparison := catalog.key_comparison(connection, relation, column))
             }
-        return Reflection({column.name: column.type for column in relation.columns}, key, unique, comparisons)
+            cached = catalog.cached_serials(connection, relation.oid)
+        return Reflection({column.name: column.type for column in relation.columns}, key, unique, comparisons, cached)
 
     def repeats_key(self, selection: Selection, key: Sequence[str]) -> bool:
         with self.reading() as connection:

@@ -104,6 +104,16 @@ def indexes(connection: Connection, table: int | None, which: str) -> list[list[
     return [names for (names,) in rows]
 
 
+def cached_serials(connection: Connection, table: int | None) -> list[str]:
+    rows = connection.execute(
+        "select attname from pg_sequence join pg_depend on (classid, objid) = ('pg_class'::regclass, seqrelid) "
+        "join pg_attribute on (refclassid, refobjid, refobjsubid) = ('pg_class'::regclass, attrelid, attnum) "
+        "where attrelid = %s and seqcache > 1",
+        [table],
+    )
+    return [name for (name,) in rows]
+
+
 def descendants(connection: Connection, tables: Sequence[int | None]) -> set[int]:
     """The partitions of these tables and the tables that inherit from them, at any depth."""
     rows = connection.execute(

@@ -23,6 +23,8 @@ class Reflection:
     """The columns of each unique index, the primary key among them."""
     comparisons: Mapping[str, str] = field(default_factory=dict)
     """Their entries for `Resource.key_comparisons`."""
+    drawn_in_blocks: Sequence[str] = ()
+    """Serial columns for which each session reserves a block of ids, so that they do not rise from row to row."""
 
 
 class Server(Protocol):

@@ -83,6 +83,7 @@ def table_resource(url: Url, table: str, options: Mapping[str, Any], copied_apar
         found = server.reflect(selection)
         resource = completed(defined, selection, found)
         assert isinstance(resource, _Table)
+        _check_cursor_rises(resource, selection, found)
         merge_key = _merge_key(resource, server, selection, found)
         key = merge_key or resource.primary_key
         if key and not defined.primary_key and server.repeats_key(selection, key):
@@ -109,6 +110,16 @@ def table_resource(url: Url, table: str, options: Mapping[str, Any], copied_apar
         )
 
     return _Table((), reflect=reflect, disposition_is_default=is_default, **given)
+
+
+def _check_cursor_rises(resource: Resource, selection: Selection, found: Reflection) -> None:
+    unguarded = resource.lookback is None and resource.write_disposition != "replace"
+    if unguarded and resource.cursor and find_path(resource.cursor, [(name,) for name in found.drawn_in_blocks]):
+        raise ConfigError(
+            f"{selection} takes {resource.cursor!r} from a sequence with CACHE above 1, so a new row may get a lower "
+            "id than one that is loaded. Choose another cursor, or set lookback= to how far an id can trail the "
+            "highest: 0 if only one session writes."
+        )
 
 
 def _merge_key(resource: _Table, server: Server, selection: Selection, found: Reflection) -> Sequence[str]:
