@@ -26,7 +26,9 @@ def always_fits(kind: str, type_: str) -> bool:
 def distribute(array: pa.Array, kind: str, route: Route) -> Iterator[tuple[str | None, pa.Array]]:
     """The values that each column of the route takes; then, under `None`, any that none takes."""
     for position, column in enumerate(route.columns):
-        fitted = fit(array, kind, column.type, declared=route.declared and not position, utc=route.utc and not position)
+        fitted = fit(
+            array, kind, column.type, declared=route.declared and not position, ordered=route.ordered and not position
+        )
         yield column.name, fitted
         if fitted.null_count == array.null_count:
             return
@@ -34,15 +36,15 @@ def distribute(array: pa.Array, kind: str, route: Route) -> Iterator[tuple[str |
     yield None, array
 
 
-def fit(array: pa.Array, kind: str, type_: str, *, declared: bool = False, utc: bool = False) -> pa.Array:
+def fit(array: pa.Array, kind: str, type_: str, *, declared: bool = False, ordered: bool = False) -> pa.Array:
     """Text is read as another type only if it is a timestamp or the column is `declared`.
 
-    A time with no zone is UTC only with `declared` or `utc`.
+    An `ordered` column, such as a cursor's, also reads numbers. In both, a time with no zone is UTC.
     """
     if kind == type_ or (kind.startswith(ISO) and type_ == "text"):
         return array
     if kind.startswith(ISO):
-        return fit(parse_timestamps(array, natural(kind)), natural(kind), type_, declared=declared, utc=utc)
+        return fit(parse_timestamps(array, natural(kind)), natural(kind), type_, declared=declared, ordered=ordered)
     if type_ == "text" and is_printable(kind):
         return as_text(array, kind)
     converted = None
@@ -50,11 +52,11 @@ def fit(array: pa.Array, kind: str, type_: str, *, declared: bool = False, utc: 
         converted = _number(array, kind, type_, declared)
     elif kind in (*TIMESTAMPS, "date") and type_ in TIMESTAMPS:
         same_zoning = kind != "date" and ("ntz" in kind) == ("ntz" in type_)
-        if same_zoning or (declared and kind == "date") or ((declared or utc) and "ntz" in kind):
+        if same_zoning or (declared and kind == "date") or ((declared or ordered) and "ntz" in kind):
             times = array.cast(pa.timestamp("s")) if kind == "date" else array
             converted = cast_each(times, arrow_type(type_))
-    elif kind == "text" and (declared or type_ in TIMESTAMPS):
-        converted = _parsed(array, type_, declared, utc)
+    elif kind == "text" and (declared or type_ in TIMESTAMPS or (ordered and is_number(type_))):
+        converted = _parsed(array, type_, declared, ordered)
     return pa.nulls(len(array), arrow_type(type_)) if converted is None else converted
 
 
@@ -74,7 +76,7 @@ def _number(array: pa.Array, kind: str, type_: str, declared: bool) -> pa.Array:
     return cast_each(array, arrow_type(type_))
 
 
-def _parsed(text: pa.Array, type_: str, declared: bool, utc: bool) -> pa.Array | None:
+def _parsed(text: pa.Array, type_: str, declared: bool, ordered: bool) -> pa.Array | None:
     arrow = arrow_type(type_)
     if type_ in TIMESTAMPS:
         text = without_padding(text)
@@ -83,7 +85,7 @@ def _parsed(text: pa.Array, type_: str, declared: bool, utc: bool) -> pa.Array |
         if "ntz" in type_:
             return naive
         aware = cast_each(matching(text, NAIVE + ZONE), arrow)
-        return pc.coalesce(aware, naive.cast(arrow)) if declared or utc else aware
+        return pc.coalesce(aware, naive.cast(arrow)) if declared or ordered else aware
     if type_ == "bigint":
         return cast_each(matching(text, INTEGER), arrow)
     if type_ == "double":

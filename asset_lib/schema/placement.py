@@ -24,7 +24,7 @@ class FieldUse:
     declared: bool = False
     key: bool = False
     ordered: bool = False
-    """It is a cursor, a version or a window's column, where a time with no zone is UTC."""
+    """It is a cursor, a version or a window's column, where digits are a number and a time with no zone is UTC."""
     tested: bool = False
     """An expectation names it, and could not be evaluated if numbers became text."""
     source_type: str | None = None
@@ -80,8 +80,8 @@ class Placement:
     def _main_route(self, kind: str, type_: str) -> Route:
         if type_ == "text" and self._type_of(kind) != "text" and not (is_textual(kind) or self._may_convert(kind)):
             return Route([])
-        utc = self._use.ordered and self._may_convert(kind)
-        return Route([Column(self._main.name, type_)], self._use.declared, utc)
+        ordered = self._use.ordered and self._may_convert(kind)
+        return Route([Column(self._main.name, type_)], self._use.declared, ordered)
 
     def _takes_all(self, kind: str, route: Route) -> bool:
         return self._probe.arriving_fit(self._table.path, (self._field.path, kind), route)
@@ -172,7 +172,9 @@ class Placement:
 
     def _reading(self) -> str:
         """Names the rules by which values get into the main column. Those of a longer name take more."""
-        return self._main.type + " utc" * (self._use.ordered or self._use.declared) + " declared" * self._use.declared
+        return (
+            self._main.type + " ordered" * (self._use.ordered or self._use.declared) + " declared" * self._use.declared
+        )
 
     def _variants_unchecked(self) -> bool:
         checked = f"{self._field.variants_checked_for} "

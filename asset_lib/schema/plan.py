@@ -21,8 +21,8 @@ class Route:
     columns: list[Column]
     declared: bool = False
     """The first column reads text of its type, and takes a time with no zone as UTC."""
-    utc: bool = False
-    """It does only the latter."""
+    ordered: bool = False
+    """It reads values as a cursor does: digits are a number, and a time with no zone is UTC."""
 
 
 @dataclass

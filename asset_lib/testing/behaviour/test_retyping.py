@@ -140,7 +140,9 @@ def test_a_retyped_key_and_version_carry_on_their_history(db):
     options = {"write_disposition": "scd2", "primary_key": "id", "version": "rev"}
     db.load([{"id": 7, "rev": 9}], **options)
     db.load([{"id": "7", "rev": "9"}, {"id": "7", "rev": "10"}], **options)
-    assert db.rows("select id, rev, _al_valid_to from t order by _al_valid_from") == [("7", "9", 10), ("7", "10", None)]
+    assert db.rows("select id, rev, _al_valid_to from t order by rev") == [("7", 9, 10), ("7", 10, None)]
+    db.load([{"id": 7, "rev": "011"}], **options)
+    assert db.column("select rev from t order by _al_valid_from") == ["9", "10", "011"]
 
 
 @pytest.mark.parametrize(("first", "columns"), [(7, {"id": "bigint"}), (b"7", None)])
