@@ -60,11 +60,8 @@ def test_an_endpoint_finds_the_cursor_of_each_parent(stored):
     notes = {1: [*sources.NOTES[1], {"id": 12, "at": "2024-03-02T00:00:00Z"}], 2: sources.NOTES[2], 3: []}
     with sources.tracker(notes) as (resources, asked):
         sources.pipeline(resources).run()
-    assert {issue: since and since[:10] for issue, since in asked.items()} == {
-        1: "2024-03-01",
-        2: "2024-03-05",
-        3: None,
-    }
+    # Just before each cursor, in case the API leaves out the rows that tie with it.
+    assert asked == {1: "2024-02-29T23:59:59Z", 2: "2024-03-04T23:59:59Z", 3: None}
     assert lines(stored, "notes", "issues_id, id") == ["1 11", "1 12", "2 21"]
 
 
@@ -85,3 +82,9 @@ def test_a_cursor_stored_in_the_future_stops_no_load(stored):
 
     assert sources.pipeline(sources.tickets(since)).run()["tickets"].cursor == datetime(2024, 3, 3, tzinfo=UTC)
     assert lines(stored, "tickets", "id, note") == ["1 ok", "2 fixed", "3 new"]
+
+
+def test_a_key_stored_in_a_variant_column_finds_its_row(stored):
+    assert lines(stored, "parts", "code, code__v_text") == ["- A8", "7 -"]
+    sources.pipeline(sources.parts([{"code": 7, "count": 2}, {"code": "A8", "count": 3}])).run()
+    assert lines(stored, "parts", "code, count") == ["7 2", "A8 3"]
