@@ -118,7 +118,8 @@ class Attempt:
         with self._secrets.masking():
             key = self._secrets.get(resource.pii_secret) if resource.pii and resource.pii_secret else None
             scrubber = Scrubber(resource.pii, key) if resource.pii else None
-            flattener = Flattener(resource.declared, resource.max_nesting, work.run.pipeline.destination.capabilities)
+            capabilities = work.run.pipeline.destination.capabilities
+            flattener = Flattener(resource.declared, resource.max_nesting, capabilities, one_table=bool(resource.table))
             extraction = Extraction(resource, self._roles, flattener, scrubber, self._keep_records)
             chunker = Chunker(work.limit)
             checkpoints = not (resource.is_whole or work.limit is not None or work.run.full_refresh)

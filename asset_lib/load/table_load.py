@@ -61,7 +61,7 @@ class TableLoad:
         if adopt_rules(family, self._work, self._fields, empty=empty):
             self._drop_side_tables()
         self._lay_out(key, version)
-        apply_plan(session, admission.stored, admission.layout, admission.plan)
+        cleared = apply_plan(session, admission.stored, admission.layout, admission.plan)
         if self._resource.file_partitions and self._work.run.pipeline.destination.capabilities.file_partitions:
             session.partition(family.name, self._fields.splits(self._resource.file_partitions))
         next_id = family.next_id + admission.arrived.ids_used
@@ -71,6 +71,7 @@ class TableLoad:
         if key and not empty and family.key != unique_by:
             self._check_stored_keys(write)
         self._dispose(write, rejected)
+        write.deleted += max(0, cleared - write.inserted[family.name])
         self._index(write)
         family.next_id = write.next_id
         return write
