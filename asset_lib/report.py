@@ -25,7 +25,7 @@ class SchemaChange:
         if self.kind in ("widened", "retyped"):
             return f"{self.table}.{self.column} {self.kind} from {self.previous_type} to {self.type}"
         if self.kind == "variant_merged":
-            return f"values of {self.table}.{self.column} moved to a column of their type"
+            return f"stored values of {self.table}.{self.column} put where arriving ones go"
         return f"new {'variant ' * (self.kind == 'variant')}column {self.table}.{self.column} ({self.type})"
 
 

@@ -61,7 +61,7 @@ def migrate(session: Session, old: Layout, new: Layout) -> None:
 
 def _move(session: Session, move: Move, ours: Mapping[str, str]) -> None:
     (target,) = move.route.columns
-    changed = {target.name: "m.moved", move.variant.name: session.cast("null", move.variant.type)}
+    changed = {move.variant.name: session.cast("null", move.variant.type), target.name: "m.moved"}
     for ids, moved in moved_values(session, move):
         if moved.null_count < len(moved):
             batch = pa.record_batch({"id": ids, "moved": moved}).drop_null()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from asset_lib.destinations import Session
 from asset_lib.destinations.base import quote
 from asset_lib.extract.arrivals import Arrivals
+from asset_lib.normalize import scalars
 from asset_lib.normalize.arrow_types import arrow_type
 from asset_lib.normalize.fit import always_fits, distribute, fit
 from asset_lib.normalize.printing import digits
@@ -84,7 +86,8 @@ class ValueProbe:
         return bool(fit(values, type_, wanted, declared=not is_number(wanted)).null_count == 0)
 
     def stored_moves(self, move: Move) -> tuple[int, int]:
-        if move.variant.name not in self.stored.get(move.table, {}):
+        stored = self.stored.get(move.table, {}).get(move.variant.name)
+        if stored != move.variant.type:
             return 0, 0
         fitting = others = 0
         for _, values in moved_values(self.session, move):
@@ -98,17 +101,22 @@ def moved_values(session: Session, move: Move) -> Iterator[tuple[pa.Array, pa.Ar
     # Drivers differ in how they give these.
     by_text = base(type_) in ("decimal", "json", "time")
     value = "1" if type_ in ("binary", "interval") else session.cast(name, "text") if by_text else name
+    wanted = (
+        f"length({name}) > {MAX_DIGITS + 1} and {name} ~ '^-?[0-9]+[.][0-9]*0$'" if move.padded_decimals else "true"
+    )
     after = "true"
     while True:
         page = session.arrow(
             f"select {ID}, {value} as found from {session.table(move.table)} "
-            f"where {name} is not null and {after} order by {ID} limit {PAGE_ROWS}"
+            f"where {name} is not null and {wanted} and {after} order by {ID} limit {PAGE_ROWS}"
         )
         if not len(page):
             return
         ids, values = (column.combine_chunks() for column in page.columns)
         if value == "1":
             yield ids, pa.nulls(len(ids))
+        elif move.padded_decimals:
+            yield ids, _as_decimals(values, move.route.columns[0].type)
         else:
             values = values.cast(pa.string() if by_text else arrow_type(type_))
             if base(type_) == "decimal":
@@ -119,3 +127,10 @@ def moved_values(session: Session, move: Move) -> Iterator[tuple[pa.Array, pa.Ar
         if len(page) < PAGE_ROWS:
             return
         after = f"{ID} > {ids[-1].as_py()}"
+
+
+def _as_decimals(text: pa.Array, type_: str) -> pa.Array:
+    """What a column of this type would hold, had the numbers arrived as decimals."""
+    arrays = scalars.arrays(list(map(Decimal, text.to_pylist())), Decimal)
+    fitted = [fit(array, kind, type_) for kind, array in arrays if kind != "text"]
+    return pc.coalesce(*fitted, pa.nulls(len(text), arrow_type(type_)))

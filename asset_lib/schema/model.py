@@ -47,6 +47,8 @@ class Field:
     """Former variants, whose values are now in `main`. They stay in the table, since users' queries may name them."""
     variants_checked_for: str | None = None
     """The type and reading of `main` that no value stored in a variant fits."""
+    trimmed: bool = False
+    """Its text column holds no decimal that is text only for its trailing zeros, as format 1 stored them."""
 
     @property
     def columns(self) -> list[Column]:
@@ -226,6 +228,7 @@ def table_to_json(table: Table, *, with_state: bool = False) -> dict[str, Any]:
         | ({} if each.seen else {"seen": False})
         | ({"emptied": list(map(_column_to_json, each.emptied))} if with_state and each.emptied else {})
         | ({"variants_checked_for": each.variants_checked_for} if with_state and each.variants_checked_for else {})
+        | ({"trimmed": True} if with_state and each.trimmed else {})
         for each in table.fields.values()
     ]
     return (
@@ -246,6 +249,7 @@ def table_from_json(stored: dict[str, Any]) -> Table:
             column.get("seen", True),
             list(map(_column_from_json, column.get("emptied", ()))),
             column.get("variants_checked_for"),
+            column.get("trimmed", False),
         )
         for column in stored["columns"]
     ]

@@ -55,6 +55,7 @@ class Placement:
             field.emptied, field.variants = [*field.emptied, *field.variants], []
         if (self._free or use.new) and not use.declared:
             self._choose_type()
+        self._trim_stored_decimals()
         self._move_stored_variants()
         for kind in kinds:
             self._plan.routes[self._table.path][field.path, kind] = self._route(kind, names)
@@ -179,6 +180,17 @@ class Placement:
     def _variants_unchecked(self) -> bool:
         checked = f"{self._field.variants_checked_for} "
         return bool(self._field.variants) and not checked.startswith(f"{self._reading()} ")
+
+    def _trim_stored_decimals(self) -> None:
+        """Format 1 kept 250000000.000... as text. It now arrives as a decimal, which must find its stored equal."""
+        field, main = self._field, self._main
+        if field.trimmed or not any(base(kind) == "decimal" for kind in self._kinds):
+            return
+        for column in (column for column in field.columns if column.type == "text"):
+            field.trimmed = True
+            move = Move(self._table.name, column, Route([Column(main.name, main.type)]), padded_decimals=True)
+            if not self._use.replaced and self._probe.stored_moves(move)[0]:
+                self._plan.moves.append(move)
 
     def _move_stored_variants(self) -> None:
         """A stored value must be where an equal arriving one goes, or an append would not know it for a repeat."""

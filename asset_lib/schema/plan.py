@@ -32,6 +32,8 @@ class Move:
     table: str
     variant: Column
     route: Route
+    padded_decimals: bool = False
+    """Only the text of decimals whose trailing zeros take them past 38 digits. `variant` may be the main column."""
 
 
 @dataclass

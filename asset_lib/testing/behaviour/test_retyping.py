@@ -222,6 +222,14 @@ def test_a_decimal_that_was_stored_as_text_for_its_zeros_moves_to_its_column(db)
     assert db.records() == rows(Decimal(small), Decimal(large))
 
 
+@pytest.mark.parametrize("column", ["n", "n__v_text"])
+def test_a_decimal_that_was_stored_as_text_for_its_zeros_is_not_appended_again(db, column):
+    padded = "250000000." + "0" * 30
+    load_with_variants(db, [{column: padded}, {"n": "x" if column == "n" else Decimal("1.5")}], run_id="once")
+    assert db.load(rows(Decimal(padded)), run_id="once").rows_loaded == 0
+    assert Decimal(stored(db)[0]) == 250000000
+
+
 def test_times_that_were_stored_in_either_variant_are_not_appended_again(duck):
     old = [{"n": NOON}, {"n__v_text": "soon"}, {"n__v_text": "2024-03-01 12:00"}]
     load_with_variants(duck, [*old, {"n__v_timestamp_ntz": datetime(2020, 1, 1)}], run_id="once")
