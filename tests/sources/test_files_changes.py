@@ -176,3 +176,14 @@ def test_a_record_of_only_sizes_and_digests_loads_on(duck):
     write("in/renamed.csv", csv([1]))
     write("in/b.csv", csv([2, 3]))
     assert (pipeline_of(duck).run()["t"].rows_loaded, ids(duck)) == (1, [1, 2, 3])
+
+
+def test_a_file_that_is_compressed_after_loading_is_not_loaded_again(duck):
+    pipeline = pipeline_of(duck, "in/*")
+    write("in/log.csv", csv([1, 2]))
+    pipeline.run()
+    write("in/log.1.csv.gz", FORMATS["csv.gz"]([1, 2, 3]))
+    write("in/log.csv", csv([4]))
+    pipeline.run()
+    assert ids(duck) == [1, 2, 3, 4]
+    assert pipeline.run()["t"].rows_read == 0

@@ -10,7 +10,12 @@ import pyarrow.compute as pc
 
 from asset_lib.normalize.fit import matching
 
-IDENTIFIER_NAME = re.compile(r"(.*_)?(id|code|sku|version|zip|postcode|ip)")
+IDENTIFIER_NAME = re.compile(r"(.*_)?(id|code|sku|version|ver|release|revision|chapter|clause|zip|postcode|ip)")
+QUANTITY_NAME = re.compile(
+    r"(.*_)?(price|amount|cost|total|balance|revenue|sales|salary|fee|tax|discount|rate|percent|pct|quantity|qty|count"
+    r"|population|weight|height|width|length|distance|duration|temperature|score|change|delta|lat(itude)?|lng"
+    r"|lon(gitude)?)s?(_(usd|eur|gbp|net|gross|kg|g|km|m|cm))?"
+)
 _SAMPLE = 256
 _ADDRESS = r"(1\d\d|2[0-4]\d|25[0-5]|[1-9]\d?)(\.(1\d\d|2[0-4]\d|25[0-5]|0[1-9]\d|00[1-9])){3}"
 _PHONE = r"\+(\d+|\d{1,3}\.\d{7,}|\d{1,3}(\.\d{3}){2,})"

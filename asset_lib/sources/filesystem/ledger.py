@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import bz2
+import gzip
+import lzma
+import zlib
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, NotRequired, TypedDict
 
 from asset_lib.sources.filesystem.folder_columns import folder_values
 from asset_lib.sources.filesystem.store import File, Store, digest, prefix_digests, reaching
+
+_UNPACKERS: dict[str, Callable[[Any], Any]] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
 
 
 class Entry(TypedDict):
@@ -68,6 +75,14 @@ class Ledger:
         with reaching(file.name), self._store.open(file) as stream:
             return set(prefix_digests(stream, sizes))
 
+    def _unpacked_starts(self, file: File, entries: Iterable[Entry]) -> set[str]:
+        """The same of what a compressed file holds, since logs and exports are often packed after they are loaded."""
+        if unpack := _UNPACKERS.get(file.name.rpartition(".")[2].lower()):
+            # Reading its rows will tell what is wrong with a damaged one.
+            with self._store.open(file) as stream, suppress(OSError, EOFError, lzma.LZMAError, zlib.error):
+                return set(prefix_digests(unpack(stream), {size for entry in entries if (size := entry["size"])}))
+        return set()
+
     def has_grown(self, file: File) -> bool:
         """Whether it starts with all the bytes that were loaded."""
         if file.name not in self._grown:
@@ -116,7 +131,7 @@ class Ledger:
         recent = {name: entry for name, entry in left.items() if not entry.get("gone")}
         moved = {}
         for file in (file for file in files if recent and not self.has_grown(file)):
-            starts = self._starts(file, recent.values())
+            starts = self._starts(file, recent.values()) | self._unpacked_starts(file, recent.values())
             if before := self._claim(file, [name for name in recent if recent[name]["digest"] in starts], left):
                 moved[file] = before
         return moved

@@ -22,7 +22,7 @@ from asset_lib.schema.naming import find_path, plain_name
 from asset_lib.schema.types import MAX_DIGITS, TIMESTAMPS, base, decimal, is_number
 from asset_lib.sources.filesystem.blocks import in_threads
 from asset_lib.sources.filesystem.cells import Cells
-from asset_lib.sources.filesystem.codes import IDENTIFIER_NAME, CodeSigns
+from asset_lib.sources.filesystem.codes import IDENTIFIER_NAME, QUANTITY_NAME, CodeSigns
 from asset_lib.sources.filesystem.guess import Guess
 from asset_lib.sources.filesystem.json_records import DECODER
 from asset_lib.sources.filesystem.profile import BlockProfile, Profile, profile
@@ -167,7 +167,7 @@ class Survey:
         profiles = [table.profiles[name] for table in self._tables.values() if name in table.profiles]
         if any(each.is_text for each in profiles):
             return False
-        signs = CodeSigns()
+        signs = CodeSigns(quantity=bool(QUANTITY_NAME.fullmatch(plain_name((name,)))) and not self._is_key(name))
         for each in profiles:
             signs.add(each.signs)
         if key_of_doubles and signs.has_versions:
