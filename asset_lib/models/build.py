@@ -12,7 +12,7 @@ from asset_lib.description import ColumnInfo
 from asset_lib.destinations import Session
 from asset_lib.errors import DestinationError
 from asset_lib.load.catalog import LOADS
-from asset_lib.models import contracts
+from asset_lib.models import contracts, late_rows
 from asset_lib.models.config import HOOKS
 from asset_lib.models.feeds import forget_feed
 from asset_lib.models.files import listed
@@ -103,6 +103,7 @@ def _materialize(job: Job) -> None:
     model, report, before = job.model, job.report, job.previous
     job.claim_table()
     staleness = Staleness(job)
+    by_period = model.kind == "incremental" and "partition_by" in model.config
     if state := staleness.unchanged_state():
         report.action = "unchanged"
     else:
@@ -111,7 +112,10 @@ def _materialize(job: Job) -> None:
             job.run_script(hook)
         if before and before.kind != model.kind:
             forget_feed(job)
+        new_rows = late_rows.new_input_rows(job) if by_period else None
         MATERIALIZATIONS[model.kind](job)
+        if by_period:
+            late_rows.note_periods(job, new_rows)
         contracts.check_constraints(job)
         for index in listed(model.config.get("indexes")) if state.kind != "view" else ():
             job.session.index(model.target.name, listed(index["columns"]))
@@ -121,6 +125,8 @@ def _materialize(job: Job) -> None:
         staleness.note_build()
     if state is not before:
         job.store.save(model.target, state)
+    if by_period:
+        late_rows.check_periods(job)
     report.data_version = state.data_version
     if state.kind == "view":
         report.data_version = Store(job.session, job.graph.hand_written).version(model.target) or report.load_id

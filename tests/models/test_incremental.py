@@ -110,6 +110,31 @@ def test_a_window_replaces_its_own_rows(each):
     assert each.rows("m") == [(date(2024, 3, 9), 1)]
 
 
+@pytest.mark.parametrize("disposition", ["append", "merge"])
+def test_rows_of_earlier_periods_are_a_warning_until_their_window_runs(each, disposition):
+    def late(window, **days_by_id):
+        records = [{"id": id_, "seen": day(number), "shop": 1} for id_, number in days_by_id.items()]
+        resource = loaded("t", *records, write_disposition=disposition, primary_key="id")
+        checks = each.run(resource, loaded("shops", {"shop": 1}), window=window and days(window))["m"].checks
+        return {name: (check.failed_rows, check.severity) for name, check in checks.items()}
+
+    select = "select cast(seen as date) as day, count(*) as n from shops join v using (shop) where %s group by 1"
+    each.write(v="select seen, shop from t", m=configured(select % "{{ in_window('seen') }}", partition_by="day"))
+    assert late(1, a=1, b=2) == late(2, c=3) == {}
+    assert late(3, d=1, e=4) == late(3) == {"late_rows": (1, "warn")}
+    assert late(1) == late(4) == {}
+    assert late(4, a=2, f=3) == {"late_rows": (2, "warn")}
+    assert late(None) == late(4) == {}
+
+
+def test_a_select_that_needs_its_window_is_not_run_without_one(one):
+    days_of_window = "generate_series({{ window.start }}, {{ window.end }} - interval '1 day', interval '1 day') d(day)"
+    one.write(m=configured(f"select day, (select count(*) from t) as n from {days_of_window}", partition_by="day"))
+    for number in (1, 2):
+        assert not one.run(loaded("t", {"n": number}, write_disposition="append"), window=days(number))["m"].checks
+    assert one.rows("m", "n") == [(1,), (2,)]
+
+
 def test_partitions_race_repeat_and_come_in_any_order(each):
     each.write(
         daily=configured(DAILY, partition_by="day"),
