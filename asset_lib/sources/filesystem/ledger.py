@@ -31,6 +31,14 @@ class Entry(TypedDict):
     """The table may hold rows of earlier versions, which the file lacks."""
     gone: NotRequired[bool]
     """A run has found it missing."""
+    read_again: NotRequired[bool]
+    """`reset_state` has asked for it."""
+
+
+def after_reset(state: dict[str, Any]) -> dict[str, Any]:
+    """Every file is to be read again, but what the rows of moved files are called must not be forgotten."""
+    entries = {name: {**entry, "read_again": True} for name, entry in state.get("files", {}).items()}
+    return {**state, "files": entries} if entries else {}
 
 
 class Ledger:
@@ -47,7 +55,7 @@ class Ledger:
 
     def unread(self) -> list[File]:
         """The new and the changed files. One that was only touched or copied over is neither."""
-        return [file for file in self._files if not self._is_loaded(file)]
+        return [file for file in self._files if not self._is_loaded(file) or self._entries[file.name].get("read_again")]
 
     def _is_loaded(self, file: File) -> bool:
         entry = self._entries.get(file.name)
@@ -92,7 +100,8 @@ class Ledger:
 
     def follow_moves(self, *, grown_too: bool) -> None:
         """Gives a file the entry of one whose bytes have left their place. A copy beside its original is a new file."""
-        listed, unread = {file.name for file in self._files}, self.unread()
+        listed = {file.name for file in self._files}
+        unread = [file for file in self._files if not self._is_loaded(file)]
         left = {name: entry for name, entry in self._entries.items() if name not in listed}
         if len(unread) > 1:  # a file may have been moved aside for a new one, as logs are rotated
             changed = [file for file in unread if file.name in self._entries and not self.has_grown(file)]

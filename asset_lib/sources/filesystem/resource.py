@@ -11,7 +11,7 @@ from asset_lib.context import Context
 from asset_lib.errors import ConfigError, DataError, SourceError, did_you_mean
 from asset_lib.markers import Checkpoint, Reread, Truncate
 from asset_lib.resources import Resource
-from asset_lib.sources.filesystem.ledger import Ledger
+from asset_lib.sources.filesystem.ledger import Ledger, after_reset
 from asset_lib.sources.filesystem.options import FileOptions, Settings
 from asset_lib.sources.filesystem.store import PLACEHOLDER, File, Store
 
@@ -64,6 +64,9 @@ class FileResource(Resource):
     @property
     def guesses(self) -> bool:
         return not self.settings.files_per_commit  # a commit could not be taken back
+
+    def state_after_reset(self, state: dict[str, Any]) -> dict[str, Any]:
+        return after_reset(state)
 
     def _pending(self, ctx: Context) -> list[str]:
         store = Store(self.glob, self.settings.storage_options, ctx)
@@ -123,7 +126,9 @@ class FileResource(Resource):
             for name in sorted({file.name, ledger.label(file)}):
                 yield Truncate({column: name}, unreadable_only=True)
             return
-        if self.settings.on_overwrite == "add_all" and ledger.entry(file) and file.name not in ledger.moves:
+        entry = ledger.entry(file)
+        is_next_version = entry and not entry.get("read_again") and file.name not in ledger.moves
+        if self.settings.on_overwrite == "add_all" and is_next_version:
             return
         where, missing = {column: ledger.label(file)}, self._missing_rows(file, ledger)
         yield Reread(where, missing=missing, advice=_OVERWRITE_ADVICE, may_have_moved=bool(ctx.window))
