@@ -37,7 +37,6 @@ def apply_plan(session: Session, stored: Family | None, layout: Layout, plan: Pl
             f"The view {broken[0]} would stop working, so nothing was written: {'; '.join(map(str, retyped))}. "
             "To keep a column's type, declare it in `columns`. To take the new one, drop the view, or cast in it."
         )
-    family.rewrites += bool(retyped or plan.moves)
     return removed.get(family.name, 0)
 
 

@@ -102,8 +102,6 @@ class Family:
     """Our columns that only some root tables have, and the side tables of deleted keys and patches."""
     pii: dict[str, str] | None = None
     """How each pii rule that has matched a field treats it. `None` in a table from before these were recorded."""
-    rewrites: int = 0
-    """How many loads have changed stored values in place, which readers that go by load id would not notice."""
 
     def __post_init__(self) -> None:
         self.tables.setdefault((), Table(self.name))
@@ -186,7 +184,6 @@ class Family:
             "version_order": self.version_order,
             "extra": self.extra,
             "pii": self.pii,
-            "rewrites": self.rewrites,
         }
 
     @classmethod
@@ -209,7 +206,6 @@ class Family:
             version_order=stored["version_order"],
             extra=stored["extra"],
             pii=stored.get("pii"),
-            rewrites=stored.get("rewrites", 0),
         )
 
 
