@@ -188,3 +188,8 @@ def test_a_first_row_with_no_values_is_data(load):
 def test_a_very_wide_file_is_refused_by_its_header(load):
     with pytest.raises(al.DataError, match=r"in/a.csv, line 1 has 200000 columns, and at most 5000"):
         load("a.csv", ";".join(f"c{n}" for n in range(200_000)) + "\n" + "1;" * 200_000)
+
+
+def test_a_name_that_is_merged_downwards_shows_a_header_of_two_rows(load):
+    with pytest.raises(al.DataError, match="row 1 has merged cells"):
+        load("a.xlsx", merged([["region", "sales"], [None, "EUR"], ["north", 1], ["south", 2]], "A1:A2"))

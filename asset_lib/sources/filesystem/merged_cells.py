@@ -47,11 +47,11 @@ class MergedCells:
         return cells
 
     def check_header(self, header: Row, below: Row, name: str) -> None:
-        """Refuses groups of columns above their names, since the row of names would be loaded as data."""
+        """Refuses a header of two rows, since the second would be loaded as data."""
         (first, _), (second, cells) = header, below
-        if any(len(each.columns) > 1 for each in self._starting.get(first, ())) and not any(
-            map(looks_like_data, cells)
-        ):
+        merged = self._starting.get(first, ())
+        has_groups = any(len(each.columns) > 1 for each in merged) and not any(map(looks_like_data, cells))
+        if has_groups or any(each.last_row >= second for each in merged):
             raise DataError(
                 f"{name}: row {first} has merged cells, so it looks like groups above the names of the columns. "
                 f"If row {second} is the header, pass skip_rows={second - 1}; if row {first} is, pass "
