@@ -47,6 +47,25 @@ def test_rows_that_shift_between_pages_are_each_read_once(api, style, change):
         assert {row["id"] for row in rows} & set(range(10)) <= set(ids)
 
 
+@pytest.mark.parametrize("style", ["page", "link"])
+@pytest.mark.parametrize("step", [1, -1])
+def test_only_the_ends_of_a_steady_list_in_order_of_creation_are_read_twice(api, style, step):
+    listing(api, rows := things(29)[::step], total=True)
+    assert api.read(paginator=PAGINATORS[style]) == rows
+    pages = [int(call.query.get("page", 1)) for call in api.calls]
+    assert sorted(page for page in pages if page <= 10) == [1, *range(1, 11), 10, 10]
+
+
+@pytest.mark.parametrize("style", ["page", "link"])
+@pytest.mark.parametrize("place", [0, 10, 14])
+def test_a_deletion_is_seen_though_a_new_row_keeps_the_total(api, style, place):
+    for at in range(2, 7):
+        del api.calls[:]
+        listing(api, rows := things(14), lambda rows: (rows.insert(place, {"id": 100}), rows.pop(1)), at, total=True)
+        ids = {row["id"] for row in api.read(paginator=PAGINATORS[style], client={"concurrency": 1})}
+        assert {row["id"] for row in rows} - {100} <= ids
+
+
 def test_offset_pages_overlap_by_a_row_in_place_of_a_second_reading(api):
     listing(api, things(7), total=True)
     assert api.read(paginator="offset", client={"concurrency": 1}) == things(7)
@@ -76,6 +95,19 @@ def test_a_shift_among_rows_with_no_key_is_a_retryable_error(api, style):
 def test_a_field_that_differs_in_each_answer_is_no_shift(api, style, name):
     listing(api, [{name: n} for n in range(7)], shown=lambda row: {**row, "signed": f"{row}{len(api.calls)}"})
     assert [row[name] for row in api.read(paginator=PAGINATORS[style])] == list(range(7))
+
+
+@pytest.mark.parametrize("style", PAGINATORS)
+def test_an_id_that_is_made_up_for_each_answer_doubles_no_rows(api, style):
+    listing(api, [{"sku": n} for n in range(8)], shown=lambda row: {**row, "id": f"{row}{len(api.calls)}"})
+    assert [row["sku"] for row in api.read(paginator=PAGINATORS[style])] == list(range(8))
+
+
+@pytest.mark.parametrize("style", PAGINATORS)
+def test_a_report_whose_rows_differ_only_by_two_fields_may_be_stamped(api, style):
+    rows = [{"day": n // 2, "shop": n % 2} for n in range(6)]
+    listing(api, rows, shown=lambda row: {**row, "as_of": len(api.calls)})
+    assert len(api.read(paginator=PAGINATORS[style])) == 6
 
 
 @pytest.mark.parametrize("style", PAGINATORS)

@@ -78,7 +78,8 @@ class _Endpoint(Reading):
         def read(ctx: Context) -> Iterator[list[Record]]:
             filler = Filler(ctx, parent, bool(ranged), Ties(resource) if ranged else None)
             request = client.prepare(self.method, filler.url(self.path), **filler.fill(self.parts))
-            until = partial(self._passes_range, ctx=ctx) if self.sorted_by in (ranged, f"-{ranged}") else None
+            in_order = ranged and self.sorted_by in (ranged, f"-{ranged}")
+            until = partial(self._passes_range, ctx=ctx) if in_order else None
             return client.read(request, self, target, concurrency, until)
 
         resumes = "start" in self.names and resource.cursor and not (ctx.window or resource.is_whole)
@@ -113,7 +114,7 @@ class _Endpoint(Reading):
 
         name, descending = (self.sorted_by or "").removeprefix("-"), (self.sorted_by or "").startswith("-")
         bound = ctx.start if descending else ctx.end
-        if not self.sorted_by or bound is None:
+        if bound is None:
             return False
         values = field_values(records, name)
         order, found = readings(name, values[::-1] if descending else values, order_of_value(bound))

@@ -6,6 +6,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import replace
 from itertools import islice
@@ -27,10 +28,11 @@ from asset_lib.sources.rest.paginators import (
 )
 from asset_lib.sources.rest.reading import Reading, Target
 from asset_lib.sources.rest.rules import Rules
-from asset_lib.sources.rest.shifts import Listing, asks_by_position
+from asset_lib.sources.rest.shifts import Listing, position_parameter
 from asset_lib.sources.rest.signs import Signs, read_signs
 
 MAX_EMPTY_PAGES = 1000
+_FEWEST_PAGES_TO_PREVIEW = 4
 Fetch = Callable[[Request, Rules], Response]
 Until = Callable[[list[Record]], bool]
 Batch = tuple[list[Record], Response | None]
@@ -53,6 +55,7 @@ class Walk:
         self._listing: Listing | None = None
         self._overlaps = self._checks_shifts and isinstance(self._paginator, Offset)
         self._may_have_shifted = False
+        self._total_is_steady = True
         self.from_one = from_one
         """Whether this endpoint is known to have no page 0."""
 
@@ -67,7 +70,10 @@ class Walk:
                 self._check_end(page, signs, loops)
             yield extra, None
             if self._listing:
-                read_again = self._read_again if self._checks_shifts and self._may_have_shifted else None
+                suspect = self._checks_shifts and self._may_have_shifted
+                if suspect and self._total_is_steady and self._listing.ends_unchanged(self._read_again):
+                    suspect = False
+                read_again = self._read_again if suspect else None
                 total = self._total_rows if ending and self._checks_shifts else None
                 yield from ((records, None) for records in self._listing.settle(read_again, total))
         finally:
@@ -112,10 +118,12 @@ class Walk:
                 raise SourceError(f"{page.request} gave {MAX_EMPTY_PAGES} empty pages in a row. Set has_more_path.")
             if loops:
                 self._check_end(page, signs, loops)
-            if previous is None and (self._numbered or (following and asks_by_position(following, page))):
+            if previous is None and (self._numbered or (following and position_parameter(following, page))):
                 self._listing = Listing(self._target)
             records = self._listing.add(page.request, whole, overlap) if self._listing else page.records
             enough = bool(until and until(page.records))
+            if previous is None and following and not until:
+                self._preview_last_page(page, following)
             overlapping = self._send_ahead(page, following, len(whole)) if following and not loops else None
             end_likely = loops or signs.finished or (not signs.more and _total_reached(page, signs))
             yield records, page.response
@@ -158,6 +166,24 @@ class Walk:
             return page
         self._overlaps = False
         return None
+
+    def _preview_last_page(self, first: Page, second: Request) -> None:
+        """One request that may save reading every page a second time."""
+        listing = self._listing if self._checks_shifts and not self._overlaps else None
+        if not (listing and listing.in_order_of_creation and self._total_rows):
+            return
+        pages = math.ceil(self._total_rows / len(first.records))
+        if pages < _FEWEST_PAGES_TO_PREVIEW:
+            return
+        if isinstance(self._paginator, PageNumber):
+            last = self._paginator.at(second, pages - 1)
+        elif position := position_parameter(second, first):
+            name, value, step = position
+            last = second.with_params({name: value + step * (pages - 2)})
+        else:
+            return
+        with suppress(SourceError):  # the walk reports it, if it gets that far
+            listing.note_last_page(next(self._read_again([last], False)))
 
     def _shifted_by_a_page(self, page: Page) -> bool:
         """A page also repeats the one before if rows moved by exactly a page. Then one of the two has changed."""
@@ -292,6 +318,7 @@ class Walk:
                     retryable=True,
                 )
             self._total_rows = min(self._total_rows, signs.total_rows)
+        self._total_is_steady &= not page.records or signs.total_rows == self._first.total_rows
         return signs
 
     def _check_end(self, page: Page, signs: Signs, loops: bool) -> None:
