@@ -36,6 +36,8 @@ def test_other_statuses_that_promise_no_data_fail(api, status):
         {"status": "ERROR", "message": "the reason", "data": []},
         {"status": "REQUEST_DENIED", "error_message": "the reason", "data": []},
         {"code": 401, "msg": "the reason", "data": None},
+        {"code": 40001, "msg": "the reason", "data": []},
+        {"retCode": -1, "retMsg": "the reason", "data": []},
         {"error": "the reason", "symbol": "X"},
         {"errcode": 40001, "errmsg": "the reason"},
         {"errorMessages": ["the reason"], "errors": {}},
@@ -57,6 +59,8 @@ def test_a_body_that_tells_of_a_failure_fails_with_the_apis_words(api, body, sel
         ("a.data", {"a": {"ok": False, "data": []}}),
         ("data?", {"message": "Come back tomorrow"}),
         ("data", {"data": {"error": "no"}}),
+        ("data", {"data": [], "status": "0", "message": "NOTOK"}),
+        ("data", {"data": [], "message": "Not retrieved successfully: quota"}),
         ("data", {"data": things(1), "timed_out": True}),
         ("data", {"data": things(1), "_shards": {"failed": 1}}),
         (None, {"items": things(1), "total_count": 1, "incomplete_results": True}),
@@ -67,6 +71,20 @@ def test_a_failure_is_seen_wherever_it_stands_beside_the_records(api, selector, 
     api.answers(body)
     with pytest.raises(al.SourceError, match="answered 200"):
         api.read(data_selector=selector, client={"retries": 0})
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        {"message": "Permissions fetched successfully"},
+        {"code": 20000, "message": "Done"},
+        {"code": 4004, "message": "No records"},
+        {"code": 1, "message": "Orders"},
+    ],
+)
+def test_an_empty_list_may_come_with_a_harmless_message(api, said):
+    api.answers({"data": [], **said})
+    assert api.read(data_selector="data") == []
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,12 @@ def test_the_rest_of_a_list_is_fetched_by_its_link(api, record, rest, whole):
     assert api.read() == [whole]
 
 
+def test_a_link_to_the_next_thing_does_not_add_that_things_items(api):
+    rows = [{"episode": {"title": "Pilot", "genres": ["drama"], "links": {"next": "/episodes/2"}}}]
+    api.answers(rows, {"title": "Second", "genres": ["comedy"]})
+    assert api.read() == rows
+
+
 def test_a_link_in_a_record_is_not_followed_to_another_origin(api):
     with serving() as other:
         api.answers([{"lines": {"items": PART, "next": other.url}}])

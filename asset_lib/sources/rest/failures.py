@@ -17,8 +17,10 @@ _ERROR = re.compile(
 )
 _ERROR_FLAG = re.compile(r"(has|is)(errors?|failed)|failed")
 _INCOMPLETE = re.compile(r"incomplete(results|search)|timedout|(is)?partial(results?|response)?")
-_STATUS = re.compile(r"(response|result|http)?(status|code)(code)?|stat|state|result|response|type|object|ack")
-_MESSAGE = re.compile(r"(status|response)?(messages?|msg)|details?|reason|note|information|info")
+_STATUS = re.compile(
+    r"(response|result|http)?(status|code)(code)?|ret(code)?|stat|state|result|response|type|object|ack"
+)
+_MESSAGE = re.compile(r"(status|response|ret)?(messages?|msg)|details?|reason|note|information|info")
 _INCIDENTAL = re.compile(
     r"(request|trace|correlation|log)id|time(stamp)?|path|title|description|(documentation|docs?|help)(url)?|"
     r"retry\w*|version|jsonrpc|warnings?|hint|meta(data)?"
@@ -31,13 +33,16 @@ _FAILED = re.compile(
     re.IGNORECASE,
 )
 _FINE = re.compile(r"0+|2\d\d|ok(ay)?|succe\w+\W*|none|null|false|no.?errors?\W*", re.IGNORECASE)
+_SUCCEEDED = re.compile(r"^(?!.*\b(not|un\w+)\b).*(\bsucce|\bretrieved|\bfetched|成功)", re.IGNORECASE)
+# An API's own numbers for errors. Round ones, such as 1000 and 20000, commonly mean success.
+_ERROR_NUMBER = re.compile(r"-\d+|(?![12]0+$)\d{4,6}")
 _UNFINISHED = re.compile(r"pending|queued|processing|running|in.?progress|accepted|not.?ready", re.IGNORECASE)
 _TROUBLE = re.compile(
     r"quota|limit (exceeded|reached)|denied|invalid|expired|unauthori[sz]ed|forbidden|error|fail|log ?in|sign ?in|"
-    r"credentials|authenticat|permission",
+    r"credentials|authenticat|permission|went wrong",
     re.IGNORECASE,
 )
-THROTTLED = re.compile(r"rate.?limit|throttl|too.many.(requests|calls)|over.query.limit|^429$", re.IGNORECASE)
+THROTTLED = re.compile(r"rate.?limit|throttl|too.many.(requests|calls|visits)|over.query.limit|^429$", re.IGNORECASE)
 PASSING = re.compile(
     r"internal.?(server.?)?error|server.?error|fatal.?error|time(d.?)?out|unavailable|try.again|temporar|busy|"
     rf"maintenance|overload|incomplete.?(results|search)|^50[0234]$|^({_UNFINISHED.pattern})$",
@@ -151,16 +156,17 @@ def _excuses(members: dict[str, Any], found: bool) -> list[str]:
         return unfinished
     if members.get("jobComplete") is False:
         return ["jobComplete"]
-    if any(_SUCCESS.fullmatch(plain_key(key)) for key in texts) or any(_is_fine(members[key]) for key in statuses):
-        return []
-    messages = [key for key in texts if _MESSAGE.fullmatch(plain_key(key)) and not _is_fine(members[key])]
-    return [
+    messages = [
         key
-        for key in messages
-        if not NO_ROWS.search(texts[key])
-        if any(each.search(texts[key]) for each in (_TROUBLE, THROTTLED, PASSING))
-        or not (found or re.search("succe", texts[key], re.IGNORECASE))
+        for key, text in texts.items()
+        if _MESSAGE.fullmatch(plain_key(key))
+        and not (_is_fine(text) or NO_ROWS.search(text) or _SUCCEEDED.search(text))
     ]
+    if any(_SUCCESS.fullmatch(plain_key(key)) for key in texts) or any(_is_fine(members[key]) for key in statuses):
+        return [key for key in messages if _FAILED.fullmatch(texts[key])]
+    if messages and (numbered := [key for key in statuses if _ERROR_NUMBER.fullmatch(texts[key])]):
+        return numbered
+    return [key for key in messages if not found or any(p.search(texts[key]) for p in (_TROUBLE, THROTTLED, PASSING))]
 
 
 def _is_fine(value: Any) -> bool:

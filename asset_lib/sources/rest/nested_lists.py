@@ -21,6 +21,7 @@ _SLICE = re.compile(r"maxresults|startat|offset|limit|perpage|pagesize")
 _HOLDER = re.compile(r"pag(e|es|ing|ination)(info)?|meta|links")
 _SIBLING = re.compile(r"(.+)(?:@odata\.nextLink|_?[hH]as_?[mM]ore|_?[tT]runcated)|(?:has_more_|hasMore)(.+)")
 _MAX_DEPTH = 8
+_ITEMS = ("data", "items", "results", "records", "values", "value", "nodes", "edges", "entries", "elements", "rows")
 _NOT_DATA = ("links", "errors", "warnings")
 FetchRest = Callable[[str], Any]
 """Gives the body at an address, or `None` if that address is not the API's."""
@@ -105,8 +106,11 @@ def _wrapped(holder: dict[str, Any]) -> _Cut | None:
         return None
     beside = [holder, *(v for key, v in holder.items() if isinstance(v, dict) and _HOLDER.fullmatch(plain_key(key)))]
     members = [(each, key, plain_key(key), value) for each in beside for key, value in each.items()]
-    # An object with an id is a thing of its own, whose `next`, `truncated` or `total_count` may be about anything.
-    is_thing = "id" in holder
+    key = max(lists, key=lambda key: len(holder[key]))
+    others = {name for name, value in holder.items() if name not in lists and not is_about_paging(name, value)}
+    others -= {"self", "href", "url", "__typename"}
+    # A thing of its own, such as an episode with its genres, has a `next` or `truncated` that is not about the list.
+    is_thing = "id" in holder or (key not in _ITEMS and any(not says_more(plain_key(name)) for name in others))
     flags = [
         (each, key, value)
         for each, key, name, value in members
@@ -123,10 +127,7 @@ def _wrapped(holder: dict[str, Any]) -> _Cut | None:
     sliced = any(_SLICE.fullmatch(name) for _, _, name, _ in members)
     totals = (count(value) for _, _, name, value in members if _COUNT.fullmatch(name) or (sliced and name == "total"))
     total = next((each for each in totals if each is not None), None)
-    key = max(lists, key=lambda key: len(holder[key]))
-    others = (name for name, value in holder.items() if name not in lists and not is_about_paging(name, value))
-    counts_the_list = sliced or set(others) <= {"self", "href", "url", "__typename"}
-    short = total is not None and total > len(holder[key]) and counts_the_list and not flags
+    short = total is not None and total > len(holder[key]) and (sliced or not others) and not flags
     return _Cut(holder, key, signs, total) if signs or short else None
 
 
