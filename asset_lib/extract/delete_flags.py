@@ -13,14 +13,30 @@ from asset_lib.normalize.arrow_types import Mask, true_mask, valid_mask
 from asset_lib.schema.types import is_number
 
 _YES = "true|t|yes|y|on|x|d|deleted?|removed?"
-_NO = r"|false|f|no|n|off|null|none|nil|nan|nat|n/?a|undefined|\\n|-+|[+-]?infinity"
+_NO = r"|false|f|no|n|off|null|none|nil|nan|nat|n/?a|undefined|\\n|-+|[+-]?infinity|active|i|u|insert(ed)?|updated?"
 _NUMBER = r"[+-]?\d+(\.\d+)?"
 _ZERO = r"[+-]?0+(\.0+)?"
-_TIME = r".*\b\d{4}\b.*\d\d:\d\d.*|(\d{4}[-./]\d\d?[-./]\d\d?|\d\d?[-./]\d\d?[-./]\d{4})(\D.*)?"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_TIME = (
+    r".*\b\d{4}\b.*\d\d:\d\d.*|(\d{4}[-./]\d\d?[-./]\d\d?|\d\d?[-./]\d\d?[-./]\d{4})(\D.*)?|"
+    rf"(\d\d?\W+{_MONTH}|{_MONTH}\W+\d\d?)\W+\d{{4}}"
+)
 # What databases and languages put where there is no time: the first or last that they have, or the Unix epoch.
 _NO_TIME = (
-    r"([^:]*[ ./-])?(0000|0001|1000|1582|1601|1753|1899|1900|1969|2999|9999)\b.*|"
-    r"1970.0?1.0?1(\D.*)?|.*\b0?1\W\w+\W1970.*"
+    r"([^:]*[ ./-])?(0000|0001|1000|1582|1601|1753|1899|1900|1969|2099|2999|4712|9999)\b.*|"
+    r"1970.0?1.0?1(\D.*)?|.*\b0?1\W\w+\W1970.*|jan\w*\W+0?1\W+1970.*"
+)
+# The same as numbers: days such as 99991231, and Unix times in seconds and milliseconds.
+_NO_UNIX_TIME = (-62135596800, -2208988800, 253402214400, 253402300799)
+_NO_NUMBERS = (
+    0,
+    10101,
+    19000101,
+    19700101,
+    99991231,
+    253402300799999,
+    *_NO_UNIX_TIME,
+    *(n * 1000 for n in _NO_UNIX_TIME),
 )
 
 
@@ -30,7 +46,9 @@ def deleted_rows(name: str, flags: dict[str, pa.Array], size: int) -> Mask:
         if kind == "bool":
             deleted |= true_mask(array)
         elif is_number(kind):
-            deleted |= true_mask(pc.greater(pc.abs(array), 0))
+            numbers = array.cast(pa.float64(), safe=False)
+            placeholder = true_mask(pc.is_in(numbers, pa.array(_NO_NUMBERS, pa.float64())))
+            deleted |= true_mask(pc.greater(pc.abs(numbers), 0)) & ~placeholder
         elif kind == "binary":  # as MySQL's bit(1)
             deleted |= np.array([any(value or b"") for value in array.to_pylist()], np.bool_)
         else:
@@ -45,7 +63,7 @@ def _spelt_deleted(name: str, text: pa.Array) -> Mask:
         return true_mask(pc.match_substring_regex(words, f"^(?:{pattern})$"))
 
     times = matches(_TIME)
-    kept = matches(f"{_NO}|{_ZERO}") | (times & matches(_NO_TIME))
+    kept = matches("|".join([_NO, _ZERO, *map(str, _NO_NUMBERS)])) | (times & matches(_NO_TIME))
     deleted = ~kept & (times | matches(f"{_YES}|{_NUMBER}"))
     if (unknown := valid_mask(text) & ~kept & ~deleted).any():
         word = text[int(unknown.argmax())].as_py()
