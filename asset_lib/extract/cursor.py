@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
@@ -16,31 +16,34 @@ from asset_lib.schema.naming import snake_case
 ZONE_MARGIN = timedelta(days=1)
 """No time zone puts a value further ahead than this."""
 _ZONE_STEP, _WESTMOST = timedelta(minutes=15), timedelta(hours=12)
-_TIME_NAME = re.compile(r"time|date|modif|creat|chang|edit|epoch|(^|_)(at|on|ts|ms|since|seen)($|_)")
+_TIME_NAME = re.compile(
+    r"time|date|modif|creat|chang|edit|epoch|activity|login|sync|stamp|[a-z]{3}ed$|"
+    r"(^|_)(at|on|ts|ms|dt|day|since|seen|sent)($|_)"
+)
+_COUNTER_NAME = re.compile(r"(^|_)(version|number|no|seq|sequence|count)$|(?<!date)_id$")
 _TICKS = (1, 10**3, 10**6, 10**9)
-_EARLIEST_EPOCH_SECONDS = 10**9  # in 2001
+Clock = Callable[[datetime], int]
 
 
 class CursorClock:
-    """The time of one read, in the terms of its cursor: instants, days or Unix times."""
+    """The time of one read, in the terms of its cursor: instants, days, or numbers that stand for them."""
 
     def __init__(self, field: str, began: datetime) -> None:
         self.began = began
-        self._may_be_epoch = bool(_TIME_NAME.search(snake_case(field)))
-        self._ticks: int | None = None
-        """In a second, once the cursor has turned out to be a Unix time."""
+        name = snake_case(field)
+        self._may_be_time = bool(_TIME_NAME.search(name)) and not _COUNTER_NAME.search(name)
+        self._as_number: Clock | None = None
 
     def calibrate(self, value: Any) -> None:
-        """Learns from a typical value whether a numeric cursor is a Unix time, and in which unit."""
-        if self._may_be_epoch and self._ticks is None and value is not None and order_of_value(value) == "number":
-            latest = (datetime.now(UTC) + ZONE_MARGIN).timestamp()
-            self._ticks = next((each for each in _TICKS if _EARLIEST_EPOCH_SECONDS <= value / each <= latest), None)
+        """Learns from a typical value whether a numeric cursor is a time, and in which unit."""
+        if self._may_be_time and not self._as_number and value is not None and order_of_value(value) == "number":
+            self._as_number = _clock_of(value)
 
     def reading(self, moment: datetime, like: Any) -> Any:
         """The moment as a value to compare with `like`, or `None` if that is no time."""
         if isinstance(like, date):
             return moment
-        return int(moment.timestamp() * self._ticks) if self._ticks and not isinstance(like, str) else None
+        return self._as_number(moment) if self._as_number and not isinstance(like, str) else None
 
     def is_after(self, value: Any, moment: datetime) -> bool:
         bound = None if value is None else self.reading(moment, value)
@@ -49,7 +52,7 @@ class CursorClock:
     def split(self, readings: Readings) -> tuple[list[Any], Any]:
         """The lowest and highest values that are not in the future, and the highest that is, if any."""
         extremes = list(readings.extremes())
-        if self._may_be_epoch and self._ticks is None and extremes and order_of_value(extremes[0]) == "number":
+        if self._may_be_time and not self._as_number and extremes and order_of_value(extremes[0]) == "number":
             numbers = readings.arrays[0].cast(pa.float64(), safe=False)
             self.calibrate(pc.quantile(numbers, 0.5, interpolation="lower")[0].as_py())
         now, top = datetime.now(UTC), highest(*extremes)
@@ -75,6 +78,17 @@ class CursorClock:
         """Times with no zone pass for UTC, so one that was written during the read may seem hours older."""
         offset = min((datetime.now(UTC) - value) // _ZONE_STEP * _ZONE_STEP, _WESTMOST)
         return self.began - max(offset, timedelta())
+
+
+def _clock_of(value: Any) -> Clock | None:
+    """For a day such as 20240301, or a Unix time from 2001 to 2286."""
+    if re.fullmatch(r"2\d{3}(0[1-9]|1[0-2])[0-3]\d", str(value).removesuffix(".0")):
+        return lambda moment: int(f"{moment:%Y%m%d}")
+    ticks = next((each for each in _TICKS if 10**9 <= value / each < 10**10), None)
+    # An hour such as 2024030112 has the size of a Unix time in the 2030s.
+    if ticks is None or (datetime.now(UTC) + ZONE_MARGIN).timestamp() < value / ticks < 2.1 * 10**9:
+        return None
+    return lambda moment: int(moment.timestamp() * ticks)
 
 
 def highest(*values: Any) -> Any:

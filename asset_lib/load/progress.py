@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -27,7 +27,6 @@ class Progress:
         self.clock = CursorClock(resource.cursor or "", work.started_at)
         self._seen = self._current(stored)
         self._next = self._seen
-        self.clock.calibrate(self._seen.cursor)
         self.state = deepcopy(self._seen.state)
         self.start = None if work.window or not resource.cursor else self._first_value()
         self.checkpoint: Any = None
@@ -51,8 +50,10 @@ class Progress:
     def _expect_corrections(self, future: Any) -> None:
         # Only a read from the cursor is sure to bring again what is merely in another time zone.
         now = self._work.started_at + (ZONE_MARGIN if self._work.window else timedelta())
-        if self.clock.is_after(future, now):
-            self._work.future_after = self.clock.reading(now, future)
+        clock = copy(self.clock)  # a wrong value must not teach the read its unit
+        clock.calibrate(future)
+        if clock.is_after(future, now):
+            self._work.future_after = clock.reading(now, future)
 
     def _current(self, position: Position) -> Position:
         """Forgets a cursor that was stored for another table or field, or that lies in the future."""
@@ -61,7 +62,8 @@ class Progress:
         position = Position() if moved and position.has_advanced else deepcopy(position)
         if position.cursor_field != self._work.resource.cursor:
             position.cursor, position.future_cursor, position.cursor_field = None, None, self._work.resource.cursor
-        if isinstance(position.cursor, date) and sort_key(position.cursor) > datetime.now(UTC) + ZONE_MARGIN:
+        self.clock.calibrate(position.cursor)
+        if self.clock.is_after(position.cursor, datetime.now(UTC) + ZONE_MARGIN):
             position.cursor, position.future_cursor = None, position.cursor
         return position
 

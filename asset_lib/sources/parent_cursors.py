@@ -26,8 +26,8 @@ class ParentCursors:
         stored = stored if stored.get("field") == resource.cursor else {}
         self._order: Order | None = stored.get("order")
         cursors, latest = stored.get("cursors", {}), self._clock.began + ZONE_MARGIN
+        self._clock.calibrate(next(iter(cursors.values()), None))
         self._stored = {parent: value for parent, value in cursors.items() if not self._clock.is_after(value, latest)}
-        self._clock.calibrate(next(iter(self._stored.values()), None))
         self._started: set[str] = set()
         self._reached: dict[str, Any] = {}
 

@@ -26,8 +26,9 @@ def since(rows, field="u"):
         ("2024-03-01", "2204-03-01", "2024-03-02"),
         (1709254800, 7389507600, 1709341200),
         (1709254800, 1709254800000, 1709341200),
+        (20240301, 22040301, 20240302),
     ],
-    ids=["time", "day", "unix time", "milliseconds among seconds"],
+    ids=["time", "day", "unix time", "milliseconds among seconds", "day as a number"],
 )
 def test_a_value_in_the_future_is_loaded_once_and_stops_no_later_load(db, past, future, later):
     rows = [{"updated": past}, {"updated": future}]
@@ -37,8 +38,17 @@ def test_a_value_in_the_future_is_loaded_once_and_stops_no_later_load(db, past, 
     assert db.value("select count(*) from t") == 3
 
 
-def test_an_id_is_not_taken_for_a_time(db):
-    assert db.load([{"id": 1709254800}, {"id": 7389507600}], cursor="id").cursor == 7389507600
+@pytest.mark.parametrize("name", ["id", "change_id", "change_number"])
+def test_a_counter_is_not_taken_for_a_time(db, name):
+    assert db.load([{name: 1709254800}, {name: 7389507600}], cursor=name).cursor == 7389507600
+
+
+@pytest.mark.parametrize("name", ["published", "last_activity"])
+def test_a_unix_time_in_the_future_is_known_without_other_values(db, name):
+    options = {**MERGE, "cursor": name}
+    assert db.load([{"id": 1, name: 7389507600}], **options).cursor is None
+    assert db.load([{"id": 1, name: 1709254800}], **options).cursor == 1709254800
+    assert db.column(f"select {name} from t") == [1709254800]
 
 
 @pytest.mark.parametrize("options", [{}, {"keep_omitted": True}], ids=str)
