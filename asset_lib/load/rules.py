@@ -72,7 +72,8 @@ def adopt_pii(family: Family, work: Work, fields: TableFields, session: Session,
                 f"{family.name} holds its key {key.main.name} "
                 f"{'in clear' if not before else 'hashed' if not now else 'hashed with another pii_secret'}, so rows "
                 f"from {work.resource.name!r} would be stored beside their own earlier versions. "
-                "Change pii and pii_secret back, load into another table_name, or run a full refresh."
+                "Change pii and pii_secret back, load into another table_name, or run a full refresh"
+                + (" with drop_history=True (--drop-history)." if family.disposition == "scd2" else ".")
             )
     if stored is not None or work.pii:
         family.pii = {**(stored or {}), **work.pii}
