@@ -168,6 +168,10 @@ class Resource:
         """Whether its source has use for `Context.may_guess`."""
         return False
 
+    def state_after_reset(self, state: dict[str, Any]) -> dict[str, Any]:
+        """What `reset_state` leaves of `ctx.state`."""
+        return {}
+
     def for_run(self, run: Run) -> Resource:
         """Called after `reflect`, for a source whose defaults depend on what the destination holds."""
         return self

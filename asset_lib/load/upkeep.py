@@ -69,7 +69,9 @@ def reset_state(pipeline: Pipeline, resources: Sequence[Resource]) -> None:
         catalog = Catalog(session)
         for each in resources:
             for key, position in catalog.positions(pipeline.name, each.name).items():
-                catalog.save_position(pipeline.name, each.name, key, position.rewound())
+                rewound = position.rewound()
+                rewound.state = each.state_after_reset(position.state)
+                catalog.save_position(pipeline.name, each.name, key, rewound)
 
     pipeline.destination.transact(pipeline.dataset, locks, reset)
 

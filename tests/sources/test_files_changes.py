@@ -187,3 +187,18 @@ def test_a_file_that_is_compressed_after_loading_is_not_loaded_again(duck):
     pipeline.run()
     assert ids(duck) == [1, 2, 3, 4]
     assert pipeline.run()["t"].rows_read == 0
+
+
+@pytest.mark.parametrize("on_overwrite", ["fail", "add_all"])
+def test_a_reset_reads_moved_files_again_and_doubles_no_row(duck, on_overwrite):
+    pipeline = pipeline_of(duck, "in/*", on_overwrite=on_overwrite)
+    write("in/a.csv", csv([1]))
+    write("in/b.csv", csv([2]))
+    pipeline.run()
+    os.rename("in/a.csv", "in/c.csv")
+    write("in/a.csv", csv([3]))
+    pipeline.run()
+    pipeline.reset_state()
+    os.rename("in/b.csv", "in/d.csv")
+    assert [pipeline.run()["t"].rows_read for _ in range(2)] == [3, 0]
+    assert ids(duck) == [1, 2, 3]
