@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from asset_lib.errors import StateConflict, Violation
+from asset_lib.errors import DataError, StateConflict, Violation
 from asset_lib.extract.arrivals import Arrivals
 from asset_lib.extract.extraction import Cargo, Rejection
+from asset_lib.extract.ordering import Readings
 from asset_lib.extract.roles import Roles
 from asset_lib.load.catalog import Catalog
 from asset_lib.load.respelling import respelt
@@ -18,12 +19,15 @@ from asset_lib.load.staging import Stager
 from asset_lib.load.value_probe import ValueProbe
 from asset_lib.load.work import Work
 from asset_lib.normalize.arrow_types import Positions
+from asset_lib.normalize.fit import fit
 from asset_lib.resources import Resource
 from asset_lib.schema.contract import Contract
-from asset_lib.schema.evolve import Evolution
-from asset_lib.schema.model import Family, Layout
-from asset_lib.schema.naming import ID, RECORD, Path
+from asset_lib.schema.evolve import Evolution, Shape
+from asset_lib.schema.model import Family, Field, Layout
+from asset_lib.schema.naming import ID, RECORD, Path, spelling_key
 from asset_lib.schema.plan import LoadFacts, Plan
+from asset_lib.schema.types import TIMESTAMPS
+from asset_lib.window import Window
 
 
 def contract_for(resource: Resource, family: Family | None) -> Contract:
@@ -91,6 +95,8 @@ def admit(
     typed = [(name,) for name, type_ in resource.source_types.items() if type_]
     arrivals, spellings = respelt(arrivals, [each for each in (stored, known) if each], typed)
     facts = _facts(work, roles, stored, spellings)
+    for path in facts.key:
+        _check_key_spelling(arrivals, path)
     capabilities = pipeline.destination.capabilities_in(catalog.session)
 
     def planned(rows: Arrivals) -> Plan:
@@ -104,6 +110,10 @@ def admit(
         mode = "freeze" if contract.tables == "freeze" else "discard_row"
         admission.findings, admission.refused = [Finding(mode, violation, np.arange(arrivals.rows))], True
         return admission
+
+    for path in _paths(roles, [roles.range], spellings):
+        if roles.window and roles.window.is_time and (along := admission.plan.family.root.fields.get(path)):
+            _check_dates_stay_inside(arrivals, admission.plan, along, roles.window)
 
     found = [
         *contract_findings(arrivals, admission.plan),
@@ -119,6 +129,34 @@ def admit(
         found = list(contract_findings(admission.admitted, admission.plan))
     admission.findings += [*found, *variant_findings(admission.admitted, admission.plan)]
     return admission
+
+
+def _check_key_spelling(arrivals: Arrivals, key: Path) -> None:
+    """A row may have passed with its key under another spelling, before the two turned out to be two fields."""
+    paths = {path for path, _ in arrivals.shapes.get((), Shape()).slots}
+    others = sorted(path for path in paths - {key} if spelling_key(path) == spelling_key(key))
+    if others and not all(frame.has(key).all() for frame in arrivals.frames(())):
+        raise DataError(
+            f"Some records for {arrivals.table} have {'.'.join(others[0])!r} in place of the key {'.'.join(key)!r}, "
+            "but these are two fields, since other records have both. Give every record its key with add_map."
+        )
+
+
+def _check_dates_stay_inside(arrivals: Arrivals, plan: Plan, along: Field, window: Window) -> None:
+    """A date is placed by the window's own clock, but a timestamp column stores it as midnight UTC."""
+    for kind in ("date", "text"):
+        slot = along.path, kind
+        route = plan.routes.get((), {}).get(slot)
+        for frame in arrivals.frames(()) if route and route.declared and along.main.type in TIMESTAMPS else ():
+            times = (
+                {"timestamp": fit(frame.values[slot], kind, "timestamp", declared=True)} if slot in frame.values else {}
+            )
+            stored = Readings.of(times, frame.size, "time")
+            if (stored.present & ~stored.inside(window)).any():
+                raise DataError(
+                    f"{arrivals.table}.{along.main.name} would store a date as midnight UTC, which is outside its "
+                    f"window, {window}. Declare the column as date, or give each date a time with add_map."
+                )
 
 
 def _paths(roles: Roles, options: Iterable[str | None], spellings: Mapping[Path, Path]) -> list[Path]:

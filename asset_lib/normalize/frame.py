@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from asset_lib.normalize.arrow_types import Mask, Positions, valid_mask
 from asset_lib.normalize.building import from_numpy
-from asset_lib.schema.naming import ID, INDEX, PARENT_ID, ROOT_ID, Path, TablePath
+from asset_lib.schema.naming import ID, INDEX, PARENT_ID, ROOT_ID, Path, TablePath, spelling_key
 from asset_lib.schema.plan import Slot
 
 
@@ -62,6 +62,17 @@ class Frame:
     def at(self, path: Path | None) -> dict[str, pa.Array]:
         """The values at one path, by kind."""
         return {kind: array for (where, kind), array in self.values.items() if where == path}
+
+    def field_at(self, path: Path | None, met: set[frozenset[Path]]) -> Frame:
+        """The values at one path, and those under other spellings of it, unless its spellings have `met`."""
+        found = Frame(self.size)
+        if path is None:
+            return found
+        apart = any(spelling_key(each) == spelling_key(path[: len(each)]) for pair in met for each in pair)
+        for (where, kind), array in self.values.items():
+            if where == path or (not apart and spelling_key(where) == spelling_key(path)):
+                found.add(path, kind, array, None)
+        return found
 
     def has(self, path: Path | None) -> Mask:
         """Which rows have a value at this path."""
