@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, date
 from typing import Any
@@ -92,7 +92,17 @@ class AlchemyServer:
                 committed, dirty, source, value, where, compared, up_to_highest=up_to_highest
             )
 
-    def read(self, selection: Selection, wanted: Range | None, connections: int) -> Iterator[list[dict[str, Any]]]:
+    def highest_ids(self, selection: Selection, column: str) -> tuple[Any, int | None]:
+        table, value = sa.table(selection.table, schema=selection.schema), sa.column(column)
+        with self._connect() as connection:
+            highest = connection.scalar(sa.select(sa.func.max(value)).select_from(table))
+            if isinstance(highest, str | bytes):  # SQLite lets any value into any column
+                return None, None
+            return highest, self._dialect.last_issued_id(connection, table, column)
+
+    def read(
+        self, selection: Selection, wanted: Range | None, connections: int
+    ) -> Generator[list[dict[str, Any]], None, None]:
         """Yields the driver's own values, since SQLAlchemy's types would round some and refuse others."""
         with self._connect() as connection:
             source, columns = self._describe(connection, selection)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import datetime
@@ -82,7 +82,20 @@ class PostgresServer:
             transactions = OpenTransactions(connection, describe(connection, selection), wanted)
             return set(transactions.writers_before(sort_key(wanted.end)))
 
-    def read(self, selection: Selection, wanted: Range | None, connections: int) -> Iterator[pa.RecordBatch]:
+    def highest_ids(self, selection: Selection, column: str) -> tuple[Any, int | None]:
+        with self.reading() as connection:
+            table = describe(connection, selection).sql
+            ((highest, last_issued),) = connection.execute(
+                f"select (select cast(max({quote(column)}) as numeric) from {table}), "
+                "case when has_sequence_privilege(s, 'select, usage') "
+                "then coalesce(pg_sequence_last_value(cast(s as regclass)), 0) end "
+                f"from pg_get_serial_sequence({literal(table)}, {literal(column)}) s"
+            )
+        return highest, last_issued
+
+    def read(
+        self, selection: Selection, wanted: Range | None, connections: int
+    ) -> Generator[pa.RecordBatch, None, None]:
         with self.reading() as leader:
             relation = describe(leader, selection)
             relation = replace(relation, sql=catalog.own_rows(leader, relation, selection))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -42,7 +42,10 @@ class Server(Protocol):
     def writers_in(self, selection: Selection, wanted: Range) -> set[object]:
         """Something that identifies each open write that may fall in this window of time."""
 
-    def read(self, selection: Selection, wanted: Range | None, connections: int) -> Iterator[Any]: ...
+    def highest_ids(self, selection: Selection, column: str) -> tuple[Any, int | None]:
+        """A table's highest value in this column, and the last that its counter gave, if it has one that we may see."""
+
+    def read(self, selection: Selection, wanted: Range | None, connections: int) -> Generator[Any, None, None]: ...
 
 
 def server_at(location: Location, ctx: Context) -> Server:

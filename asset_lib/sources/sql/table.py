@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -78,6 +79,7 @@ def table_resource(url: Url, table: str, options: Mapping[str, Any], copied_apar
     def reflect(defined: Resource, ctx: Context) -> Resource:
         from asset_lib.sources.sql.late_commits import allow_for_late_commits
         from asset_lib.sources.sql.ranges import range_of
+        from asset_lib.sources.sql.restarted_ids import check_ids_go_on
 
         server = server_at(location, ctx)
         found = server.reflect(selection)
@@ -95,7 +97,13 @@ def table_resource(url: Url, table: str, options: Mapping[str, Any], copied_apar
         def read(ctx: Context) -> Iterator[Any]:
             server, wanted = server_at(location, ctx), range_of(resource, ctx, found.types)
             allow_for_late_commits(server, selection, resource, ctx, found.types, wanted)
-            return server.read(selection, wanted, connections)
+            found_rows = False
+            with closing(server.read(selection, wanted, connections)) as batches:
+                for batch in batches:
+                    found_rows |= len(batch) > 0
+                    yield batch
+            if wanted and not found_rows:
+                check_ids_go_on(server, selection, resource, ctx, wanted)
 
         columns = {name: (find_path(name, [(each,) for each in found.types]) or (name,))[0] for name in key}
         # Under a key that the source does not keep unique, 'a' and 'A' may well be two rows, as may two versions.
