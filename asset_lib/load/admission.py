@@ -13,6 +13,7 @@ from asset_lib.extract.extraction import Cargo, Rejection
 from asset_lib.extract.ordering import Readings
 from asset_lib.extract.roles import Roles
 from asset_lib.load.catalog import Catalog
+from asset_lib.load.migration import planned_changes
 from asset_lib.load.respelling import respelt
 from asset_lib.load.screening import Finding, contract_findings, expectation_findings, variant_findings
 from asset_lib.load.staging import Stager
@@ -128,6 +129,13 @@ def admit(
         admission.plan = planned(admission.admitted)
         found = list(contract_findings(admission.admitted, admission.plan))
     admission.findings += [*found, *variant_findings(admission.admitted, admission.plan)]
+    for change in planned_changes(layout, admission.plan):
+        if change.type == "text" and change.previous_type in ("bigint", "bool"):
+            work.run.logger.warning(
+                "%s, so it sorts and compares as text. To go back, correct its other values and declare it as %s.",
+                change,
+                change.previous_type,
+            )
     return admission
 
 

@@ -23,6 +23,8 @@ from asset_lib.schema.types import MAX_DIGITS, base, can_retype, decimal_digits,
 
 PAGE_ROWS = 500_000
 _PLACEHOLDER = r"^(?i:\s*(#?n/?a|n\.a\.|null|\\n|none|nil|nan|unknown|undefined|[-–—?.]*)\s*)$"  # noqa: RUF001
+_PRINTED = {"bigint": "0|-?[1-9][0-9]{0,17}", "bool": "true|false"}
+"""The text that converts back to the types which stray text turns into text."""
 # From here up, Postgres and DuckDB print a double differently.
 _LARGEST_PRINTED_DOUBLE = 1e15
 
@@ -69,7 +71,9 @@ class ValueProbe:
             return True
         name = quote(column.name)
         if not can_retype(type_, wanted):
-            return not self.session.value(f"select 1 from {self.session.table(table)} where {name} is not null limit 1")
+            spelling = _PRINTED.get(wanted) if type_ == "text" else None
+            misfit = f"not ({name} ~ '^({spelling})$')" if spelling else f"{name} is not null"
+            return not self.session.value(f"select 1 from {self.session.table(table)} where {misfit} limit 1")
         if wanted == "text" and type_ != "double":
             return True
         if base(type_) == base(wanted) == "decimal" and (scale := decimal_digits(wanted)[1]) < decimal_digits(type_)[1]:

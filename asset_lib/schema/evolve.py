@@ -123,7 +123,7 @@ class Evolution:
                 raise ConfigError(
                     f"{table.name}.{found.main.name} is declared as {column.type}, but it is stored as "
                     f"{found.main.type}, and its values cannot be converted exactly. Declare it as "
-                    f"{found.main.type}, or run a full refresh to load the table again."
+                    f"{found.main.type}, correct those values, or run a full refresh to load the table again."
                 )
 
     def _bind(self, shapes: dict[TablePath, Shape]) -> None:

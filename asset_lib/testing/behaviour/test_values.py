@@ -293,3 +293,22 @@ def test_the_limit_on_child_tables_holds_across_loads(duck, monkeypatch):
     with pytest.raises(al.DataError, match=r"t\.c is one list too many"):
         duck.load([{"c": [1]}])
     assert duck.load([{"a": [2]}]).rows_loaded == 1
+
+
+def test_a_column_that_became_text_says_so_and_can_be_declared_back(db, caplog):
+    db.load([{"n": 9, "ok": True, "code": 1}, {"n": None}])
+    db.load([{"n": "10", "ok": "false", "code": "01"}])
+    assert "t.n retyped from bigint to text" in caplog.text
+    with pytest.raises(al.ConfigError, match="correct those values"):
+        db.load([], columns={"code": "bigint"})
+    db.load([{"n": "11"}], columns={"n": "bigint", "ok": "bool"})
+    assert db.rows("select n, ok from t where n > 0 order by n") == [(9, True), (10, False), (11, None)]
+
+
+@pytest.mark.parametrize("spell", [str, date.fromisoformat])
+def test_a_date_is_refused_where_a_timestamp_column_would_move_it_to_another_window(duck, spell):
+    options = {"write_disposition": "replace", "partition_by": "d", "columns": {"d": "timestamp"}}
+    pipeline = duck.pipeline(al.resource([{"d": spell("2024-03-02")}], name="t", **options))
+    with pytest.raises(al.DataError, match="Declare the column as date"):
+        pipeline.run(window=al.Window("2024-03-02T00:00-05:00", "2024-03-03T00:00-05:00"))
+    assert pipeline.run(window=al.Window("2024-03-02T00:00+01:00", "2024-03-03T00:00+01:00"))["t"].rows_loaded == 1
