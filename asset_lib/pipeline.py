@@ -140,11 +140,12 @@ class Pipeline:
         assets = self._selected(select)
         run = Run(self, window, partition, run_id, limit, full_refresh, secrets, log, on_progress, drop_history)
         run.check(assets)
-        if self.graph:
-            from asset_lib.models.running import run_steps
+        with self.destination.staying_connected():
+            if self.graph:
+                from asset_lib.models.running import run_steps
 
-            return run_steps(self.graph, run, assets)
-        return Report([run.execute(asset) for asset in assets])
+                return run_steps(self.graph, run, assets)
+            return Report([run.execute(asset) for asset in assets])
 
     def test(self, select: Selection = None) -> Report:
         """Runs the data tests on the tables as they are. It raises `ChecksFailed` as `run` does."""

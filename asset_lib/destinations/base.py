@@ -7,7 +7,7 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from dataclasses import dataclass, field
 from datetime import date, datetime
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from asset_lib.write.target import Write
 
 T = TypeVar("T")
+Pending = Callable[[], T]
+"""Gives the result of a statement. Calling it sends the statement, and all before it, if they are still waiting."""
 _MOST_COMMIT_TRIES = 50
 _LONGEST_BACKOFF_SECONDS = 60
 
@@ -54,6 +56,17 @@ def until_it_lands(attempt: Callable[[], T]) -> T:
         except CommitAgain:
             pass
     return attempt()
+
+
+class Insert(NamedTuple):
+    table: str
+    columns: Sequence[str]
+    select: str
+
+
+class Delete(NamedTuple):
+    table: str
+    where: str
 
 
 class Split(NamedTuple):
@@ -148,6 +161,10 @@ class Destination(ABC):
     def query(self, sql: str, dataset: str) -> pa.Table:
         """Runs a user's select. It refuses what would change anything, a file included."""
 
+    def staying_connected(self) -> AbstractContextManager[None]:
+        """Wraps a run, within which one transaction may leave its connection to the next."""
+        return nullcontext()
+
     def transact(self, dataset: str, locks: Sequence[str], work: Callable[[Session], T]) -> T:
         """Calls `work` inside `write`, and again from the start for as long as that asks for it."""
 
@@ -205,7 +222,12 @@ class Session(ABC):
 
     def __init__(self, dataset: str) -> None:
         self.dataset = dataset
+        self.batching = False
+        """Asking costs more than a needless statement, so the write is sent in one piece and takes no shortcuts."""
         self._numbers = count()
+
+    def expect_rows(self, count: int) -> None:  # noqa: B027
+        """A load says that its work grows only with so many rows. A distant engine may then turn `batching` on."""
 
     @abstractmethod
     def execute(self, sql: str) -> None: ...
@@ -223,6 +245,25 @@ class Session(ABC):
     def value(self, sql: str) -> Any:
         rows = self.fetch(sql)
         return rows[0][0] if rows else None
+
+    def ask(self, select: str) -> Pending[list[tuple[Any, ...]]]:
+        """As `fetch`, but the select may wait to share a request. Its result outlasts the session."""
+        rows = self.fetch(select)
+        return lambda: rows
+
+    def may_find(self, select: str) -> bool:
+        """False only if the select has no rows, so that work can be saved."""
+        return self.batching or bool(self.fetch(f"{select} limit 1"))
+
+    def send(self, statement: Insert | Delete) -> Pending[int]:
+        """As `insert` and `delete`, but the statement may wait to share a request."""
+        rows = self.insert(*statement) if isinstance(statement, Insert) else self.delete(*statement)
+        return lambda: rows
+
+    def sql_of(self, statement: Insert | Delete) -> str:
+        if isinstance(statement, Insert):
+            return f"insert into {self.table(statement.table)} ({column_list(statement.columns)}) {statement.select}"
+        return f"delete from {self.table(statement.table)} where {statement.where}"
 
     def scratch_name(self) -> str:
         return f"_al_scratch_{next(self._numbers)}"
@@ -301,11 +342,11 @@ class Session(ABC):
 
     def insert(self, table: str, columns: Sequence[str], select: str) -> int:
         """Returns the number of rows."""
-        return self.modify(f"insert into {self.table(table)} ({column_list(columns)}) {select}")
+        return self.modify(self.sql_of(Insert(table, columns, select)))
 
     def delete(self, table: str, where: str) -> int:
         """Returns the number of rows."""
-        return self.modify(f"delete from {self.table(table)} where {where}")
+        return self.modify(self.sql_of(Delete(table, where)))
 
     def modify(self, sql: str) -> int:
         return int(self.value(sql))

@@ -34,12 +34,12 @@ _MOST_BYTES = 16 * 2**20
 def put(write: Write, owner: str, load_id: str, batch_size: int) -> None:
     """Copies the rows that the write stored, since a later load may replace those before they are sent."""
     session, root = write.session, write.root
-    if write.deleted:
+    if deleted := write.tally.deleted:
         raise DataError(
-            f"This load withdraws {write.deleted} rows of {root.name} that were sent before, and a function cannot be "
+            f"This load withdraws {deleted} rows of {root.name} that were sent before, and a function cannot be "
             "told of that. Use a destination that stores tables, or run a full refresh to send everything again."
         )
-    if not write.inserted[root.name]:
+    if not write.tally.inserted[root.name]:
         return
     if OUTBOX not in session.tables():
         session.create_shared_tables({OUTBOX: _COLUMNS})

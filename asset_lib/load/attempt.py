@@ -16,13 +16,13 @@ from asset_lib.extract.ordering import order_of_type, order_of_value
 from asset_lib.extract.pii import Scrubber
 from asset_lib.extract.roles import CursorIgnoresWindow, Roles
 from asset_lib.load.admission import contract_for
-from asset_lib.load.catalog import REJECTED, Catalog
+from asset_lib.load.catalog import Catalog
 from asset_lib.load.commit import commit
 from asset_lib.load.position import Position
 from asset_lib.load.progress import Progress, initial_value
 from asset_lib.load.reflection import reflected, reflected_orders
-from asset_lib.load.rejected import BY_CONTRACT, rejected_from
 from asset_lib.load.rules import with_table_version
+from asset_lib.load.stored_state import StoredState
 from asset_lib.load.work import Work
 from asset_lib.markers import Checkpoint, Truncate, Unreadable
 from asset_lib.normalize.flatten import Flattener
@@ -57,13 +57,8 @@ class Attempt:
         self._work = work
         resource, pipeline = work.resource, work.run.pipeline
         with pipeline.destination.read(pipeline.dataset) as session:
-            catalog = Catalog(session)
-            position = catalog.position(pipeline.name, resource.name, work.partition or "")
-            families = catalog.families([resource.table] if resource.table else position.tables)
-            waiting = REJECTED in catalog.tables and session.value(
-                f"select 1 from {session.table(REJECTED)} where {rejected_from(catalog, resource)} "
-                f"and {BY_CONTRACT} limit 1"
-            )
+            stored = StoredState(Catalog(session), work)
+        position, families = stored.position, stored.existing_families
         self._fed = list(position.tables)
         if work.run.full_refresh:
             position = position.rewound()
@@ -81,7 +76,7 @@ class Attempt:
             work.window = None
         self._keep_records = bool(
             work.replay
-            or waiting
+            or stored.has_discarded_rows
             or any(contract_for(resource, family).discards for family in (None, *families.values()))
             or any(each.action == "reject" for each in resource.expectations)
         )

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from asset_lib.destinations import Rows, Session
-from asset_lib.destinations.base import column_list, quote
+from asset_lib.destinations.base import Delete, Pending, column_list, quote
 from asset_lib.errors import DestinationError
 from asset_lib.load.position import Position
 from asset_lib.schema.model import Family
@@ -63,54 +63,57 @@ class Catalog:
             for name, value in values.items()
         )
 
-    def select(self, table: str, columns: Iterable[str], where: str) -> list[tuple[Any, ...]]:
+    def ask(self, table: str, columns: Iterable[str], where: str) -> Pending[list[tuple[Any, ...]]]:
         if table not in self.tables:
-            return []
-        rows = self.session.fetch(
-            f"select format_version, {column_list(columns)} from {self.session.table(table)} where {where}"
-        )
-        if (newest := max((row[0] for row in rows), default=0)) > FORMAT_VERSION:
-            raise DestinationError(
-                f"{self.session.dataset}.{table} is in format {newest}, and this asset-lib reads up to "
-                f"{FORMAT_VERSION}. Upgrade asset-lib."
-            )
-        return [row[1:] for row in rows]
+            return list
+        select = f"select format_version, {column_list(columns)} from {self.session.table(table)} where {where}"
+        answer = self.session.ask(select)
+
+        def readable() -> list[tuple[Any, ...]]:
+            if (newest := max((row[0] for row in answer()), default=0)) > FORMAT_VERSION:
+                raise DestinationError(
+                    f"{self.session.dataset}.{table} is in format {newest}, and this asset-lib reads up to "
+                    f"{FORMAT_VERSION}. Upgrade asset-lib."
+                )
+            return [row[1:] for row in answer()]
+
+        return readable
+
+    def select(self, table: str, columns: Iterable[str], where: str) -> list[tuple[Any, ...]]:
+        return self.ask(table, columns, where)()
 
     def add(self, table: str, rows: list[dict[str, Any]]) -> None:
         self.session.append(table, Rows.of(TABLES[table], [{**row, "format_version": FORMAT_VERSION} for row in rows]))
 
     def _put(self, table: str, content: str, **key: str) -> None:
-        self.session.delete(table, self.where(**key))
+        self.session.send(Delete(table, self.where(**key)))
         self.add(table, [{**key, "content": content}])
 
-    def families(self, names: Iterable[str] | None = None, *, dropped: bool = False) -> dict[str, Family]:
-        """Leaves out those whose root table someone has dropped, unless asked."""
+    def ask_families(self, names: Iterable[str] | None) -> Pending[dict[str, Family]]:
         where = "true" if names is None else self.session.one_of("table_name", names)
-        return {
-            name: Family.from_json(json.loads(content))
-            for name, content in self.select(SCHEMAS, ("table_name", "content"), where)
-            if dropped or name in self.tables
-        }
+        rows = self.ask(SCHEMAS, ("table_name", "content"), where)
+        return lambda: {name: Family.from_json(json.loads(content)) for name, content in rows()}
+
+    def families(self, names: Iterable[str] | None = None) -> dict[str, Family]:
+        """Leaves out those whose root table someone has dropped."""
+        return {name: family for name, family in self.ask_families(names)().items() if name in self.tables}
 
     def save_family(self, family: Family) -> None:
         self._put(SCHEMAS, json.dumps(family.to_json()), table_name=family.name)
 
-    def positions(self, pipeline: str, resource: str, partition: str | None = None) -> dict[str, Position]:
-        """By partition key, which is "" for none. A position in tables that are gone counts as the beginning."""
+    def ask_positions(self, pipeline: str, resource: str, partition: str | None) -> Pending[dict[str, Position]]:
         where = self.where(pipeline=pipeline, resource=resource)
         if partition is not None:
             where += f" and {self.where(partition_key=partition)}"
-        stored = {
-            key: Position.decode(content) for key, content in self.select(STATE, ("partition_key", "content"), where)
-        }
+        rows = self.ask(STATE, ("partition_key", "content"), where)
+        return lambda: {key: Position.decode(content) for key, content in rows()}
+
+    def positions(self, pipeline: str, resource: str, partition: str | None = None) -> dict[str, Position]:
+        """By partition key, which is "" for none."""
+        stored = self.ask_positions(pipeline, resource, partition)()
         fed = {name for position in stored.values() for name in position.tables}
-        epochs = {name: family.epoch for name, family in self.families(fed).items()} if fed else {}
-        return {
-            key: position
-            if position.tables.items() <= epochs.items()
-            else Position(tables={name: epochs[name] for name in position.tables if name in epochs})
-            for key, position in stored.items()
-        }
+        families = self.families(fed) if fed else {}
+        return {key: still_valid(position, families) for key, position in stored.items()}
 
     def position(self, pipeline: str, resource: str, partition: str) -> Position:
         return self.positions(pipeline, resource, partition).get(partition, Position())
@@ -122,6 +125,14 @@ class Catalog:
         """A condition on root rows: they came with one of these loads."""
         loads = self.session.table(WRITES if WRITES in self.tables else LOADS)
         return f"_al_load_id in (select load_id from {loads} where {where})"
+
+
+def still_valid(position: Position, families: Mapping[str, Family]) -> Position:
+    """A position in tables that are gone, or were made anew, counts as the beginning."""
+    epochs = {name: family.epoch for name, family in families.items()}
+    if position.tables.items() <= epochs.items():
+        return position
+    return Position(tables={name: epochs[name] for name, epoch in position.tables.items() if epoch and name in epochs})
 
 
 def state_lock(pipeline: str, resource: str) -> str:

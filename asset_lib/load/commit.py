@@ -6,10 +6,12 @@ import json
 import time
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from typing import Any
 
 import pyarrow as pa
 
 from asset_lib.destinations import Session
+from asset_lib.destinations.base import Pending
 from asset_lib.errors import ConfigError, ContractViolation, Violation
 from asset_lib.extract.extraction import Cargo
 from asset_lib.extract.roles import Roles
@@ -18,6 +20,7 @@ from asset_lib.load.catalog import LOADS, REJECTED, WRITES, Catalog, state_lock
 from asset_lib.load.migration import planned_changes
 from asset_lib.load.position import Position
 from asset_lib.load.rejected import RejectedRows
+from asset_lib.load.stored_state import StoredState
 from asset_lib.load.table_load import TableLoad
 from asset_lib.load.work import Work, new_load_id
 from asset_lib.report import CheckResult, LoadReport, TableReport
@@ -43,14 +46,20 @@ def commit(
     def transaction(session: Session) -> tuple[LoadReport, dict[str, pa.Table]]:
         catalog = Catalog(session)
         catalog.create()
-        known = catalog.families({*cargo.arrivals, *fed}, dropped=True)
+        if not (resource.is_snapshot or cargo.truncations):  # these go through all that is stored
+            session.expect_rows(sum(shape.rows for each in cargo.arrivals.values() for shape in each.shapes.values()))
+        state = StoredState(catalog, work, cargo.arrivals)
+        first_rows = _ask_first_rows(catalog, work, cargo)
+        known = state.families
         latest = max((family.data_version for family in known.values()), default="")
         report = LoadReport(resource.name, new_load_id(latest), work.window, work.partition)
         report.extract_seconds, report.data_version = extract_seconds, latest
         families = _families(catalog, work, {name: known.get(name) for name in cargo.arrivals})
-        stored = catalog.position(pipeline.name, resource.name, work.partition or "")
+        stored = state.position
         position = advance(stored, report.load_id)
-        loads = _write(catalog, work, roles, cargo.for_commit(), families, position, report)
+        tried = cargo.for_commit()
+        rejected = RejectedRows(catalog, work, tried, report.load_id, waiting=state.has_rejected_rows)
+        loads = _write(catalog, work, roles, tried, families, first_rows, rejected, position, report)
         if position != stored:
             catalog.save_position(pipeline.name, resource.name, work.partition or "", position)
         report.cursor = position.cursor
@@ -67,6 +76,13 @@ def commit(
     if work.run.full_refresh:
         work.run.refreshed.update(cargo.arrivals)
     return report
+
+
+def _ask_first_rows(catalog: Catalog, work: Work, cargo: Cargo) -> dict[str, Pending[Any]]:
+    """Whether each table is empty, where that can share a request with the state."""
+    session = catalog.session
+    tables = cargo.arrivals.keys() & catalog.tables if session.batching and not work.run.full_refresh else ()
+    return {name: session.ask(f"select 1 from {session.table(name)} limit 1") for name in tables}
 
 
 def _check_routes(work: Work, cargo: Cargo) -> None:
@@ -101,6 +117,8 @@ def _write(
     roles: Roles,
     cargo: Cargo,
     families: dict[str, Family],
+    first_rows: dict[str, Pending[Any]],
+    rejected: RejectedRows,
     position: Position,
     report: LoadReport,
 ) -> list[TableLoad]:
@@ -120,14 +138,14 @@ def _write(
     not_loaded = cargo.rows_rejected + sum(a.arrived.rows - (0 if a.refused else a.admitted.rows) for a in admissions)
     for admission, load in loads:
         admission.keep_rejected(cargo, load.stager)
-    rejected = RejectedRows(catalog, work, cargo, report.load_id)
-    for admission, load in loads:
-        if not admission.refused:
-            write = load.write(rejected)
-            work.run.pipeline.destination.written(write, work.owner, report.load_id)
-            _finish_table(catalog, work, admission, write, report)
-            position.tables[load.family.name] = load.family.epoch
+    writes = [
+        (each, load.write(rejected, first_rows.get(load.family.name))) for each, load in loads if not each.refused
+    ]
     rejected.save()
+    for admission, write in writes:  # the first count that is read sends all of the above
+        work.run.pipeline.destination.written(write, work.owner, report.load_id)
+        _finish_table(catalog, work, admission, write, report)
+        position.tables[write.root.name] = admission.plan.family.epoch
 
     report.rows_read, report.rows_rejected = cargo.rows_read, cargo.rows_rejected
     deletions = report.rows_deleted if resource.delete_flag and not cargo.truncations else 0
@@ -151,19 +169,20 @@ def _finish_table(catalog: Catalog, work: Work, admission: Admission, write: Wri
     family.epoch = family.epoch or report.load_id
     if resource.contract or family.contract_owner == resource.name:
         family.contract, family.contract_owner = resource.contract, resource.name if resource.contract else None
-    if write.changed or changes:
+    if write.tally.changed or changes:
         family.data_version, report.changed = report.load_id, True
     if family != admission.stored:
         catalog.save_family(family)
     catalog.tables.update(family.layout())
     report.schema_changes += changes
-    report.rows_loaded += write.inserted[family.name]
-    report.rows_deleted += write.deleted
+    inserted = write.tally.inserted
+    report.rows_loaded += inserted[family.name]
+    report.rows_deleted += write.tally.deleted
     report.data_version = max(report.data_version, family.data_version)
     for table in family.tables.values():
         parent = family.parent(table)
         report.tables[table.name] = TableReport(
-            table.name, write.inserted[table.name], family.column_info(table), parent.name if parent else None
+            table.name, inserted[table.name], family.column_info(table), parent.name if parent else None
         )
 
 

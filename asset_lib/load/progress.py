@@ -56,10 +56,8 @@ class Progress:
             self._work.future_after = clock.reading(now, future)
 
     def _current(self, position: Position) -> Position:
-        """Forgets a cursor that was stored for another table or field, or that lies in the future."""
-        table = self._work.resource.table
-        moved = table and position.tables and table not in position.tables
-        position = Position() if moved and position.has_advanced else deepcopy(position)
+        """Forgets a cursor that was stored for another field, or that lies in the future."""
+        position = deepcopy(position)
         if position.cursor_field != self._work.resource.cursor:
             position.cursor, position.future_cursor, position.cursor_field = None, None, self._work.resource.cursor
         self.clock.calibrate(position.cursor)

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from asset_lib import codec
 from asset_lib.destinations import Rows
+from asset_lib.destinations.base import Delete
 from asset_lib.errors import StateConflict
 from asset_lib.extract.extraction import Cargo, Rejection
 from asset_lib.load.catalog import FORMAT_VERSION, REJECTED, TABLES, Catalog
@@ -30,14 +31,14 @@ def rejected_from(catalog: Catalog, resource: Resource) -> str:
 
 
 class RejectedRows:
-    def __init__(self, catalog: Catalog, work: Work, cargo: Cargo, load_id: str) -> None:
+    def __init__(self, catalog: Catalog, work: Work, cargo: Cargo, load_id: str, *, waiting: bool) -> None:
         self._catalog, self._session = catalog, catalog.session
         self._work, self._cargo, self._load_id = work, cargo, load_id
         self._scope = work.rejection_scope(load_id)
         self._table = self._session.table(REJECTED)
         self._ours = rejected_from(catalog, work.resource)
         self._settled: str | None = None
-        self._waiting = bool(self._session.value(f"select 1 from {self._table} where {self._ours} limit 1"))
+        self._waiting = waiting
         if work.replay:
             self._check_replay(work.replay.record_ids, work.replay.count)
 
@@ -99,7 +100,7 @@ class RejectedRows:
 
     def save(self) -> None:
         if self.settled:
-            self._session.delete(REJECTED, self.settled)
+            self._session.send(Delete(REJECTED, self.settled))
         if self._cargo.rows_rejected:
             self._session.append(REJECTED, Rows(TABLES[REJECTED], lambda: map(self._batch, self._cargo.rejections())))
 

@@ -33,7 +33,7 @@ def settle_rereads(
                 continue
             ids = f"select id from {_missing_rows(write, where)}"
             if missing == "withdraw":
-                write.deleted += write.remove_ids(ids)
+                write.tally.deletions.append(write.remove_ids(ids))
             else:
                 _refuse_missing(write, fields, ids, markers[0])
     if any(each.may_have_moved for each in rereads) and (origin := fields.find(rereads[0].field_name)):

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from asset_lib.destinations.base import Pending
 from asset_lib.errors import ConfigError, DataError
 from asset_lib.extract.extraction import Cargo
 from asset_lib.extract.marks import path_token
@@ -50,11 +53,11 @@ class TableLoad:
             replayed_ids(work, admission.arrived, family.next_id),
         )
 
-    def write(self, rejected: RejectedRows) -> Write:
+    def write(self, rejected: RejectedRows, first_row: Pending[Any] | None) -> Write:
         family, session, admission = self.family, self._session, self._admission
         key, version = self._fields.key(), self._fields.ordered(self._resource.version_field)
         any_row = f"select 1 from {session.table(family.name)} limit 1"
-        empty = family.name not in admission.layout or not session.value(any_row)
+        empty = family.name not in admission.layout or not (first_row or session.ask(any_row))()
         whole_table = self._resource.write_disposition == "replace" and self._scopes.own() == "true"
         adopt_pii(family, self._work, self._fields, session, empty=empty or whole_table)
         unique_by = family.key if family.disposition != "append" else None
@@ -148,7 +151,7 @@ class TableLoad:
             elif self._resource.write_disposition == "scd2":
                 raise DataError("Under scd2, Truncate needs the version at which the rows ended.")
             else:
-                write.deleted += write.remove(where)
+                write.tally.deletions.append(write.remove(where))
         return events
 
     def _replace(self, write: Write) -> None:

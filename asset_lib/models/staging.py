@@ -148,7 +148,7 @@ def require_keys(job: Job, write: PlainWrite, version: Expression | None = None)
 
 def report_write(job: Job, write: PlainWrite) -> None:
     report = job.report
-    report.rows_loaded, report.rows_deleted = write.inserted[job.name], write.deleted
+    report.rows_loaded, report.rows_deleted = write.tally.inserted[job.name], write.tally.deleted
     report.rows_skipped = max(0, report.rows_read - report.rows_loaded)
-    report.changed |= write.changed
+    report.changed |= write.tally.changed
     report.action = report.action or "updated"

@@ -15,10 +15,10 @@ def append(write: Write, earlier: str | None, along: Expression | None = None) -
         return None
     if earlier and along and not write.empty:
         earlier = f"({earlier}) and {_overlapping(write, along, write.staged(), 'true')}"
-    if not earlier or write.empty or not session.value(f"select 1 from {write.stored} where {earlier} limit 1"):
+    if not earlier or write.empty or not session.may_find(f"select 1 from {write.stored} where {earlier}"):
         write.insert()
         return None
-    suspects = _overlapping(write, along, write.stored, earlier) if along else "true"
+    suspects = _overlapping(write, along, write.stored, earlier) if along and not session.batching else "true"
     numbered = "select id, print, row_number() over (partition by print order by id) as repeat from ({}) p"
     matches = session.scratch(
         f"select a.id as arriving, s.id from ({numbered.format(write.fingerprints(suspects, arriving=True))}) a "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from asset_lib.destinations.base import quote
+from asset_lib.destinations.base import Delete, quote
 from asset_lib.schema.naming import ID, LOAD_ID, VALID_FROM
 from asset_lib.write.events import Feed, key_list, key_values, same_key
 from asset_lib.write.target import Write
@@ -26,7 +26,7 @@ def withdraw_corrected(write: Write, feed: Feed, *, history: bool) -> str | None
         return f"{alias}.id < {rule.below_id} and {ahead(alias)} and exists ({lower})"
 
     if feed.graves:
-        session.delete(feed.graves, corrected(quote(feed.graves)))
+        session.send(Delete(feed.graves, corrected(quote(feed.graves))))
     stored = (
         f"select {key_values(write)}, {version} as version, {ID} as id from {write.stored} "
         f"where not {session.one_of(LOAD_ID, rule.own_loads)}"
@@ -36,7 +36,7 @@ def withdraw_corrected(write: Write, feed: Feed, *, history: bool) -> str | None
     if feed.patches:
         patches = quote(feed.patches)
         of_key = f"exists (select 1 from {withdrawn} w where {same_key(write, 'w', patches)})"
-        session.delete(feed.patches, f"{ahead(patches)} and {of_key}" if history else of_key)
+        session.send(Delete(feed.patches, f"{ahead(patches)} and {of_key}" if history else of_key))
     if history:  # the row stays, and is valid for no time at all
         write.set_ends(f"(select {ID} as id, {VALID_FROM} as valid_to from {write.stored} where {ID} in ({ids}))")
     return ids

@@ -80,9 +80,7 @@ def _settle(write: Write, heads: str, light: list[str], within: str, skip_older:
             # A range that the planner misjudges would cost a scan of each child table.
             bounds = "true" if write.root.children else within
             write.remove(f"{bounds} and ({', '.join(part.sql for part in write.key)}) in (select {keys} from {beaten})")
-    winners = subset(write, skipped, inverse=True) if older or alike else write
-    winners.insert()
-    write.changed |= winners.changed
+    (subset(write, skipped, inverse=True) if older or alike else write).insert()
     return True
 
 

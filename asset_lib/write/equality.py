@@ -22,7 +22,7 @@ def equal_pairs(write: Write, pairs: str, names: list[str]) -> str:
         return _by_fingerprint(write, pairs)
     if names:
         pairs = _by_columns(write, pairs, names)
-    if not root.children or not write.session.value(f"select 1 from {pairs} p limit 1"):
+    if not root.children or not write.session.may_find(f"select 1 from {pairs} p"):
         return pairs
     differing = " union all ".join(_differing_below(write, root, f"(select *, ours as root from {pairs} p)"))
     return f"(select * from {pairs} p where not exists (select 1 from ({differing}) d where d.root = p.ours))"

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from asset_lib.destinations.base import quote
+from asset_lib.destinations.base import Delete, Insert, quote
 from asset_lib.schema.naming import DELETED, shortened
 from asset_lib.write.equality import equal_pairs
 from asset_lib.write.target import Expression, Write
@@ -72,7 +72,6 @@ def key_values(write: Write) -> str:
 def gather(write: Write, feed: Feed, stored_where: str = "true", withdrawn: str | None = None) -> str:
     """Returns the relation of events. The stored rows whose ids `withdrawn` selects count as having no version."""
     session, keys = write.session, key_list(write)
-    write.found_by_id = not write.empty
     version = write.version.sql if write.version else "cast(null as bigint)"
     shape = f"{key_values(write)}, {version} as version, {write.row_id} as id, false as trails"
     arriving = [
@@ -101,11 +100,7 @@ def gather(write: Write, feed: Feed, stored_where: str = "true", withdrawn: str 
         f" union all select * from {relation} k where exists (select 1 from {new} n where {same_key(write, 'k', 'n')})"
         for relation in known
     )
-    if (
-        write.version
-        and feed.deletes
-        and session.value(f"select 1 from {new} where deleted and version is null limit 1")
-    ):
+    if write.version and feed.deletes and session.may_find(f"select 1 from {new} where deleted and version is null"):
         events = _with_borrowed_versions(events, keys)
     return f"({events})"
 
@@ -138,7 +133,7 @@ def contest(write: Write, events: str, slot: str, feed: Feed) -> str:
         f"select id, ours from {ranked} where newest and origin = 'new' and not deleted "
         f"and ours >= {feed.rewrite_below} and version is not distinct from our_version"
     )
-    if write.empty or not session.value(f"select 1 from ({ties}) t limit 1"):
+    if write.empty or not session.may_find(ties):
         return f"(select *, newest as wins from {ranked})"
     equal = equal_pairs(write, session.scratch(ties), write.root.compared)
     return session.scratch(
@@ -149,7 +144,7 @@ def contest(write: Write, events: str, slot: str, feed: Feed) -> str:
 
 def bury(write: Write, events: str, slot: str, feed: Feed) -> None:
     """Keeps the newest deletion of each slot."""
-    if not feed.graves or not write.session.value(f"select 1 from {events} e where deleted and origin = 'new' limit 1"):
+    if not feed.graves or not write.session.may_find(f"select 1 from {events} e where deleted and origin = 'new'"):
         return
     # A stored row that wins in place of an equal arriving one keeps its old id, and must still win the tie next time.
     newest = (
@@ -166,5 +161,5 @@ def rewrite_side_table(write: Write, table: str, columns: list[str], events: str
     """Replaces what a side table says about the keys of `events`."""
     session = write.session
     kept = session.scratch(f"select {', '.join(columns)} from ({select}) s")
-    session.delete(table, f"exists (select 1 from {events} e where {same_key(write, 'e', quote(table))})")
-    session.insert(table, columns, f"select * from {kept}")
+    session.send(Delete(table, f"exists (select 1 from {events} e where {same_key(write, 'e', quote(table))})"))
+    session.send(Insert(table, columns, f"select * from {kept}"))

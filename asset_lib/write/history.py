@@ -18,6 +18,7 @@ def versioned_history(write: Write, feed: Feed) -> None:
     if write.root.source is None and not feed.truncations:
         return
     session, keys = write.session, key_list(write)
+    write.found_by_id = not write.empty
     slot = f"{keys}, version, trails"
     withdrawn = withdraw_corrected(write, feed, history=True)
     events = gather(write, feed, f"{write.row_id} not in ({withdrawn})" if withdrawn else "true")
@@ -29,7 +30,7 @@ def versioned_history(write: Write, feed: Feed) -> None:
         f"select id, origin, deleted, version as valid_from, lead(version) {following} as valid_to, "
         f"lead(deleted) {following} as then_deleted from {results} r where wins"
     )
-    write.deleted += session.value(
+    write.count_deleted(
         f"select count(*) from {timeline} t join {write.numbered} s on s.{write.row_id} = t.id "
         f"where t.origin = 'row' and t.then_deleted and s.{CURRENT}"
     )
@@ -49,6 +50,7 @@ def snapshot_history(
     `changed_at` is an expression on arriving rows that dates their changes, in place of the clock.
     """
     session, keys = write.session, key_list(write)
+    write.found_by_id = not write.empty
     last_change = session.cast(f"max(coalesce({VALID_TO}, {VALID_FROM}))", "timestamp")
     latest = None if changed_at else session.value(f"select {last_change} from {write.numbered}")
     # Workers' clocks differ, and history must not run backwards.
@@ -64,7 +66,7 @@ def snapshot_history(
             f"where {CURRENT} and ({scope})) s "
             f"where not exists (select 1 from ({present}) p where {same_key(write, 's', 'p')})"
         )
-    write.deleted += session.value(f"select count(*) from ({retired}) r")
+    write.count_deleted(f"select count(*) from ({retired}) r")
     dates = (
         f"join (select {write.row_id}, {changed_at} as moment from {write.staged()}) d on d.{write.row_id} = r.id"
         if changed_at

@@ -13,17 +13,20 @@ def merge(write: Write, feed: Feed = Feed()) -> None:  # noqa: B008
     if write.root.source is None and not feed.truncations:
         return
     session, keys = write.session, key_list(write)
-    if feed == Feed(correctable=feed.correctable) and merge_distinct(write, skip_older=not feed.correctable):
+    plain = feed == Feed(correctable=feed.correctable)
+    if plain and not session.batching and merge_distinct(write, skip_older=not feed.correctable):
         return
+    write.found_by_id = not (plain or write.empty)
     events = gather(write, feed, withdrawn=withdraw_corrected(write, feed, history=False))
     if feed.patches:
         events = fill_omitted(write, events, feed, history=False)
     results = contest(write, events, keys, feed)
     beaten = f"from {results} r where origin = 'row' and not wins"
-    if session.value(f"select 1 {beaten} limit 1"):
-        write.deleted += session.value(f"select count(ours) from {results} r where wins and deleted")
-        write.remove_ids(f"select id {beaten}")
+    if not write.empty and session.may_find(f"select 1 {beaten}"):
+        if not plain:
+            write.count_deleted(f"select count(ours) from {results} r where wins and deleted")
+        write.remove_ids(f"select id {beaten}", keys=None if write.found_by_id else f"select {keys} {beaten}")
     winners = f"select id from {results} r where origin = 'new' and wins and not deleted"
-    if session.value(f"{winners} limit 1") is not None:
+    if session.may_find(winners):
         write.insert(winners)
     bury(write, results, keys, feed)

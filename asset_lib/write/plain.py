@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from asset_lib.destinations.base import column_list, quote
+from asset_lib.destinations.base import Insert, Pending, column_list, quote
 from asset_lib.schema.naming import VALID_FROM, VALID_TO
 from asset_lib.write.target import Write
 
@@ -56,7 +56,7 @@ class PlainWrite(Write):
         if not history or not self.history:
             return super().insert(ids)
         dates = {self.history.valid_from: VALID_FROM, self.history.valid_to: VALID_TO, **self.history.derived}
-        count = self.session.insert(
+        statement = Insert(
             self.root.name,
             [*self.root.columns, *dates],
             f"select {column_list(self.root.columns)}, {', '.join(dates.values())} from (select s.*, "
@@ -64,11 +64,9 @@ class PlainWrite(Write):
             f"cast(h.valid_to as {self.history.type}) as {VALID_TO} "
             f"from {self.staged()} s join {history} h on h.id = s.{_ROW} where s.{_ROW} in ({ids})) s",
         )
-        self.inserted[self.root.name] += count
-        self.changed |= count > 0
-        return None
+        return self.add(statement)
 
-    def remove_ids(self, ids: str) -> int:
+    def remove_ids(self, ids: str, keys: str | None = None) -> Pending[int]:
         identity = self._keys
         if self.history:
             identity += f", {quote(self.history.valid_from)}, {quote(self.history.valid_to)} is null"
@@ -81,13 +79,13 @@ class PlainWrite(Write):
             f"select id as {_ROW}, cast(valid_to as {self.history.type}) as valid_to from {ends} e"
         )
         rows = f"from {self.numbered} s join {moved} e using ({_ROW}) where s.{VALID_TO} is distinct from e.valid_to"
-        if self.remove_ids(f"select {_ROW} {rows}"):
+        if self.remove_ids(f"select {_ROW} {rows}")():
             select = f"select {column_list(kept, 's')}, e.valid_to {rows}"
             self.session.insert(self.root.name, [*kept, self.history.valid_to], select)
 
-    def checksum(self, scope: str) -> object:
+    def checksum(self, scope: str) -> Pending[object]:
         digest = self.session.checksum.format(column_list(self.root.columns))
-        return self.session.fetch(f"select count(*), cast(sum({digest}) as text) from {self.stored} where {scope}")
+        return self.session.ask(f"select count(*), cast(sum({digest}) as text) from {self.stored} where {scope}")
 
     def fingerprints(self, where: str, *, arriving: bool, hash_sql: str | None = None) -> str:
         compared = column_list(self.root.columns) if self.compared is None else ", ".join(self.compared) or "0"

@@ -17,6 +17,7 @@ def replace(write: Write, scope: str) -> None:
         merge(write)  # a key may also be stored outside the scope, in an older or a newer version
     else:
         write.insert()
-    write.deleted += max(0, count - write.inserted[write.root.name])
-    if maybe_same and before == write.checksum(scope):
-        write.changed = False
+    write.tally.deletions.append(lambda: max(0, count - write.tally.inserted[write.root.name]))
+    if before:
+        after = write.checksum(scope)
+        write.tally.same_content = lambda: before() == after()

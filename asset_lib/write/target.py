@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import ClassVar
 
 from asset_lib.destinations import Rows, Session
-from asset_lib.destinations.base import column_list
+from asset_lib.destinations.base import Delete, Insert, Pending, column_list
 from asset_lib.schema.naming import ID, PARENT_ID, PARTITION, ROOT_ID, VALID_FROM, VALID_TO
+from asset_lib.write.tally import Tally
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,7 @@ class Write:
     version: Expression | None = None
     empty: bool = False
     """Known to have no stored rows."""
-    inserted: Counter[str] = field(default_factory=Counter)
-    deleted: int = 0
-    changed: bool = False
+    tally: Tally = field(default_factory=Tally)
     found_by_id: bool = False
     """It looked stored rows up by their ids, as later writes then may."""
 
@@ -96,35 +95,41 @@ class Write:
                 continue
             dated = history and part is self.root
             if ids is None and not dated and isinstance(part.source, Rows) and part.staged is None:
-                count = part.count
-                self.session.append(part.name, replace(part.source.narrowed(part.columns), count=count))
+                self.session.append(part.name, replace(part.source.narrowed(part.columns), count=part.count))
+                self.tally.inserts.append((part.name, partial(int, part.count)))
             elif dated:
-                count = self.session.insert(
-                    part.name,
-                    [*part.columns, VALID_FROM, VALID_TO],
+                select = (
                     f"select {column_list(part.columns, 's')}, h.valid_from, h.valid_to "
-                    f"from {self.staged(part)} s join {history} h on h.id = s.{ID} where s.{ID} in ({ids})",
+                    f"from {self.staged(part)} s join {history} h on h.id = s.{ID} where s.{ID} in ({ids})"
                 )
+                self.add(Insert(part.name, [*part.columns, VALID_FROM, VALID_TO], select))
             else:
                 where = f" where {self.row_id if part is self.root else ROOT_ID} in ({ids})" if ids else ""
                 select = f"select {column_list(part.columns)} from {self.staged(part)}{where}"
-                count = self.session.insert(part.name, list(part.columns), select)
-            self.inserted[part.name] += count
-            self.changed |= count > 0
+                self.add(Insert(part.name, list(part.columns), select))
 
-    def remove(self, where: str) -> int:
-        """Deletes stored root rows, with their children, and returns how many."""
+    def add(self, statement: Insert) -> None:
+        self.tally.inserts.append((statement.table, self.session.send(statement)))
+
+    def remove(self, where: str) -> Pending[int]:
+        """Deletes stored root rows, with their children, and tells how many."""
         if self.empty:
-            return 0
+            return lambda: 0
         owned = "true" if where == "true" else f"{ROOT_ID} in (select {ID} from {self.stored} where {where})"
         for part in list(self.root.walk())[1:]:
-            self.session.delete(part.name, owned)
-        count = self.session.delete(self.root.name, where)
-        self.changed |= count > 0
+            self.session.send(Delete(part.name, owned))
+        self.tally.removals.append(count := self.session.send(Delete(self.root.name, where)))
         return count
 
-    def remove_ids(self, ids: str) -> int:
-        return self.remove(f"{ID} in ({ids})")
+    def remove_ids(self, ids: str, keys: str | None = None) -> Pending[int]:
+        """`keys` selects the keys of the same rows, for a table that has no index on its ids."""
+        by_key = f"({', '.join(part.sql for part in self.key)}) in ({keys}) and " if keys else ""
+        return self.remove(f"{by_key}{ID} in ({ids})")
+
+    def count_deleted(self, select: str) -> None:
+        """Adds the number that this selects to the rows that are gone."""
+        rows = self.session.ask(select)
+        self.tally.deletions.append(lambda: int(rows()[0][0]))
 
     def set_ends(self, ends: str) -> None:
         """Gives each `id` its `valid_to`. It writes the rows again, since not every destination can update."""
@@ -133,13 +138,13 @@ class Write:
             f"select {column_list(columns, 's')}, e.valid_to as {VALID_TO} from {self.stored} s "
             f"join {ends} e on e.id = s.{ID} where s.{VALID_TO} is distinct from e.valid_to"
         )
-        if self.session.delete(self.root.name, f"{ID} in (select {ID} from {moved})"):
-            self.session.insert(self.root.name, [*columns, VALID_TO], f"select * from {moved}")
-            self.changed = True
+        if self.session.may_find(f"select 1 from {moved}"):
+            self.tally.removals.append(self.session.send(Delete(self.root.name, f"{ID} in (select {ID} from {moved})")))
+            self.session.send(Insert(self.root.name, [*columns, VALID_TO], f"select * from {moved}"))
 
-    def checksum(self, scope: str) -> object:
+    def checksum(self, scope: str) -> Pending[object]:
         prints = self.fingerprints(scope, arriving=False, hash_sql=self.session.checksum)
-        return self.session.fetch(f"select count(*), cast(sum(print) as text) from ({prints}) p")
+        return self.session.ask(f"select count(*), cast(sum(print) as text) from ({prints}) p")
 
     def fingerprints(self, where: str, *, arriving: bool, hash_sql: str | None = None) -> str:
         """A select of `id` and `print`, which is equal for root rows of equal content, children included.

@@ -7,6 +7,7 @@ from decimal import Decimal
 
 import pytest
 
+from asset_lib.destinations.postgres import session as postgres_session
 from asset_lib.extract import items
 from asset_lib.write import merge
 from asset_lib.write.target import Write
@@ -22,6 +23,12 @@ VALUES = [
     [[], [None], [None, None], [1], [1, 2], [2, 1], [0.0], [-0.0]],
     [[[1], [2]], [[1, 2]], [[2], [1]], [[], [1, 2]], [{"ys": [1]}], [{"ys": [2]}], [{"ys": []}], [{}]],
 ]
+
+
+@pytest.fixture(autouse=True)
+def asking_at_any_size(monkeypatch):
+    """Postgres would send loads as small as these in one piece, with no shortcuts."""
+    monkeypatch.setattr(postgres_session, "MOST_BATCHED_ROWS", -1)
 
 
 def outcome(db, loads, options):

@@ -3,12 +3,11 @@
 import json
 import os
 import re
-from contextlib import contextmanager
 
 import pytest
 
 import asset_lib as al
-from asset_lib.destinations.postgres.session import PostgresSession
+from asset_lib.destinations.postgres.connection import Connection
 from asset_lib.sources import files
 from asset_lib.testing.warehouse import Warehouse
 
@@ -37,23 +36,20 @@ def rows_visited(node):
 @pytest.fixture
 def visits(monkeypatch):
     """For each statement on scratch or stored tables, the rows that its plan went through."""
-    found, guarded = {}, PostgresSession._in_linear_time
+    found, queue = {}, Connection.queue
 
-    @contextmanager
-    def counting(session, sql):
-        with guarded(session, sql):
-            if re.match(
-                r"(?s)(select|insert|delete|create temporary .* as select).*(from|join) (_al_scratch_|\"test_)", sql
-            ):
-                session.execute("savepoint trial")
-                (plan,) = json.loads(
-                    session._result(f"explain (analyze, format json) {sql}", by_copy=False)[0][0].as_py()
-                )
-                session.execute("rollback to trial")
-                found[sql] = max(found.get(sql, 0), rows_visited(plan["Plan"]))
-            yield
+    def counting(connection, sql):
+        if re.match(
+            r"(?s)(select|insert|delete|create temporary .* as select).*(from|join) (_al_scratch_|\"test_)", sql
+        ):
+            queue(connection, "savepoint trial")
+            explained = queue(connection, f"explain (analyze, format json) {sql}")
+            queue(connection, "rollback to trial")
+            (plan,) = json.loads(connection.answer(explained).rows[0][0])
+            found[sql] = max(found.get(sql, 0), rows_visited(plan["Plan"]))
+        return queue(connection, sql)
 
-    monkeypatch.setattr(PostgresSession, "_in_linear_time", counting)
+    monkeypatch.setattr(Connection, "queue", counting)
     return found
 
 

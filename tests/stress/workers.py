@@ -11,7 +11,7 @@ import asset_lib as al
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(
     [
-        *("pytest", "pandas", "pyarrow.dataset", "duckdb", "adbc_driver_postgresql.dbapi"),
+        *("pytest", "pandas", "pyarrow.dataset", "duckdb", "psycopg"),
         *("asset_lib.load.attempt", "asset_lib.destinations.duckdb", "asset_lib.destinations.postgres.session"),
         *(f"asset_lib.destinations.lake.{name}" for name in ("access", "delta", "iceberg")),
         *("tests.stress.model", "asset_lib.testing.warehouse", __name__),

@@ -1,19 +1,18 @@
-"""Postgres. Its drivers are imported on first use."""
+"""Postgres. Its driver is imported on first use."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
 from asset_lib.destinations.base import Capabilities, Destination, Session
 from asset_lib.destinations.postgres.address import Address
+from asset_lib.destinations.postgres.pool import Pool
 from asset_lib.errors import needs_extra
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-    from asset_lib.destinations.postgres.session import PostgresSession
 
 
 class Postgres(Destination):
@@ -27,21 +26,16 @@ class Postgres(Destination):
     )
 
     def __init__(self, url: str) -> None:
-        self._address = Address(url)
+        self._address, self._pool = Address(url), Pool()
 
-    @contextmanager
-    def read(self, dataset: str) -> Iterator[Session]:
-        with self._session(dataset, "repeatable read, read only") as session:
-            yield session
+    def staying_connected(self) -> AbstractContextManager[None]:
+        return self._pool.keeping()
 
-    @contextmanager
-    def write(self, dataset: str, locks: Sequence[str]) -> Iterator[Session]:
-        # Each statement must see what was committed while this one waited for its locks.
-        with self._session(dataset, "read committed") as session:
-            session.lock(locks)
-            session.create_dataset()
-            yield session
-            session.commit()
+    def read(self, dataset: str) -> AbstractContextManager[Session]:
+        return self._transaction(dataset, None)
+
+    def write(self, dataset: str, locks: Sequence[str]) -> AbstractContextManager[Session]:
+        return self._transaction(dataset, locks)
 
     def query(self, sql: str, dataset: str) -> pa.Table:
         with needs_extra("postgres"):
@@ -57,18 +51,23 @@ class Postgres(Destination):
         return f"postgres://{server}", f"{database}.{dataset}.{table}"
 
     @contextmanager
-    def _session(self, dataset: str, isolation: str) -> Iterator[PostgresSession]:
+    def _transaction(self, dataset: str, locks: Sequence[str] | None) -> Iterator[Session]:
         with needs_extra("postgres"):
-            from adbc_driver_postgresql import dbapi
+            import psycopg
 
+        from asset_lib.destinations.postgres.connection import Connection
         from asset_lib.destinations.postgres.relations import RelationSession
 
-        with (
-            self._address.translating(dbapi.Error),
-            dbapi.connect(self._address.url) as connection,
-            connection.cursor() as cursor,
-        ):
-            yield RelationSession(connection, cursor, dataset, isolation)
+        with self._address.translating(psycopg.Error):
+            connection = self._pool.take() or Connection(self._address.url)
+            try:
+                session = RelationSession(connection, dataset, locks)
+                yield session
+                session.commit()
+            except BaseException:
+                connection.close()  # which rolls back
+                raise
+            self._pool.give_back(connection)
 
     def __repr__(self) -> str:
         return f"Postgres({self._address})"

@@ -50,7 +50,9 @@ class Address:
                 if state := getattr(error, "sqlstate", None):
                     retryable = state.startswith(_PASSING_STATES)
                 else:
-                    lost = re.search("connect|server closed|SSL|terminat|could not translate|no space", message, re.I)
+                    lost = re.search(
+                        "connect|server closed|SSL|terminat|could not translate|no space|EOF", message, re.I
+                    )
                     retryable = bool(lost) and not _LASTING_REFUSALS.search(message)
                 translated = ours(f"Postgres, {self}: {message}", retryable=retryable)
                 try:

@@ -1,27 +1,32 @@
-"""One Postgres transaction, over ADBC."""
+"""One Postgres transaction."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any, ClassVar
 
-from asset_lib.destinations.base import Rows, Session, column_list, quote
-from asset_lib.destinations.interruption import interruptibly, raise_if_stopped
+import pyarrow as pa
+
+from asset_lib.destinations.base import Delete, Insert, Pending, Rows, Session, column_list, quote
+from asset_lib.destinations.interruption import raise_if_stopped
+from asset_lib.destinations.postgres.connection import Connection, Reply
+from asset_lib.destinations.postgres.decoding import arrow_table
 from asset_lib.destinations.postgres.dependents import Dependents
+from asset_lib.destinations.postgres.encoding import copy_blocks, values_list
 from asset_lib.destinations.postgres.plans import compares_all_pairs
 from asset_lib.schema.naming import tag
 
-if TYPE_CHECKING:
-    import pyarrow as pa
-
+MOST_INLINE_VALUES, _MOST_INLINE_BYTES = 20_000, 1 << 20
+MOST_BATCHED_ROWS = 1000
+"""Even a plan that compares all pairs is quick for so few."""
 _SETTINGS = {
-    "client_encoding": "UTF8",  # what ADBC sends and expects, whatever the database's own is
     "timezone": "UTC",
     "datestyle": "ISO",
+    "intervalstyle": "postgres",
     "standard_conforming_strings": "on",
     "extra_float_digits": "3",
     "lock_timeout": "10min",
@@ -52,75 +57,112 @@ class PostgresSession(Session):
     bytewise = '{} collate "C"'
     temporary = "create temporary table {name} on commit drop as {select}"
 
-    def __init__(self, connection: Any, cursor: Any, dataset: str, isolation: str) -> None:
+    def __init__(self, connection: Connection, dataset: str, locks: Sequence[str] | None) -> None:
+        """Begins in one request. With no `locks`, it only reads."""
         super().__init__(dataset)
-        self._connection, self._cursor = connection, cursor
+        self._connection = connection
         self._dependents = Dependents(self)
+        self._wanted_indexes: dict[str, tuple[str, str, Pending[list[Any]]]] = {}
         self._newly_indexed: set[str] = set()
-        self.execute(f"set transaction isolation level {isolation}")
-        self.fetch("select " + ", ".join(f"set_config('{name}', '{value}', true)" for name, value in _SETTINGS.items()))
-        self.fetch(_NOTICE_A_DEAD_CLIENT)
+        # A writer's statements must see what was committed while it waited for its locks.
+        connection.queue(f"begin isolation level {'repeatable read, read only' if locks is None else 'read committed'}")
+        connection.queue("select " + ", ".join(f"set_config('{k}', '{value}', true)" for k, value in _SETTINGS.items()))
+        connection.queue(_NOTICE_A_DEAD_CLIENT)
+        if locks is not None:
+            self.lock(locks)
+            self.create_dataset()
+        tables = self._list_tables()
+        self._listed = (connection.statements, dataset), tables
 
-    def _interruptibly(self, call: Callable[[], Any]) -> Any:
-        return interruptibly(call, self._connection.adbc_cancel)
+    def expect_rows(self, count: int) -> None:
+        self.batching = count <= MOST_BATCHED_ROWS
 
     def execute(self, sql: str) -> None:
-        self.modify(sql)
+        self._queue(sql)
+        if ";" in sql or not self.batching:
+            self._connection.flush()
+
+    def script(self, statement: str) -> None:
+        self._connection.reusable = False  # it may have set a role or a search path
+        super().script(statement)
 
     def modify(self, sql: str) -> int:
-        statement = self._cursor.adbc_statement
-        with self._in_linear_time(sql):
-            statement.set_sql_query(sql)
-            return int(self._interruptibly(statement.execute_update))
+        return self._connection.answer(self._queue(sql)).count
+
+    def send(self, statement: Insert | Delete) -> Pending[int]:
+        reply = self._queue(self.sql_of(statement))
+        return lambda: self._connection.answer(reply).count
+
+    def ask(self, select: str) -> Pending[list[tuple[Any, ...]]]:
+        reply = self._queue(select)
+        return lambda: self._connection.answer(reply).rows or []
+
+    def fetch(self, sql: str) -> list[tuple[Any, ...]]:
+        return self.ask(sql)()
 
     def arrow(self, sql: str) -> pa.Table:
-        with self._in_linear_time(sql):
-            return self._result(sql)
+        quadratic = self._is_quadratic(sql)
+        if quadratic:
+            self._connection.queue("set local enable_nestloop = off")
+        with self._connection.run(sql) as cursor:
+            if quadratic:
+                self._connection.queue("set local enable_nestloop to default")
+            return arrow_table(cursor)
 
-    def _result(self, sql: str, *, by_copy: bool = True) -> pa.Table:
-        with self._connection.cursor(adbc_stmt_kwargs={"adbc.postgresql.use_copy": by_copy}) as cursor:
-            return self._interruptibly(lambda: cursor.execute(sql).fetch_arrow_table())
+    def _queue(self, sql: str) -> Reply:
+        if not self._is_quadratic(sql):
+            return self._connection.queue(sql)
+        self._connection.queue("set local enable_nestloop = off")
+        reply = self._connection.queue(sql)
+        self._connection.queue("set local enable_nestloop to default")
+        return reply
 
-    @contextmanager
-    def _in_linear_time(self, sql: str) -> Iterator[None]:
+    def _is_quadratic(self, sql: str) -> bool:
         """Scratch tables have no index. Joins to stored tables that have one keep their nested loops."""
-        if _JOINS_SCRATCH.match(sql) and compares_all_pairs(self.plan(sql)):
-            self.execute("set local enable_nestloop = off")
-            yield
-            self.execute("set local enable_nestloop to default")
-        else:
-            yield
+        return not self.batching and bool(_JOINS_SCRATCH.match(sql)) and compares_all_pairs(self.plan(sql))
 
     def plan(self, sql: str) -> dict[str, Any]:
-        (explained,) = json.loads(self._result(f"explain (format json) {sql}", by_copy=False)[0][0].as_py())
-        return dict(explained["Plan"])
+        reply = self._connection.answer(self._connection.queue(f"explain (format json) {sql}"))
+        ((text,),) = reply.rows or ()
+        return dict(json.loads(text)[0]["Plan"])
+
+    def _lock_key(self, name: str) -> int:
+        return int.from_bytes(hashlib.sha256(ascii((self.dataset, name)).encode()).digest()[:8], signed=True)
 
     def lock(self, names: Iterable[str]) -> None:
         """In one order for all writers, so that none can deadlock."""
         for name in sorted(set(names)):
-            key = int.from_bytes(hashlib.sha256(ascii((self.dataset, name)).encode()).digest()[:8], signed=True)
-            self.fetch(f"select 1 from pg_advisory_xact_lock({key})")
+            self._connection.queue(f"select 1 from pg_advisory_xact_lock({self._lock_key(name)})")
 
     def create_dataset(self) -> None:
-        exists = f"select 1 from pg_namespace where nspname = {self.literal(self.dataset)}"
-        if not self.value(exists):
-            self.lock([""])
-            if not self.value(exists):
-                self.execute(f"create schema {quote(self.dataset)}")
+        # `if not exists` would need the right to create, and fails in a race.
+        missing = f"not exists (select from pg_namespace where nspname = {self.literal(self.dataset)})"
+        body = (
+            f"begin if {missing} then perform pg_advisory_xact_lock({self._lock_key('')}); "
+            f"if {missing} then create schema {quote(self.dataset)}; end if; end if; end"
+        )
+        self._connection.queue(f"do {self.literal(body)}")
 
     def create_shared_tables(self, tables: Mapping[str, Mapping[str, str]]) -> None:
         self.lock([""])
         super().create_shared_tables(tables)
 
     def commit(self) -> None:
+        self._create_indexes()
         self._dependents.restore()
         for table in sorted(self._newly_indexed):
-            if self.value(f"select to_regclass({self.literal(table)}) is not null"):
-                self.execute(f"analyze {table}")
+            body = f"begin if to_regclass({self.literal(table)}) is not null then analyze {table}; end if; end"
+            self._connection.queue(f"do {self.literal(body)}")
         raise_if_stopped()
-        self._connection.commit()
+        self._connection.queue("select 1")  # fails if an error was swallowed, where a commit would quietly roll back
+        self._connection.queue("commit")
+        self._connection.flush()
 
     def tables(self) -> set[str]:
+        when, tables = self._listed
+        return set(tables) if when == (self._connection.statements, self.dataset) else self._list_tables()
+
+    def _list_tables(self) -> set[str]:
         rows = self.fetch(
             "select cast(relname as text) from pg_class c join pg_namespace n on n.oid = c.relnamespace "
             f"where nspname = {self.literal(self.dataset)} and relkind in ('r', 'p', 'v', 'm', 'f')"
@@ -128,26 +170,30 @@ class PostgresSession(Session):
         return {name for (name,) in rows}
 
     def scratch(self, select: str) -> str:
-        name = super().scratch(select)
+        name = self.scratch_name()
+        self._queue(self.temporary.format(name=name, select=select))
         self._analyze_scratch(name)
         return name
 
     def _analyze_scratch(self, name: str) -> None:
         """Autovacuum never sees temporary tables. A small sample tells the planner enough."""
-        self.execute("set local default_statistics_target = 10")
-        self.execute(f"analyze {name}")
+        self._connection.queue("set local default_statistics_target = 10")
+        self._connection.queue(f"analyze {name}")
         self.execute("set local default_statistics_target to default")
 
     def stage(self, rows: Rows) -> str:
         name = self.scratch_name()
         columns = ", ".join(f"{quote(column)} {self.sql_type(type_)}" for column, type_ in rows.columns.items())
-        self.execute(f"create temporary table {name} ({columns}) on commit drop")
-        self._copy(name, rows, temporary=True)
+        self._connection.queue(f"create temporary table {name} ({columns}) on commit drop")
+        if (batches := self._inline(name, rows)) is not None:
+            self._copy(name, rows, batches)
         self._analyze_scratch(name)
         return name
 
     def append(self, table: str, rows: Rows) -> None:
-        # ADBC sends bytes and does not cast, so a column that someone altered by hand would get garbage.
+        if (batches := self._inline(self.table(table), rows)) is None:
+            return
+        # COPY takes bytes and does not cast, so a column that someone altered by hand would get garbage.
         relation = f"cast({self.literal(self.table(table))} as regclass)"
         expected = ", ".join(
             f"({self.literal(name)}, cast({self.literal(self.sql_type(type_))} as regtype))"
@@ -158,13 +204,25 @@ class PostgresSession(Session):
             f"and (cast(attname as text), atttypid) in ({expected})"
         )
         if alike == len(rows.columns):
-            self._copy(table, rows, db_schema_name=self.dataset)
+            self._copy(self.table(table), rows, batches)
         else:
-            super().append(table, rows)
+            super().append(table, Rows(rows.columns, lambda: batches))
 
-    def _copy(self, table: str, rows: Rows, **where: Any) -> None:
-        with self._connection.cursor() as cursor:
-            self._interruptibly(lambda: cursor.adbc_ingest(table, rows.reader(), mode="append", **where))
+    def _inline(self, relation: str, rows: Rows) -> Iterator[pa.RecordBatch] | None:
+        """Puts a few rows into the request itself. If there are more, it gives all of them back."""
+        batches, held, values, size = rows.batches(), [], 0, 0
+        for batch in batches:
+            held.append(batch)
+            values, size = values + batch.num_rows * batch.num_columns, size + batch.nbytes
+            if values > MOST_INLINE_VALUES or size > _MOST_INLINE_BYTES:
+                return chain(held, batches)
+        if values:
+            self._connection.queue(f"insert into {relation} ({column_list(rows.columns)}) values {values_list(held)}")
+        return None
+
+    def _copy(self, relation: str, rows: Rows, batches: Iterator[pa.RecordBatch]) -> None:
+        statement = f"copy {relation} ({column_list(rows.columns)}) from stdin (format binary)"
+        self._connection.copy(statement, copy_blocks(batches))
 
     def drop_table(self, name: str) -> None:
         self._dependents.set_aside(name, dropping=True)
@@ -177,8 +235,16 @@ class PostgresSession(Session):
     def index(self, table: str, columns: Sequence[str]) -> None:
         name = f"_al_index_{tag(table)}{tag((table, *columns))}"
         # `if not exists` would still wait for a lock on the table.
-        if not self.value(
+        found = self.ask(
             f"select 1 from pg_indexes where schemaname = {self.literal(self.dataset)} and indexname = '{name}'"
-        ):
-            self.execute(f"create index {name} on {self.table(table)} ({column_list(columns)})")
-            self._newly_indexed.add(self.table(table))
+        )
+        self._wanted_indexes[name] = self.table(table), column_list(columns), found
+        if not self.batching:
+            self._create_indexes()
+
+    def _create_indexes(self) -> None:
+        for name, (table, columns, found) in self._wanted_indexes.items():
+            if not found():
+                self.execute(f"create index {name} on {table} ({columns})")
+                self._newly_indexed.add(table)
+        self._wanted_indexes.clear()

@@ -70,12 +70,12 @@ def test_when_the_second_table_fails_nothing_changes(db, disposition, monkeypatc
         session_type = type(session)
 
     def failing(method):
-        return lambda self, table, *rest: (
-            self.execute("select broken") if table == "t__tags" else method(self, table, *rest)
+        return lambda self, first, *rest: (
+            self.execute("select broken") if getattr(first, "table", first) == "t__tags" else method(self, first, *rest)
         )
 
     with monkeypatch.context() as patch, pytest.raises(al.DestinationError):
-        patch.setattr(session_type, "insert", failing(session_type.insert))
+        patch.setattr(session_type, "send", failing(session_type.send))
         patch.setattr(session_type, "append", failing(session_type.append))
         db.load([{"id": 1, "u": 2, "new": 1, "tags": ["c"]}], **options)
     assert {table: db.dicts(f"select * from {table}") for table in db.tables()} == before

@@ -1,0 +1,35 @@
+"""What a write has done. Its statements may not have run yet, so reading a figure can cost a request."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from asset_lib.destinations.base import Pending
+
+
+@dataclass
+class Tally:
+    inserts: list[tuple[str, Pending[int]]] = field(default_factory=list)
+    """By table."""
+    removals: list[Pending[int]] = field(default_factory=list)
+    """Of root rows, including those that another version replaces."""
+    deletions: list[Pending[int]] = field(default_factory=list)
+    """Of root rows that are gone, or under scd2 retired."""
+    same_content: Pending[bool] = lambda: False
+    """The rows that were removed came back as they were."""
+
+    @property
+    def inserted(self) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for table, count in self.inserts:
+            counts[table] += count()
+        return counts
+
+    @property
+    def deleted(self) -> int:
+        return sum(count() for count in self.deletions)
+
+    @property
+    def changed(self) -> bool:
+        return (any(self.inserted.values()) or any(count() for count in self.removals)) and not self.same_content()
