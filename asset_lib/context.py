@@ -82,6 +82,10 @@ class Context:
         """Calls back once the rows yielded so far and `state` are committed, to acknowledge them."""
         self._after_commit.append(callback)
 
+    @property
+    def awaits_commit(self) -> bool:
+        return bool(self._after_commit)
+
     def committed(self) -> None:
         """Runs the waiting `after_commit` callbacks."""
         while self._after_commit:

@@ -96,7 +96,9 @@ class LoadReport:
                 check, failed_rows=before.failed_rows + check.failed_rows, details=before.details + check.details
             )
         self.load_id, self.cursor = later.load_id, later.cursor
-        self.data_version = max(self.data_version, later.data_version, key=lambda each: (each not in ("", "none"), each))
+        self.data_version = max(
+            self.data_version, later.data_version, key=lambda each: (each not in ("", "none"), each)
+        )
         self.changed |= later.changed
 
     def __str__(self) -> str:

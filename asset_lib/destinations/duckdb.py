@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import os
-import random
 import re
-import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -16,10 +13,10 @@ from urllib.parse import parse_qsl
 
 from asset_lib.description import TableName
 from asset_lib.destinations.base import Capabilities, CommitAgain, Destination, Rows, Session, quote
+from asset_lib.destinations.duckdb_file import DatabaseFile
 from asset_lib.destinations.duckdb_format import check_still_readable, readable_by_version_1
 from asset_lib.destinations.duckdb_memory import MemoryLimit
 from asset_lib.destinations.duckdb_query import check_reads_only, only_select
-from asset_lib.destinations.duckdb_repair import mend, noting_blocks_at_risk
 from asset_lib.destinations.duckdb_stream import ROW_GROUP_ROWS, Stream, in_row_groups
 from asset_lib.destinations.interruption import interruptibly, raise_if_stopped
 from asset_lib.destinations.user_functions import UserFunction
@@ -29,8 +26,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from duckdb import DuckDBPyConnection
 
-# DuckDB's file lock keeps processes apart, but not the threads of one.
-_THREAD_LOCKS: dict[Path, threading.Lock] = {}
 _OPTIONS = {"lock_timeout": "600", "memory_limit": "auto"}
 _MOST_THREADS, _FEW_ROWS = 8, 1000
 
@@ -160,20 +155,31 @@ class DuckDB(Destination):
         if not re.fullmatch(r"auto|\d+(\.\d+)? ?[MGT]i?B", options["memory_limit"], re.IGNORECASE):
             raise ConfigError("memory_limit is a size, such as 2GB.")
         self.path = Path(location).expanduser().resolve()
-        self.lock_timeout = float(options["lock_timeout"])
+        self._file = DatabaseFile(self.path, float(options["lock_timeout"]))
         self._threads = min(os.cpu_count() or 1, _MOST_THREADS)
         self._memory = MemoryLimit(options["memory_limit"], self._threads)
 
+    def staying_connected(self) -> AbstractContextManager[None]:
+        return self._file.keeping()
+
+    def disconnect(self) -> None:
+        self._file.release()
+
+    def was_in_the_way(self, error: Exception) -> bool:
+        return self._file.stop_keeping_after(error)
+
     @contextmanager
     def read(self, dataset: str) -> Iterator[Session]:
-        with self._connected(dataset, read_only=True) as connection:
-            yield DuckDBSession(connection, dataset)
+        with self._file.connected(dataset, writing=False) as connection:
+            session = DuckDBSession(connection, dataset)
+            session.execute("begin transaction read only")
+            yield session
 
     @contextmanager
     def write(self, dataset: str, locks: Sequence[str]) -> Iterator[Session]:
         import duckdb
 
-        with self._connected(dataset, read_only=False) as connection, noting_blocks_at_risk(self.path, connection):
+        with self._file.connected(dataset, writing=True) as connection:
             session = DuckDBSession(connection, dataset)
             machine, threads = connection.sql(
                 "select parse_formatted_bytes(current_setting('memory_limit')), current_setting('threads')"
@@ -206,7 +212,7 @@ class DuckDB(Destination):
     def query(self, sql: str, dataset: str) -> pa.Table:
         if not self.path.exists():
             raise DestinationError(f"{self.path} does not exist. Run the pipeline first.")
-        with self._connected(dataset, read_only=True) as connection:
+        with self._file.connected(dataset, writing=False, shared=False) as connection:
             session = DuckDBSession(connection, dataset)
             if session.tables():
                 session.execute(f"set search_path = {session.literal(quote(dataset) + ',main')}")
@@ -217,93 +223,6 @@ class DuckDB(Destination):
 
     def lineage_name(self, dataset: str, table: str) -> tuple[str, str]:
         return f"duckdb://{self.path}", f"{self.path.stem}.{dataset}.{table}"
-
-    @contextmanager
-    def _connected(self, dataset: str, *, read_only: bool) -> Iterator[DuckDBPyConnection]:
-        import duckdb
-
-        deadline = time.monotonic() + self.lock_timeout
-        thread_lock = _THREAD_LOCKS.setdefault(self.path, threading.Lock())
-        if not thread_lock.acquire(timeout=self.lock_timeout):
-            raise self._held("another thread of this process is using it")
-        with ExitStack() as stack:
-            stack.callback(thread_lock.release)
-            try:
-                connection = stack.enter_context(self._wait_for_file(dataset, read_only, deadline))
-                mend(self.path, opened=True)  # DuckDB reads some blocks only when it needs them
-                connection.execute("set python_enable_replacements = false")
-                yield connection
-            except (duckdb.Error, OSError) as error:
-                passing = duckdb.IOException | duckdb.TransactionException | duckdb.FatalException | OSError
-                lasting = re.search("not a valid DuckDB|Permission denied|version number", str(error))
-                retryable = isinstance(error, passing) and not lasting
-                raise DestinationError(f"DuckDB, {self.path}: {error}", retryable=retryable) from error
-
-    def _wait_for_file(self, dataset: str, read_only: bool, deadline: float) -> DuckDBPyConnection:
-        import duckdb
-
-        if not self.path.exists():
-            if read_only:
-                return duckdb.connect()
-            self._create_file()
-        mended = False
-        while True:
-            try:
-                return self._open(dataset, read_only)
-            except duckdb.Error as error:
-                if "stored checksum" in str(error) and not mended:
-                    mend(self.path, opened=False)
-                    mended = True
-                    continue
-                if not re.search(
-                    "Could not set lock|file handle conflict|used by another|different configuration", str(error)
-                ):
-                    raise
-                if "different configuration" in str(error) and read_only:
-                    read_only = False  # this process has the file open for writing, so share that
-                elif time.monotonic() > deadline:
-                    raise self._held(str(error)) from None
-                else:
-                    time.sleep(random.uniform(0.005, 0.05))
-
-    def _open(self, dataset: str, read_only: bool) -> DuckDBPyConnection:
-        import duckdb
-
-        config: dict[str, Any] = {"temp_directory": f"{self.path}.tmp"}
-        # Unless told the file's type, DuckDB reads the header before it has the lock, and so can
-        # start from a state that another process has since moved on from, and undo that commit.
-        if self.path.name.split(".")[0].lower() != dataset:
-            try:
-                return duckdb.connect(f"duckdb:{self.path}", read_only=read_only, config=config)
-            except duckdb.Error as error:
-                if "file handle conflict" not in str(error):
-                    raise
-            return duckdb.connect(self.path, read_only=read_only)  # shares what this process has open and locked
-        # A database is named after its file, which would make `dataset.table` ambiguous.
-        connection = duckdb.connect(config=config)
-        path = str(self.path).replace("'", "''")
-        return connection.execute(f"attach '{path}' as _al_file (type duckdb, read_only {read_only}); use _al_file")
-
-    def _create_file(self) -> None:
-        """Links a finished file into place: a half-written header would block every later run."""
-        import duckdb
-
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        draft = self.path.with_name(f"{self.path.name}.{os.urandom(6).hex()}.new")
-        try:
-            duckdb.connect(draft).close()
-            # Another writer may be first, or the file system may have no links; DuckDB copes with both.
-            with suppress(OSError):
-                os.link(draft, self.path)
-        finally:
-            draft.unlink(missing_ok=True)
-
-    def _held(self, cause: str) -> DestinationError:
-        return DestinationError(
-            f"{self.path} stayed locked for {self.lock_timeout:g} s. Close the other process or connection "
-            f"that holds it, or wait longer with ?lock_timeout=SECONDS in the URL. Cause: {cause}",
-            retryable=True,
-        )
 
     def __repr__(self) -> str:
         return f"DuckDB({str(self.path)!r})"

@@ -13,8 +13,8 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,26 +31,27 @@ def _note(path: Path) -> Path:
     return path.with_name(f"{path.name}.writing")
 
 
-@contextmanager
-def noting_blocks_at_risk(path: Path, connection: DuckDBPyConnection) -> Iterator[None]:
-    import duckdb
+class BlocksAtRisk:
+    """Keeps the note true for as long as a writer has the file open."""
 
-    if os.name != "posix":
-        yield
-        return
-    file = _duckdbs_descriptor(path)
-    noted = _write_note(path, file, connection)
-    try:
-        yield
-    finally:
-        with suppress(duckdb.Error):
-            connection.rollback()
-        # Not left to closing, since the note must go while we hold the file. If it fails, the log has the commit.
+    def __init__(self, path: Path, connection: DuckDBPyConnection) -> None:
+        self._path, self._connection = path, connection
+        self._file = _duckdbs_descriptor(path) if os.name == "posix" else None
+        self._noted: str | None = None
+
+    def note(self) -> None:
+        """Called before whatever may make a checkpoint, as a large commit does."""
+        if self._file is not None and _headers_digest(self._file) != self._noted:
+            self._noted = _write_note(self._path, self._file, self._connection)
+
+    def checkpoint(self) -> None:
+        """Not left to closing, since the note must go while we hold the file. If it fails, the log has the commit."""
+        import duckdb
+
         with suppress(duckdb.Error, OSError):
-            if _headers_digest(file) != noted:  # a large commit makes a checkpoint of its own
-                _write_note(path, file, connection)
-            connection.execute("checkpoint")
-            _note(path).unlink(missing_ok=True)
+            self.note()
+            self._connection.execute("checkpoint")
+            _note(self._path).unlink(missing_ok=True)
 
 
 def _write_note(path: Path, file: int, connection: DuckDBPyConnection) -> str:

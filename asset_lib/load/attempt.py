@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from asset_lib.context import Context, WrongGuess
+from asset_lib.errors import DestinationError
 from asset_lib.extract.cursor import ZONE_MARGIN
 from asset_lib.extract.extraction import Cargo, Extraction
 from asset_lib.extract.items import Chunker
@@ -40,6 +41,8 @@ def load(resource: Resource, run: Run) -> LoadReport:
     window = run.window if resource.partition_by or resource.cursor else None
     # The user's own code must not see guessed values, and a limit would end the reading before they are checked.
     may_guess = resource.guesses and bool(resource.table) and not resource.steps
+    if resource.reads_once:  # it could not start again, if it found the destination held
+        run.pipeline.destination.disconnect()
     while True:
         work = Work(resource, run, window)
         work.may_guess = may_guess and work.limit is None
@@ -50,6 +53,9 @@ def load(resource: Resource, run: Run) -> LoadReport:
         except WrongGuess:
             run.logger.info("%s: a later value changes the type of a column, so it is read again", resource.name)
             may_guess = False
+        except Exception as error:
+            if isinstance(error, DestinationError) or not run.pipeline.destination.was_in_the_way(error):
+                raise
 
 
 class Attempt:
@@ -181,6 +187,8 @@ class Attempt:
         cargo.spool.close()
         extraction.cargo, self._clock = Cargo(), time.perf_counter()
         self._announce(report, ctx)
+        if ctx.awaits_commit:
+            work.run.pipeline.destination.disconnect()
         if not work.cut_short:
             ctx.committed()
         work.run.pipeline.destination.committed(work.run.pipeline.dataset, work.owner, ctx)
@@ -212,6 +220,7 @@ class Attempt:
             ctx.log.warning("%s", detail)
         hook: Any = self._work.run.pipeline.on_schema_change
         if hook and report.schema_changes:
+            self._work.run.pipeline.destination.disconnect()
             try:
                 hook(list(report.schema_changes))
             except Exception:

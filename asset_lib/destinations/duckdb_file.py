@@ -1,0 +1,234 @@
+"""Opens a DuckDB file, waits for it, and during a run keeps it open from one quick commit to the next."""
+
+from __future__ import annotations
+
+import os
+import random
+import re
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from asset_lib.destinations.duckdb_repair import BlocksAtRisk, mend
+from asset_lib.errors import DestinationError
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+IDLE_SECONDS, LONGEST_HOLD_SECONDS = 0.05, 3.0
+_LOCKED = re.compile("Could not set lock|file handle conflict|used by another|different configuration")
+_WAITER_SECONDS = 0.2  # a process that waits renews its mark more often than this
+
+
+@dataclass
+class _Opened:
+    connection: DuckDBPyConnection
+    renamed: bool
+    """Attached under another name, since that of the file would make `dataset.table` ambiguous."""
+    at_risk: BlocksAtRisk | None
+    """`None` if it is open for reading."""
+    since: float = field(default_factory=time.monotonic)
+
+    def close(self) -> None:
+        with self.connection:
+            if self.at_risk:
+                self.at_risk.checkpoint()
+
+
+class _Turn:
+    """DuckDB's file lock keeps processes apart, but not the threads of one."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.kept: _Opened | None = None
+        self.timer: threading.Timer | None = None
+        self.closing = False
+
+    def take(self) -> _Opened | None:
+        if self.timer:
+            self.timer.cancel()
+        kept, self.kept, self.timer = self.kept, None, None
+        return kept
+
+    def keep(self, opened: _Opened) -> None:
+        self.kept, self.timer = opened, threading.Timer(IDLE_SECONDS, self._close_in_turn)
+        self.timer.start()
+
+    def _close_in_turn(self) -> None:
+        with self.lock:
+            if self.timer is threading.current_thread():
+                self.close()
+
+    def close(self) -> None:
+        self.closing = True
+        try:
+            if kept := self.take():
+                kept.close()
+        finally:
+            self.closing = False
+
+
+_TURNS: dict[tuple[int, Path], _Turn] = {}
+
+
+class DatabaseFile:
+    def __init__(self, path: Path, lock_timeout: float) -> None:
+        self.path, self._lock_timeout = path, lock_timeout
+        self._waiting_mark = path.with_name(f"{path.name}.waiting")
+        self._runs: list[object] = []
+
+    @property
+    def _turn(self) -> _Turn:
+        return _TURNS.setdefault((os.getpid(), self.path), _Turn())
+
+    @contextmanager
+    def keeping(self) -> Iterator[None]:
+        self._runs.append(run := object())
+        try:
+            yield
+        finally:
+            with suppress(ValueError):
+                self._runs.remove(run)
+            self.release()
+
+    def release(self) -> None:
+        """Closes the file if it is only being kept."""
+        turn = self._turn
+        # A thread that holds the lock for long is in a transaction, and will see to the file itself.
+        if turn.lock.acquire(timeout=self._lock_timeout if turn.kept or turn.closing else 0):
+            try:
+                turn.close()
+            finally:
+                turn.lock.release()
+
+    def stop_keeping_after(self, error: BaseException) -> bool:
+        """Whether that error may be a source's failure to open the file while this kept it."""
+        if not (self._runs and _LOCKED.search(str(error))):
+            return False
+        self._runs.clear()
+        self.release()
+        return True
+
+    @contextmanager
+    def connected(self, dataset: str, *, writing: bool, shared: bool = True) -> Iterator[DuckDBPyConnection]:
+        """A connection of its own. Unless `shared`, it is not to a database that a writer has kept open."""
+        import duckdb
+
+        deadline, turn = time.monotonic() + self._lock_timeout, self._turn
+        renamed = self.path.name.split(".")[0].lower() == dataset
+        if not turn.lock.acquire(timeout=self._lock_timeout):
+            raise self._held("another thread of this process is using it")
+        opened, keep = turn.take(), False
+        try:
+            try:
+                if opened and not (shared and opened.renamed == renamed):
+                    stale, opened = opened, None
+                    stale.close()
+                opened = opened or self._wait_for_file(renamed, writing, deadline)
+                if writing and opened.at_risk:
+                    opened.at_risk.note()
+                with opened.connection.cursor() as connection:
+                    use = "use _al_file; " if opened.renamed else ""
+                    connection.execute(f"{use}set python_enable_replacements = false")
+                    yield connection
+                keep = bool(opened.at_risk and self._runs) and not self._is_wanted(opened)
+            finally:
+                if opened:
+                    turn.keep(opened) if keep else opened.close()
+        except (duckdb.Error, OSError) as error:
+            passing = duckdb.IOException | duckdb.TransactionException | duckdb.FatalException | OSError
+            lasting = re.search("not a valid DuckDB|Permission denied|version number", str(error))
+            retryable = isinstance(error, passing) and not lasting
+            raise DestinationError(f"DuckDB, {self.path}: {error}", retryable=retryable) from error
+        finally:
+            turn.lock.release()
+
+    def _is_wanted(self, opened: _Opened) -> bool:
+        """By another run, or after a while perhaps by another program, which leaves no mark."""
+        if time.monotonic() - opened.since > LONGEST_HOLD_SECONDS:
+            return True
+        try:
+            return abs(time.time() - self._waiting_mark.stat().st_mtime) < _WAITER_SECONDS
+        except OSError:
+            return False
+
+    def _wait_for_file(self, renamed: bool, writing: bool, deadline: float) -> _Opened:
+        import duckdb
+
+        if not self.path.exists():
+            if not writing:
+                return _Opened(duckdb.connect(), False, None)
+            self._create_file()
+        read_only, mended, waited = not writing, False, False
+        try:
+            while True:
+                try:
+                    connection = self._open(renamed, read_only)
+                    break
+                except duckdb.Error as error:
+                    if "stored checksum" in str(error) and not mended:
+                        mend(self.path, opened=False)
+                        mended = True
+                    elif not _LOCKED.search(str(error)):
+                        raise
+                    elif "different configuration" in str(error) and read_only:
+                        read_only = False  # this process has the file open for writing, so share that
+                    elif time.monotonic() > deadline:
+                        raise self._held(str(error)) from None
+                    else:
+                        waited = True
+                        with suppress(OSError):
+                            self._waiting_mark.touch()
+                        time.sleep(random.uniform(0.005, 0.05))
+        finally:
+            if waited:
+                with suppress(OSError):
+                    self._waiting_mark.unlink()
+        try:
+            mend(self.path, opened=True)  # DuckDB reads some blocks only when it needs them
+            return _Opened(connection, renamed, BlocksAtRisk(self.path, connection) if writing else None)
+        except BaseException:
+            connection.close()
+            raise
+
+    def _open(self, renamed: bool, read_only: bool) -> DuckDBPyConnection:
+        import duckdb
+
+        config: dict[str, Any] = {"temp_directory": f"{self.path}.tmp"}
+        # Unless told the file's type, DuckDB reads the header before it has the lock, and so can
+        # start from a state that another process has since moved on from, and undo that commit.
+        if not renamed:
+            try:
+                return duckdb.connect(f"duckdb:{self.path}", read_only=read_only, config=config)
+            except duckdb.Error as error:
+                if "file handle conflict" not in str(error):
+                    raise
+            return duckdb.connect(self.path, read_only=read_only)  # shares what this process has open and locked
+        connection = duckdb.connect(config=config)
+        path = str(self.path).replace("'", "''")
+        return connection.execute(f"attach '{path}' as _al_file (type duckdb, read_only {read_only}); use _al_file")
+
+    def _create_file(self) -> None:
+        """Links a finished file into place: a half-written header would block every later run."""
+        import duckdb
+
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        draft = self.path.with_name(f"{self.path.name}.{os.urandom(6).hex()}.new")
+        try:
+            duckdb.connect(draft).close()
+            # Another writer may be first, or the file system may have no links; DuckDB copes with both.
+            with suppress(OSError):
+                os.link(draft, self.path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _held(self, cause: str) -> DestinationError:
+        return DestinationError(
+            f"{self.path} stayed locked for {self._lock_timeout:g} s. Close the other process or connection "
+            f"that holds it, or wait longer with ?lock_timeout=SECONDS in the URL. Cause: {cause}",
+            retryable=True,
+        )
