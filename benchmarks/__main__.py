@@ -75,10 +75,11 @@ def run(workload: Workload, contenders: list[Contender], inputs: Inputs, runs: i
 
 
 def _empty_destination(workload: Workload, inputs: Inputs, folder: Path) -> dict[str, str]:
-    if workload.destination == "postgres":
+    if workload.destination in ("postgres", "distant postgres"):
         for statement in ("drop database if exists target", "create database target", "checkpoint"):
             inputs.postgres.execute(statement)
-        return {"to": inputs.postgres.url("target")}
+        url = inputs.postgres.url("target")
+        return {"to": url if workload.destination == "postgres" else inputs.at_a_distance(url)}
     urls = {"duckdb": "duckdb:///out.duckdb", "delta": f"delta+file://{folder}/lake"}
     return {"to": urls[workload.destination]} if workload.destination else {}
 

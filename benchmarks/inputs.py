@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from benchmarks import records
 from deployments.services import PostgresServer, running_postgres
+from tests.relay import Relay, relaying
 
 _BLOCK = 100_000
 
@@ -45,6 +46,14 @@ class Inputs:
     @cached_property
     def postgres(self) -> PostgresServer:
         return self._stack.enter_context(running_postgres())
+
+    @cached_property
+    def _relay(self) -> Relay:
+        return self._stack.enter_context(relaying(urlsplit(self.postgres.url()).port, delay=0.02))
+
+    def at_a_distance(self, url: str) -> str:
+        """Each round trip to the server takes 20 ms longer."""
+        return url.replace(f":{self._relay.target[1]}", f":{self._relay.port}")
 
     def table(self, rows: int) -> str:
         self.postgres.execute(

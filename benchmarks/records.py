@@ -121,3 +121,8 @@ def revised(shape: str, count: int) -> Iterator[Record]:
 def pages(records: Iterator[Record], size: int = 1000) -> Iterator[list[Record]]:
     while page := list(islice(records, size)):
         yield page
+
+
+def increment(first: int, tags: bool) -> list[Record]:
+    """Ten flat records. Their `tags` make a child table."""
+    return [row | ({"tags": ["a", "b"]} if tags else {}) for row in generate("flat", 10, first)]

@@ -130,6 +130,25 @@ def _small_runs(size: Size) -> list[Workload]:
             earlier=lambda inputs: {"first": 0},
         ),
         Workload(
+            "distant",
+            "A 10-row merge with a child table → Postgres 20 ms away, whole process",
+            "increment",
+            lambda inputs: {"first": 10, "tags": True},
+            (OURS, DLT),
+            1.5,
+            "distant postgres",
+            whole_process=True,
+            earlier=lambda inputs: {"first": 0, "tags": True},
+        ),
+        Workload(
+            "many",
+            "100 resources of 20 rows → DuckDB",
+            "many",
+            lambda inputs: {"count": size(100)},
+            (OURS, DLT, _dlt("Parquet", loader_file_format="parquet")),
+            1.5,
+        ),
+        Workload(
             "import", "Import and define 200 resources, against importing dlt", "define", _nothing, (OURS, DLT), 4, None
         ),
     ]
@@ -146,7 +165,7 @@ def _models(size: Size) -> list[Workload]:
     return [
         cold,
         replace(cold, name="recompile", title=title.format("warm"), earlier=_nothing),
-        replace(cold, name="build", title=building, kind="build_models", target=None, destination="duckdb"),
+        replace(cold, name="build", title=building, kind="build_models", target=3, destination="duckdb"),
     ]
 
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 from urllib.parse import parse_qsl
 
 from asset_lib.description import TableName
 from asset_lib.destinations.base import Capabilities, CommitAgain, Destination, Rows, Session, quote
-from asset_lib.destinations.duckdb_file import DatabaseFile
-from asset_lib.destinations.duckdb_format import check_still_readable, readable_by_version_1
+from asset_lib.destinations.duckdb_file import DatabaseFile, Settings
+from asset_lib.destinations.duckdb_format import check_still_readable
 from asset_lib.destinations.duckdb_memory import MemoryLimit
 from asset_lib.destinations.duckdb_query import check_reads_only, only_select
 from asset_lib.destinations.duckdb_stream import ROW_GROUP_ROWS, Stream, in_row_groups
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _OPTIONS = {"lock_timeout": "600", "memory_limit": "auto"}
 _MOST_THREADS, _FEW_ROWS = 8, 1000
+T = TypeVar("T")
 
 
 class DuckDBSession(Session):
@@ -50,17 +51,20 @@ class DuckDBSession(Session):
         self.before_staging: Callable[[Rows], object] = lambda rows: None
         connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
 
+    def _run(self, statement: Callable[[], T]) -> T:
+        return interruptibly(statement, self.connection.interrupt)
+
     def execute(self, sql: str) -> None:
-        interruptibly(lambda: self.connection.execute(sql), self.connection.interrupt)
+        self._run(lambda: self.connection.execute(sql))
 
     def arrow(self, sql: str) -> pa.Table:
-        return interruptibly(lambda: self.connection.sql(sql).to_arrow_table(), self.connection.interrupt)
+        return self._run(lambda: self.connection.sql(sql).to_arrow_table())
 
     def modify(self, sql: str) -> int:
         return int(self.returned_by(sql)[0][0])
 
     def returned_by(self, statement: str) -> list[tuple[Any, ...]]:
-        return interruptibly(lambda: self.connection.execute(statement).fetchall(), self.connection.interrupt)
+        return self._run(lambda: self.connection.execute(statement).fetchall())
 
     def query(self, sql: str) -> pa.Table:
         """Runs a user's select."""
@@ -136,6 +140,37 @@ class DuckDBSession(Session):
         return {name for (name,) in rows}
 
 
+class FileSession(DuckDBSession):
+    """A session on a database file, where a small load costs little more than its statements' planning."""
+
+    def __init__(self, connection: DuckDBPyConnection, dataset: str) -> None:
+        super().__init__(connection, dataset)
+        self.old_format = False
+        """DuckDB 1.x can read the file."""
+        self._brief = False
+
+    def expect_rows(self, count: int) -> None:
+        self._brief = count <= _FEW_ROWS
+
+    def _run(self, statement: Callable[[], T]) -> T:
+        # The thread that lets a statement be interrupted would cost as much as a brief one does.
+        return statement() if self._brief else super()._run(statement)
+
+    def tables(self) -> set[str]:
+        where = f"where schema_name = {self.literal(self.dataset)} and database_name = current_database()"
+        listed = (
+            f"select table_name from duckdb_tables() {where} union all select view_name from duckdb_views() {where}"
+        )
+        return {name for (name,) in self.returned_by(listed)}
+
+    def stage(self, rows: Rows) -> str:
+        if not self._brief:
+            return super().stage(rows)
+        self.before_staging(rows)
+        self.connection.register(name := self.scratch_name(), rows.reader().read_all())
+        return name
+
+
 class DuckDB(Destination):
     kind = "duckdb"
     capabilities = Capabilities(nanoseconds=True)
@@ -170,27 +205,25 @@ class DuckDB(Destination):
 
     @contextmanager
     def read(self, dataset: str) -> Iterator[Session]:
-        with self._file.connected(dataset, writing=False) as connection:
-            session = DuckDBSession(connection, dataset)
-            session.execute("begin transaction read only")
-            yield session
+        with self._file.connected(dataset, writing=False) as (connection, _):
+            connection.execute("begin transaction read only")
+            yield FileSession(connection, dataset)
 
     @contextmanager
     def write(self, dataset: str, locks: Sequence[str]) -> Iterator[Session]:
         import duckdb
 
-        with self._file.connected(dataset, writing=True) as connection:
-            session = DuckDBSession(connection, dataset)
-            machine, threads = connection.sql(
-                "select parse_formatted_bytes(current_setting('memory_limit')), current_setting('threads')"
-            ).fetchall()[0]
-            session.execute(f"set threads = {min(threads, self._threads)}")
-            self._memory.start(session, machine)
+        with self._file.connected(dataset, writing=True) as (connection, database):
+            session = FileSession(connection, dataset)
+            if database.found is None:
+                database.found = found = Settings.of(session)
+                connection.execute(f"set threads = {min(found.threads, self._threads)}")
+            self._memory.start(session, database.found.memory_bytes)
+            session.old_format = database.found.old_format
             try:
-                session.execute(f"begin; create schema if not exists {quote(dataset)}")
-                old_format = readable_by_version_1(session)
+                connection.execute(f"begin; create schema if not exists {quote(dataset)}")
                 yield session
-                if old_format:
+                if session.old_format:
                     check_still_readable(session)
                 raise_if_stopped()
                 connection.execute("commit")
@@ -204,22 +237,18 @@ class DuckDB(Destination):
                         "in the URL, or keep wide objects whole as json columns."
                     ) from error
                 raise CommitAgain(f"DuckDB needs more than {limit} of memory.") from error
-            finally:
-                # The settings are the database's, which the user's own connection may keep open.
-                with suppress(Exception), connection.cursor() as other:
-                    other.execute(f"reset memory_limit; set threads = {threads}")
 
     def query(self, sql: str, dataset: str) -> pa.Table:
         if not self.path.exists():
             raise DestinationError(f"{self.path} does not exist. Run the pipeline first.")
-        with self._file.connected(dataset, writing=False, shared=False) as connection:
+        with self._file.connected(dataset, writing=False, shared=False) as (connection, _):
             session = DuckDBSession(connection, dataset)
             if session.tables():
                 session.execute(f"set search_path = {session.literal(quote(dataset) + ',main')}")
             return session.query(sql)
 
     def capabilities_in(self, session: Session) -> Capabilities:
-        return replace(self.capabilities, nanoseconds=not readable_by_version_1(session))
+        return replace(self.capabilities, nanoseconds=not (isinstance(session, FileSession) and session.old_format))
 
     def lineage_name(self, dataset: str, table: str) -> tuple[str, str]:
         return f"duckdb://{self.path}", f"{self.path.stem}.{dataset}.{table}"

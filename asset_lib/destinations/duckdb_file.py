@@ -11,8 +11,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from asset_lib.destinations.base import Session
+from asset_lib.destinations.duckdb_format import readable_by_version_1
 from asset_lib.destinations.duckdb_repair import BlocksAtRisk, mend
 from asset_lib.errors import DestinationError
 
@@ -24,17 +26,36 @@ _LOCKED = re.compile("Could not set lock|file handle conflict|used by another|di
 _WAITER_SECONDS = 0.2  # a process that waits renews its mark more often than this
 
 
+class Settings(NamedTuple):
+    """A database as the first writer finds it."""
+
+    memory_bytes: int
+    threads: int
+    old_format: bool
+
+    @classmethod
+    def of(cls, session: Session) -> Settings:
+        ((memory, threads),) = session.fetch(
+            "select parse_formatted_bytes(current_setting('memory_limit')), current_setting('threads')"
+        )
+        return cls(memory, threads, readable_by_version_1(session))
+
+
 @dataclass
-class _Opened:
+class OpenDatabase:
     connection: DuckDBPyConnection
     renamed: bool
     """Attached under another name, since that of the file would make `dataset.table` ambiguous."""
     at_risk: BlocksAtRisk | None
     """`None` if it is open for reading."""
     since: float = field(default_factory=time.monotonic)
+    found: Settings | None = None
 
     def close(self) -> None:
         with self.connection:
+            if self.found:  # the user's own connection may keep the database open
+                with suppress(Exception):
+                    self.connection.execute(f"reset memory_limit; set threads = {self.found.threads}")
             if self.at_risk:
                 self.at_risk.checkpoint()
 
@@ -44,17 +65,17 @@ class _Turn:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.kept: _Opened | None = None
+        self.kept: OpenDatabase | None = None
         self.timer: threading.Timer | None = None
         self.closing = False
 
-    def take(self) -> _Opened | None:
+    def take(self) -> OpenDatabase | None:
         if self.timer:
             self.timer.cancel()
         kept, self.kept, self.timer = self.kept, None, None
         return kept
 
-    def keep(self, opened: _Opened) -> None:
+    def keep(self, opened: OpenDatabase) -> None:
         self.kept, self.timer = opened, threading.Timer(IDLE_SECONDS, self._close_in_turn)
         self.timer.start()
 
@@ -114,7 +135,9 @@ class DatabaseFile:
         return True
 
     @contextmanager
-    def connected(self, dataset: str, *, writing: bool, shared: bool = True) -> Iterator[DuckDBPyConnection]:
+    def connected(
+        self, dataset: str, *, writing: bool, shared: bool = True
+    ) -> Iterator[tuple[DuckDBPyConnection, OpenDatabase]]:
         """A connection of its own. Unless `shared`, it is not to a database that a writer has kept open."""
         import duckdb
 
@@ -134,7 +157,7 @@ class DatabaseFile:
                 with opened.connection.cursor() as connection:
                     use = "use _al_file; " if opened.renamed else ""
                     connection.execute(f"{use}set python_enable_replacements = false")
-                    yield connection
+                    yield connection, opened
                 keep = bool(opened.at_risk and self._runs) and not self._is_wanted(opened)
             finally:
                 if opened:
@@ -147,7 +170,7 @@ class DatabaseFile:
         finally:
             turn.lock.release()
 
-    def _is_wanted(self, opened: _Opened) -> bool:
+    def _is_wanted(self, opened: OpenDatabase) -> bool:
         """By another run, or after a while perhaps by another program, which leaves no mark."""
         if time.monotonic() - opened.since > LONGEST_HOLD_SECONDS:
             return True
@@ -156,12 +179,12 @@ class DatabaseFile:
         except OSError:
             return False
 
-    def _wait_for_file(self, renamed: bool, writing: bool, deadline: float) -> _Opened:
+    def _wait_for_file(self, renamed: bool, writing: bool, deadline: float) -> OpenDatabase:
         import duckdb
 
         if not self.path.exists():
             if not writing:
-                return _Opened(duckdb.connect(), False, None)
+                return OpenDatabase(duckdb.connect(), False, None)
             self._create_file()
         read_only, mended, waited = not writing, False, False
         try:
@@ -190,7 +213,7 @@ class DatabaseFile:
                     self._waiting_mark.unlink()
         try:
             mend(self.path, opened=True)  # DuckDB reads some blocks only when it needs them
-            return _Opened(connection, renamed, BlocksAtRisk(self.path, connection) if writing else None)
+            return OpenDatabase(connection, renamed, BlocksAtRisk(self.path, connection) if writing else None)
         except BaseException:
             connection.close()
             raise

@@ -26,7 +26,7 @@ class MemoryLimit:
 
         def allow(columns: int) -> None:
             self._bytes = max(self._bytes, columns * _BYTES_PER_COLUMN)
-            session.execute(f"set memory_limit = '{self.limit}'")
+            session.connection.execute(f"set memory_limit = '{self.limit}'")
 
         def make_room(rows: Rows) -> None:
             if len(rows.columns) * _BYTES_PER_COLUMN > self._bytes:

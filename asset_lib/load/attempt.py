@@ -63,6 +63,7 @@ class Attempt:
         self._work = work
         resource, pipeline = work.resource, work.run.pipeline
         with pipeline.destination.read(pipeline.dataset) as session:
+            session.expect_rows(0)
             stored = StoredState(Catalog(session), work)
         position, families = stored.position, stored.existing_families
         self._fed = list(position.tables)

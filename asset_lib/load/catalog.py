@@ -63,24 +63,32 @@ class Catalog:
             for name, value in values.items()
         )
 
-    def ask(self, table: str, columns: Iterable[str], where: str) -> Pending[list[tuple[Any, ...]]]:
-        if table not in self.tables:
-            return list
-        select = f"select format_version, {column_list(columns)} from {self.session.table(table)} where {where}"
-        answer = self.session.ask(select)
-
-        def readable() -> list[tuple[Any, ...]]:
-            if (newest := max((row[0] for row in answer()), default=0)) > FORMAT_VERSION:
-                raise DestinationError(
-                    f"{self.session.dataset}.{table} is in format {newest}, and this asset-lib reads up to "
-                    f"{FORMAT_VERSION}. Upgrade asset-lib."
-                )
-            return [row[1:] for row in answer()]
-
-        return readable
-
     def select(self, table: str, columns: Iterable[str], where: str) -> list[tuple[Any, ...]]:
-        return self.ask(table, columns, where)()
+        if table not in self.tables:
+            return []
+        select = f"select format_version, {column_list(columns)} from {self.session.table(table)} where {where}"
+        return self._readable(table, self.session.fetch(select))
+
+    def ask(self, wanted: Mapping[str, tuple[str, str, str]]) -> Pending[dict[str, dict[str, str]]]:
+        """Reads several tables in one select. For each: a column of names, one of text, and a condition."""
+        selects = [
+            f"select {'distinct ' * (name == text)}'{table}' as source, format_version, {quote(name)} as name, "
+            f"{quote(text)} as content from {self.session.table(table)} where {where}"
+            for table, (name, text, where) in wanted.items()
+            if table in self.tables
+        ]
+        rows = self.session.ask(" union all ".join(selects)) if selects else list
+        return lambda: {
+            table: dict(self._readable(table, [row[1:] for row in rows() if row[0] == table])) for table in wanted
+        }
+
+    def _readable(self, table: str, rows: list[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
+        if (newest := max((row[0] for row in rows), default=0)) > FORMAT_VERSION:
+            raise DestinationError(
+                f"{self.session.dataset}.{table} is in format {newest}, and this asset-lib reads up to "
+                f"{FORMAT_VERSION}. Upgrade asset-lib."
+            )
+        return [row[1:] for row in rows]
 
     def add(self, table: str, rows: list[dict[str, Any]]) -> None:
         self.session.append(table, Rows.of(TABLES[table], [{**row, "format_version": FORMAT_VERSION} for row in rows]))
@@ -89,28 +97,24 @@ class Catalog:
         self.session.send(Delete(table, self.where(**key)))
         self.add(table, [{**key, "content": content}])
 
-    def ask_families(self, names: Iterable[str] | None) -> Pending[dict[str, Family]]:
+    def families(self, names: Iterable[str] | None = None, *, dropped: bool = False) -> dict[str, Family]:
+        """Leaves out those whose root table someone has dropped, unless asked."""
         where = "true" if names is None else self.session.one_of("table_name", names)
-        rows = self.ask(SCHEMAS, ("table_name", "content"), where)
-        return lambda: {name: Family.from_json(json.loads(content)) for name, content in rows()}
-
-    def families(self, names: Iterable[str] | None = None) -> dict[str, Family]:
-        """Leaves out those whose root table someone has dropped."""
-        return {name: family for name, family in self.ask_families(names)().items() if name in self.tables}
+        return {
+            name: Family.from_json(json.loads(content))
+            for name, content in self.select(SCHEMAS, ("table_name", "content"), where)
+            if dropped or name in self.tables
+        }
 
     def save_family(self, family: Family) -> None:
         self._put(SCHEMAS, json.dumps(family.to_json()), table_name=family.name)
 
-    def ask_positions(self, pipeline: str, resource: str, partition: str | None) -> Pending[dict[str, Position]]:
+    def positions(self, pipeline: str, resource: str, partition: str | None = None) -> dict[str, Position]:
+        """By partition key, which is "" for none."""
         where = self.where(pipeline=pipeline, resource=resource)
         if partition is not None:
             where += f" and {self.where(partition_key=partition)}"
-        rows = self.ask(STATE, ("partition_key", "content"), where)
-        return lambda: {key: Position.decode(content) for key, content in rows()}
-
-    def positions(self, pipeline: str, resource: str, partition: str | None = None) -> dict[str, Position]:
-        """By partition key, which is "" for none."""
-        stored = self.ask_positions(pipeline, resource, partition)()
+        stored = {key: Position.decode(text) for key, text in self.select(STATE, ("partition_key", "content"), where)}
         fed = {name for position in stored.values() for name in position.tables}
         families = self.families(fed) if fed else {}
         return {key: still_valid(position, families) for key, position in stored.items()}

@@ -44,10 +44,10 @@ def commit(
     started = time.perf_counter()
 
     def transaction(session: Session) -> tuple[LoadReport, dict[str, pa.Table]]:
-        catalog = Catalog(session)
-        catalog.create()
         if not (resource.is_snapshot or cargo.truncations):  # these go through all that is stored
             session.expect_rows(sum(shape.rows for each in cargo.arrivals.values() for shape in each.shapes.values()))
+        catalog = Catalog(session)
+        catalog.create()
         state = StoredState(catalog, work, cargo.arrivals)
         first_rows = _ask_first_rows(catalog, work, cargo)
         known = state.families

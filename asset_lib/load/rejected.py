@@ -22,8 +22,6 @@ from asset_lib.normalize.arrow_types import record_batch
 from asset_lib.resources import Resource
 from asset_lib.schema.naming import RECORD
 
-BY_CONTRACT = "action in ('discard_row', 'discard_value')"
-
 
 def rejected_from(catalog: Catalog, resource: Resource) -> str:
     """Pipelines may have resources of one name that feed different tables."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
 
-from asset_lib.load.catalog import REJECTED, Catalog, still_valid
+from asset_lib.load.catalog import REJECTED, SCHEMAS, STATE, Catalog, still_valid
 from asset_lib.load.position import Position
-from asset_lib.load.rejected import BY_CONTRACT, rejected_from
+from asset_lib.load.rejected import rejected_from
 from asset_lib.load.work import Work
 from asset_lib.schema.model import Family
 
@@ -16,22 +17,27 @@ class StoredState:
     """Nothing is waited for until it is used, which may be after the session has ended."""
 
     def __init__(self, catalog: Catalog, work: Work, routed_to: Iterable[str] = ()) -> None:
-        self._catalog, self._resource, self._partition = catalog, work.resource, work.partition or ""
-        self._positions = catalog.ask_positions(work.run.pipeline.name, work.resource.name, self._partition)
-        ours = rejected_from(catalog, work.resource)
-        self._rejected = catalog.ask(REJECTED, ["action"], f"{ours} limit 1")
-        self._discarded = catalog.ask(REJECTED, ["action"], f"{ours} and {BY_CONTRACT} limit 1")
-        table = work.resource.table
-        self._families = catalog.ask_families([table] if table else {*routed_to, *self._stored_position.tables})
+        self._catalog, self._resource, table = catalog, work.resource, work.resource.table
+        owner = {"pipeline": work.run.pipeline.name, "resource": work.resource.name}
+        wanted = {
+            STATE: ("resource", "content", catalog.where(**owner, partition_key=work.partition or "")),
+            REJECTED: ("action", "action", rejected_from(catalog, work.resource)),
+        }
+        if table:
+            wanted[SCHEMAS] = ("table_name", "content", catalog.where(table_name=table))
+        self._answer = cache(catalog.ask(wanted))
+        if not table:  # only the position tells which tables it has fed
+            self.families = catalog.families({*routed_to, *self._stored_position.tables}, dropped=True)
 
     @cached_property
     def _stored_position(self) -> Position:
-        return self._positions().get(self._partition, Position())
+        content = self._answer()[STATE].get(self._resource.name)
+        return Position.decode(content) if content else Position()
 
     @cached_property
     def families(self) -> dict[str, Family]:
         """Those whose root table someone has dropped, too."""
-        return self._families()
+        return {name: Family.from_json(json.loads(content)) for name, content in self._answer()[SCHEMAS].items()}
 
     @cached_property
     def position(self) -> Position:
@@ -52,8 +58,8 @@ class StoredState:
 
     @property
     def has_rejected_rows(self) -> bool:
-        return bool(self._rejected())
+        return bool(self._answer()[REJECTED])
 
     @property
     def has_discarded_rows(self) -> bool:
-        return bool(self._discarded())
+        return any(action.startswith("discard") for action in self._answer()[REJECTED])

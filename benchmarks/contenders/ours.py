@@ -10,7 +10,7 @@ IMPORTS = {
     "file": ["asset_lib.sources.filesystem.reading", "clevercsv", "fsspec"],
     "table": ["asset_lib.sources.sql.postgres"],
     "api": ["asset_lib.sources.rest.client"],
-    "postgresql": ["adbc_driver_postgresql.dbapi", "psycopg"],
+    "postgresql": ["psycopg"],
     "delta+file": ["deltalake"],
 }
 """What a kind of job or a destination imports, which is done before the clock starts."""
@@ -58,8 +58,8 @@ def api(url: str, to: str) -> None:
     _run(rest_api({"base_url": url, "resources": [endpoint]}), to)
 
 
-def increment(first: int, to: str) -> None:
-    _run(al.resource(list(records.generate("flat", 10, first)), name="items", cursor="updated_at", **MERGE), to)
+def increment(first: int, to: str, tags: bool = False) -> None:
+    _run(al.resource(records.increment(first, tags), name="items", cursor="updated_at", **MERGE), to)
 
 
 def update(pages: Any, to: str, stored: int) -> None:
@@ -87,3 +87,10 @@ def build_models(to: str) -> None:
 def define() -> None:
     resources = [al.resource(list, name=f"table_{n}", cursor="updated_at", **MERGE) for n in range(200)]
     al.Pipeline("bench", resources, destination="duckdb:///never.duckdb")
+
+
+def many(count: int, to: str) -> None:
+    def table(name: str) -> al.Resource:
+        return al.resource(lambda: records.generate("flat", 20), name=name, **MERGE)
+
+    _run([table("items"), *(table(f"items_{n}") for n in range(1, count))], to)

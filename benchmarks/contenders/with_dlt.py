@@ -99,11 +99,18 @@ def api(url: str, to: str, by_hand: bool = False) -> None:
     )
 
 
-def increment(first: int, to: str) -> None:
-    rows = dlt.resource(list(records.generate("flat", 10, first)), name="items", **MERGE)
+def increment(first: int, to: str, tags: bool = False) -> None:
+    rows = dlt.resource(records.increment(first, tags), name="items", **MERGE)
     rows.apply_hints(incremental=dlt.sources.incremental("updated_at"))
     _run(rows, to, False)
 
 
 def define() -> None:
     """Importing dlt is all that is compared."""
+
+
+def many(count: int, to: str, **options: Any) -> None:
+    def table(name: str) -> Any:
+        return dlt.resource((row for row in records.generate("flat", 20)), name=name, **DISTINCT)
+
+    _run([table("items"), *(table(f"items_{n}") for n in range(1, count))], to, False, **options)
