@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Pending = Callable[[], T]
 """Gives the result of a statement. Calling it sends the statement, and all before it, if they are still waiting."""
+SCRATCH = "_al_scratch_"
 _MOST_COMMIT_TRIES = 50
 _LONGEST_BACKOFF_SECONDS = 60
 
@@ -120,6 +121,8 @@ class Rows:
     only: Callable[[Mapping[str, str]], Rows] | None = None
     """Gives some of the columns without the cost of the others."""
     count: int | None = None
+    records: Sequence[Mapping[str, Any]] | None = None
+    """The same rows, where they began as Python values."""
 
     def reader(self) -> pa.RecordBatchReader:
         import pyarrow as pa
@@ -137,7 +140,7 @@ class Rows:
     def of(cls, columns: Mapping[str, str], records: Sequence[Mapping[str, Any]]) -> Rows:
         from asset_lib.normalize.arrow_types import record_batch
 
-        return cls(columns, lambda: iter([record_batch(columns, records)]))
+        return cls(columns, lambda: iter([record_batch(columns, records)]), records=records)
 
 
 class Destination(ABC):
@@ -273,7 +276,7 @@ class Session(ABC):
         return f"delete from {self.table(statement.table)} where {statement.where}"
 
     def scratch_name(self) -> str:
-        return f"_al_scratch_{next(self._numbers)}"
+        return f"{SCRATCH}{next(self._numbers)}"
 
     def scratch(self, select: str) -> str:
         """Keeps a select's result until the session ends, and returns the relation's name."""

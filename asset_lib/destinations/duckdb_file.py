@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from asset_lib.destinations.base import Session
 from asset_lib.destinations.duckdb_format import readable_by_version_1
 from asset_lib.destinations.duckdb_repair import BlocksAtRisk, mend
+from asset_lib.destinations.duckdb_session import Answers
 from asset_lib.errors import DestinationError
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class OpenDatabase:
     """`None` if it is open for reading."""
     since: float = field(default_factory=time.monotonic)
     found: Settings | None = None
+    answers: Answers = field(default_factory=Answers)
 
     def close(self) -> None:
         with self.connection:

@@ -117,7 +117,7 @@ def expectation_findings(arrivals: Arrivals, plan: Plan, expectations: Sequence[
     import duckdb
 
     from asset_lib.destinations.base import quote
-    from asset_lib.destinations.duckdb import DuckDBSession
+    from asset_lib.destinations.duckdb_session import DuckDBSession
 
     root = plan.family.root
     rows = Stager(arrivals, plan, 0, {}).rows(root, {**root.columns, ID: "bigint", DELETED: "bool"})

@@ -74,7 +74,7 @@ class TableLoad:
         if key and not empty and family.key != unique_by:
             self._check_stored_keys(write)
         self._dispose(write, rejected)
-        write.deleted += max(0, cleared - write.inserted[family.name])
+        write.tally.deletions.append(lambda: max(0, cleared - write.tally.inserted[family.name]))
         self._index(write)
         family.next_id = write.next_id
         return write

@@ -11,7 +11,7 @@ import sqlglot
 
 from asset_lib.description import TableName
 from asset_lib.destinations.base import quote
-from asset_lib.destinations.duckdb import DuckDBSession
+from asset_lib.destinations.duckdb_session import DuckDBSession
 from asset_lib.errors import did_you_mean
 from asset_lib.models.binding import Binder
 from asset_lib.models.files import Code, Entry

@@ -1,0 +1,218 @@
+"""SQL on a DuckDB connection, for a database file and for the lakes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from asset_lib.description import TableName
+from asset_lib.destinations.base import (
+    SCRATCH,
+    Pending,
+    Rows,
+    Session,
+    column_list,
+    quote,
+)
+from asset_lib.destinations.duckdb_query import check_reads_only, only_select
+from asset_lib.destinations.duckdb_stream import ROW_GROUP_ROWS, Stream, in_row_groups
+from asset_lib.destinations.interruption import interruptibly
+from asset_lib.destinations.user_functions import UserFunction
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from duckdb import DuckDBPyConnection
+
+_FEW_ROWS = 1000
+T = TypeVar("T")
+_SPARES_CATALOG = ("insert ", "delete ", "select ", "set ", "create temporary ")
+
+
+class DuckDBSession(Session):
+    types: ClassVar = {
+        "text": "varchar",
+        "bool": "boolean",
+        "binary": "blob",
+        "timestamp": "timestamptz",
+        "timestamp_ns": "timestamptz_ns",
+        "timestamp_ntz": "timestamp",
+        "timestamp_ntz_ns": "timestamp_ns",
+    }
+    digest = "sha256(cast(row({}) as varchar))"
+    pick = "any_value({value}) filter (where {where})"
+    checksum = "hash(row({}))"
+
+    def __init__(self, connection: DuckDBPyConnection, dataset: str) -> None:
+        super().__init__(dataset)
+        self.connection = connection
+        self.before_staging: Callable[[Rows], object] = lambda rows: None
+        connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
+
+    def _run(self, statement: Callable[[], T]) -> T:
+        return interruptibly(statement, self.connection.interrupt)
+
+    def execute(self, sql: str) -> None:
+        self._run(lambda: self.connection.execute(sql))
+
+    def arrow(self, sql: str) -> pa.Table:
+        return self._run(lambda: self.connection.sql(sql).to_arrow_table())
+
+    def modify(self, sql: str) -> int:
+        return int(self.returned_by(sql)[0][0])
+
+    def returned_by(self, statement: str) -> list[tuple[Any, ...]]:
+        return self._run(lambda: self.connection.execute(statement).fetchall())
+
+    def query(self, sql: str) -> pa.Table:
+        """Runs a user's select."""
+        select = only_select(self.connection, sql)
+        self.execute("begin transaction read only")
+        interruptibly(lambda: check_reads_only(self.connection, select), self.connection.interrupt)
+        return self.arrow(sql)
+
+    def stage(self, rows: Rows) -> str:
+        self.before_staging(rows)
+        name = self.scratch_name()
+        self.connection.register(name, Stream(rows))
+        return name
+
+    def append(self, table: str, rows: Rows) -> None:
+        if rows.count is None or not _FEW_ROWS < rows.count <= ROW_GROUP_ROWS:
+            super().append(table, Rows(rows.columns, lambda: in_row_groups(rows.batches())))
+            return
+        # Threads could not share one row group: they would each store a part, for one of them to copy.
+        threads = self.value("select current_setting('threads')")
+        self.execute("set threads = 1")
+        super().append(table, rows)
+        self.execute(f"set threads = {threads}")
+
+    def convert_column(self, table: str, column: str, type_: str) -> None:
+        # ALTER casts deleted rows too, so only the live ones are held to a strict cast.
+        relation, name, sql_type = self.table(table), quote(column), self.sql_type(type_)
+        self.value(f"select count(cast({name} as {sql_type})) from {relation}")
+        self.execute(f"alter table {relation} alter column {name} type {sql_type} using try_cast({name} as {sql_type})")
+
+    def views_on(self, name: str) -> list[TableName]:
+        # DuckDB records no dependencies of views, so this goes by the names in their text.
+        views = self.fetch(
+            "select schema_name, view_name, lower(sql) from duckdb_views() "
+            "where not internal and not temporary and database_name = current_database()"
+        )
+        words = {TableName(schema, view): set(re.findall(r"\w+", sql)) for schema, view, sql in views}
+        words.pop(TableName(self.dataset, name), None)
+        found = [TableName(self.dataset, name)]
+        for read in found:
+            wanted = set(re.findall(r"\w+", read.name.lower()))
+            found += [view for view in list(words) if wanted <= words[view] and words.pop(view)]
+        return [view for view in found[1:] if self.at(view.dataset).revive_view(view.name)]
+
+    def revive_view(self, name: str, select: str | None = None) -> bool:
+        import duckdb
+
+        self.execute("set current_transaction_invalidation_policy = 'SYNTACTIC_ERRORS_DO_NOT_INVALIDATE'")
+        try:
+            self.replace_view(name, select) if select else self.columns(name)
+        except (duckdb.BinderException, duckdb.CatalogException):
+            return False
+        return True
+
+    def view_definition(self, name: str) -> str | None:
+        rows = self.fetch(
+            "select sql from duckdb_views() where database_name = current_database() "
+            f"and schema_name = {self.literal(self.dataset)} and view_name = {self.literal(name)}"
+        )
+        return rows[0][0] if rows else None
+
+    def user_functions(self) -> list[UserFunction]:
+        # DuckDB shows a macro's body, but not its parameters' defaults.
+        rows = self.fetch("select distinct function_name from duckdb_functions() where not internal")
+        return [UserFunction(name, None, implicit=not name.isidentifier()) for (name,) in rows]
+
+    def builtin_functions(self, names: Iterable[str]) -> set[str]:
+        rows = self.fetch(
+            f"select function_name from duckdb_functions() where {self.one_of('function_name', names)} group by 1 "
+            "having bool_and(internal and (function_type not like 'table%' or function_name similar to "
+            "'json_each|json_tree|repeat|range|generate_series|unnest|histogram'))"
+        )
+        return {name for (name,) in rows}
+
+
+@dataclass
+class Answers:
+    """What an open file has said since it last changed. Nobody else can change it meanwhile."""
+
+    tables: dict[str, set[str]] = field(default_factory=dict)
+    rows: dict[str, list[tuple[Any, ...]]] = field(default_factory=dict)
+
+    def forget(self, *, tables: bool) -> None:
+        self.rows.clear()
+        if tables:
+            self.tables.clear()
+
+
+class FileSession(DuckDBSession):
+    """A session on a database file, where a small load costs little more than the planning of its statements."""
+
+    def __init__(self, connection: DuckDBPyConnection, dataset: str, answers: Answers) -> None:
+        super().__init__(connection, dataset)
+        self.old_format = False
+        """DuckDB 1.x can read the file."""
+        self._answers, self._brief = answers, False
+
+    def expect_rows(self, count: int) -> None:
+        self._brief = count <= _FEW_ROWS
+
+    def _run(self, statement: Callable[[], T]) -> T:
+        # The thread that lets a statement be interrupted would cost as much as a brief one does.
+        return statement() if self._brief else super()._run(statement)
+
+    def execute(self, sql: str) -> None:
+        self._answers.forget(tables=not sql.startswith(_SPARES_CATALOG))
+        super().execute(sql)
+
+    def script(self, statement: str) -> None:
+        super().script(statement)
+        self._answers.forget(tables=True)
+
+    def modify(self, sql: str) -> int:
+        self._answers.forget(tables=not sql.startswith(_SPARES_CATALOG))
+        return super().modify(sql)
+
+    def ask(self, select: str) -> Pending[list[tuple[Any, ...]]]:
+        if not self._brief or SCRATCH in select:
+            return super().ask(select)
+        if (rows := self._answers.rows.get(select)) is None:
+            rows = self._answers.rows[select] = self.fetch(select)
+        return lambda: rows
+
+    def tables(self) -> set[str]:
+        if self.dataset not in self._answers.tables:
+            where = f"where schema_name = {self.literal(self.dataset)} and database_name = current_database()"
+            rows = self.returned_by(
+                f"select table_name from duckdb_tables() {where} union all select view_name from duckdb_views() {where}"
+            )
+            self._answers.tables[self.dataset] = {name for (name,) in rows}
+        return set(self._answers.tables[self.dataset])
+
+    def create_table(self, name: str, columns: Mapping[str, str]) -> None:
+        before = self.tables()
+        super().create_table(name, columns)
+        self._answers.tables[self.dataset] = before | {name}
+
+    def stage(self, rows: Rows) -> str:
+        if not self._brief:
+            return super().stage(rows)
+        self.before_staging(rows)
+        self.connection.register(name := self.scratch_name(), rows.reader().read_all())
+        return name
+
+    def append(self, table: str, rows: Rows) -> None:
+        if rows.records is None or len(rows.records) != 1:
+            return super().append(table, rows)
+        self._answers.forget(tables=False)
+        places = ", ".join("?" * len(rows.columns))
+        statement = f"insert into {self.table(table)} ({column_list(rows.columns)}) values ({places})"
+        self.connection.execute(statement, [rows.records[0].get(name) for name in rows.columns])
+        return None
