@@ -4,7 +4,6 @@ from asset_lib.context import Context
 from asset_lib.description import CheckInfo, ColumnInfo, ColumnName, Step, TableInfo, TableName
 from asset_lib.destinations.function import Batch, destination
 from asset_lib.errors import (
-    ChecksFailed,
     ConfigError,
     ContractViolation,
     DataError,
@@ -19,7 +18,7 @@ from asset_lib.errors import (
 from asset_lib.markers import Checkpoint, Truncate, Unreadable
 from asset_lib.models import Models, models
 from asset_lib.pipeline import Pipeline
-from asset_lib.report import CheckResult, LoadReport, Report, SchemaChange, TableReport
+from asset_lib.report import CheckResult, ChecksFailed, LoadReport, Report, SchemaChange, TableReport
 from asset_lib.resources import Resource, resource
 from asset_lib.schema.contract import Contract, Expectation
 from asset_lib.watch import FileWatch

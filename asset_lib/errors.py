@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from asset_lib.report import Report
+from typing import Any
 
 
 class Error(Exception):
@@ -72,15 +69,6 @@ class ContractViolation(Error):
     def __init__(self, message: str, violations: Sequence[Violation] = ()) -> None:
         super().__init__(message)
         self.violations = tuple(violations)
-
-
-class ChecksFailed(ContractViolation):
-    """Data tests failed with the severity `error`. Their steps are committed; what is downstream did not run."""
-
-    def __init__(self, message: str, violations: Sequence[Violation] = (), report: Report | None = None) -> None:
-        super().__init__(message, violations)
-        self.report = report
-        """Every step that ran, with the results of all its checks."""
 
 
 def did_you_mean(name: object, known: Iterable[str], label: str = "Choose from") -> str:

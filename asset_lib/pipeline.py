@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from asset_lib.description import Step
@@ -16,17 +17,18 @@ from asset_lib.errors import ConfigError
 from asset_lib.models import Models
 from asset_lib.report import CheckResult, LoadReport, Report, SchemaChange
 from asset_lib.resources import Resource
-from asset_lib.run import Asset, Run
+from asset_lib.run import PipelineContext, Run
 from asset_lib.schema.file import read_schema_file
 from asset_lib.schema.naming import dataset_name
 from asset_lib.secrets import Resolver
-from asset_lib.selection import in_order, selected
+from asset_lib.selection import Selectable, in_order, selected
 from asset_lib.window import Window
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from asset_lib.models.graph import Graph
+    from asset_lib.models.running import Asset
     from asset_lib.schema.model import Family
 
 Selection = str | Iterable[str] | None
@@ -71,18 +73,19 @@ class Pipeline:
             from asset_lib.models.graph import Graph
 
             self.assets = {each.name: each for each in self._given if isinstance(each, Resource)}
-            self.graph = Graph(self, projects, self._destination)
+            self.graph = Graph(self._context, projects, self.environment)
             steps = {**self.assets, **self.graph.steps}
             self.assets = {name: steps[name] for name in in_order(self.graph.needs)}
 
     @property
     def destination(self) -> Destination:
-        if self._destination is None:
-            raise ConfigError(
-                f"Pipeline {self.name!r} has no destination. Pass destination='duckdb:///warehouse.duckdb', "
-                "or let the host supply one."
-            )
-        return self._destination
+        """Where it loads. Raises `ConfigError` while it has none."""
+        return self._context.destination
+
+    @property
+    def _context(self) -> PipelineContext:
+        resources = [each for each in self._given if isinstance(each, Resource)]
+        return PipelineContext(self.name, self.dataset, resources, self.known, self._destination, self.on_schema_change)
 
     def _checked(self, given: str | Destination) -> Destination:
         destination = destination_from(given)
@@ -110,8 +113,10 @@ class Pipeline:
 
     def describe(self, select: Selection = None) -> list[Step]:
         """The selected steps, in an order in which they can run."""
-        steps = [asset.describe(self) for asset in self._selected(select)]
-        return [self.graph.completed(step) for step in steps] if self.graph else steps
+        context, graph, assets = self._context, self.graph, self._selected(select)
+        if graph is None:
+            return [context.describe(each) for each in assets if isinstance(each, Resource)]
+        return [graph.completed(context.describe(a) if isinstance(a, Resource) else graph.step(a)) for a in assets]
 
     def compile(self, select: Selection = None) -> dict[str, Any]:
         """The selected steps and their SQL as plain data, with the `problems` found anywhere in the models."""
@@ -137,22 +142,38 @@ class Pipeline:
 
         A failed data test stops only what is downstream of it, and then raises `ChecksFailed`.
         """
+        from asset_lib.load.attempt import execute
+
         assets = self._selected(select)
-        run = Run(self, window, partition, run_id, limit, full_refresh, secrets, log, on_progress, drop_history)
+        arguments = (
+            self._context,
+            window,
+            partition,
+            run_id,
+            limit,
+            full_refresh,
+            secrets,
+            log,
+            on_progress,
+            drop_history,
+        )
+        run = Run(*arguments)
         run.check(assets)
         with self.destination.staying_connected():
             if self.graph:
+                from asset_lib.models.model_run import ModelRun
                 from asset_lib.models.running import run_steps
 
-                return run_steps(self.graph, run, assets)
-            return Report([run.execute(asset) for asset in assets])
+                return run_steps(ModelRun(*arguments, graph=self.graph), assets, list(self.assets))
+            resources = (each for each in assets if isinstance(each, Resource))
+            return Report(run.step(each.name, partial(execute, each, run)) for each in resources)
 
     def test(self, select: Selection = None) -> Report:
         """Runs the data tests on the tables as they are. It raises `ChecksFailed` as `run` does."""
         from asset_lib.models.running import test_steps
 
         names = [asset.name for asset in self._selected(select)]
-        return test_steps(self.graph, Run(self), names) if self.graph else Report([])
+        return test_steps(self.graph, Run(self._context), names) if self.graph else Report([])
 
     def unit_test(self, select: Selection = None) -> dict[str, CheckResult]:
         """The result of each unit test of the selected models. It needs no destination."""
@@ -165,7 +186,7 @@ class Pipeline:
         """For each pollable asset, a fingerprint of each input that a run would find new or changed. Writes nothing."""
         from asset_lib.load.pending import pending
 
-        return pending(self, self._selected(select), secrets)
+        return pending(self._context, self._selected(select), secrets)
 
     def query(self, sql: str) -> pa.Table:
         """Runs a select in the destination. Plain table names are those of the dataset."""
@@ -179,50 +200,53 @@ class Pipeline:
 
         asset = self._selected(name)[0]
         if isinstance(asset, Resource):
-            return until_it_lands(lambda: count_rows(self, asset, windows, partition))
+            return until_it_lands(lambda: count_rows(self._context, asset, windows, partition))
         from asset_lib.models.windows import count_model_rows
 
-        return until_it_lands(lambda: count_model_rows(self, asset.name, windows))
+        return until_it_lands(lambda: count_model_rows(self._context, asset, windows))
 
     def rejected(self, select: Selection = None) -> pa.Table:
         """The rows that were not loaded whole, each with its original record and the reason."""
         from asset_lib.load.upkeep import rejected_rows
 
-        return rejected_rows(self, self._resources(select))
+        return rejected_rows(self._context, self._resources(select))
 
     def replay(self, select: Selection = None) -> Report:
         """Loads the rejected rows that the contract now allows. The others stay rejected."""
         from asset_lib.load.replay import replay
 
-        return Report([replay(asset, Run(self)) for asset in self._resources(select)])
+        return Report([replay(asset, Run(self._context)) for asset in self._resources(select)])
 
     def loads(self, select: Selection = None, *, limit: int = 100) -> pa.Table:
         """The latest rows of `_al_loads`, newest first."""
         from asset_lib.load.upkeep import recent_loads
 
-        return recent_loads(self, self._selected(select), limit)
+        assets = self._selected(select)
+        # A model's are recorded in its own dataset.
+        datasets = {self.dataset if isinstance(each, Resource) else each.target.dataset for each in assets}
+        return recent_loads(self._context, assets, datasets, limit)
 
     def state(self, select: Selection = None) -> list[dict[str, Any]]:
         """The stored `cursor` and `state` of each `resource` and `partition`."""
         from asset_lib.load.upkeep import stored_state
 
-        return stored_state(self, self._resources(select))
+        return stored_state(self._context, self._resources(select))
 
     def reset_state(self, select: Selection = None) -> None:
         """Forgets cursors and `ctx.state`, so that the next run reads from the beginning. Rows stay."""
         from asset_lib.load.upkeep import reset_state
 
-        reset_state(self, self._resources(select))
+        reset_state(self._context, self._resources(select))
 
     def schema(self) -> dict[str, Family]:
         """The stored schema of this pipeline's tables, by root table."""
         from asset_lib.load.upkeep import stored_schema
 
-        return stored_schema(self, self._resources(None))
+        return stored_schema(self._context, self._resources(None))
 
     def _selected(self, select: Selection) -> list[Asset]:
         given = None if select is None else [select] if isinstance(select, str) else list(select)
-        names = self.assets if given is None else selected(self, given)
+        names = self.assets if given is None else selected(Selectable(self.name, self.assets, self.graph), given)
         assets = [asset for name, asset in self.assets.items() if name in names]
         if self.environment is None:
             return assets

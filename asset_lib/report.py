@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from asset_lib.description import ColumnInfo, TableName
-from asset_lib.errors import did_you_mean
+from asset_lib.errors import ContractViolation, Violation, did_you_mean
 from asset_lib.window import Window
 
 
@@ -135,3 +135,12 @@ class Report(Mapping[str, LoadReport]):
 
     def __repr__(self) -> str:
         return "\n".join(map(str, self.values()))
+
+
+class ChecksFailed(ContractViolation):
+    """Data tests failed with the severity `error`. Their steps are committed; what is downstream did not run."""
+
+    def __init__(self, message: str, violations: Sequence[Violation] = (), report: Report | None = None) -> None:
+        super().__init__(message, violations)
+        self.report = report
+        """Every step that ran, with the results of all its checks."""

@@ -4,28 +4,23 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
+from decimal import Decimal
+from typing import Any, Literal, Unpack, get_args, overload
 
 from asset_lib.context import Context
-from asset_lib.description import CheckInfo, Step, TableInfo
+from asset_lib.description import CheckInfo
 from asset_lib.errors import ConfigError, did_you_mean
-from asset_lib.options import Disposition, Options, Record, check_option_names, option_rules
-from asset_lib.report import LoadReport
+from asset_lib.options import Disposition, Options, Record, check_option_names
 from asset_lib.schema import naming
 from asset_lib.schema.contract import CONTRACT_CHECK, REJECTED_CHECK, VARIANT_CHECK, Contract, Expectation
 from asset_lib.schema.declared import Declared, declared_columns
-from asset_lib.schema.model import Family
-
-if TYPE_CHECKING:
-    from asset_lib.pipeline import Pipeline
-    from asset_lib.run import Run
 
 TABLE_FIELD = re.compile(r"\{([^{}]+)\}")
 _DURATION = re.compile(r"(\d+) ?(s|sec|second|m|min|minute|h|hour|d|day|w|week)s?")
+_SPLIT = re.compile(r"(year|month|day)\(.+\)|[^()]+")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
@@ -103,7 +98,7 @@ class Resource:
 
     def _rules(self) -> Iterator[tuple[object, str]]:
         """Each is a condition under which the options are wrong, and what to say. Sources add their own."""
-        return option_rules(self)
+        return _option_rules(self)
 
     @property
     def table(self) -> str | None:
@@ -172,10 +167,6 @@ class Resource:
         """What `reset_state` leaves of `ctx.state`."""
         return {}
 
-    def for_run(self, run: Run) -> Resource:
-        """Called after `reflect`, for a source whose defaults depend on what the destination holds."""
-        return self
-
     def read(self, ctx: Context) -> Any:
         """Calls the function, or gives the data."""
         if self.reflect:
@@ -183,33 +174,6 @@ class Resource:
         if not callable(self.data):
             return self.data
         return self.data(ctx) if _takes_context(self.data) else self.data()
-
-    def describe(self, pipeline: Pipeline) -> Step:
-        if self.table:
-            names = [self.table]
-        else:
-            static = {other.table for other in pipeline.assets.values() if isinstance(other, Resource)}
-            prefix = naming.snake_case(self.table_name.partition("{")[0]) if isinstance(self.table_name, str) else ""
-            names = [name for name in pipeline.known if name not in static and name.startswith(prefix.strip("_"))]
-        tables = []
-        for name in names:
-            family = deepcopy(pipeline.known[name]) if name in pipeline.known else Family(name)
-            for column in self.declared:
-                family.declare(column)
-            for table in family.tables.values():
-                parent = family.parent(table)
-                columns = family.column_info(table) if table.fields else ()
-                tables.append(TableInfo(pipeline.dataset, table.name, columns, parent.name if parent else None))
-        return Step(
-            self.name,
-            tuple(tables),
-            self.description,
-            tuple(self.checks()),
-            windowed=bool(self.partition_by),
-            keyed=self.partitioned,
-            incremental=bool(self.cursor),
-            pollable=self.pollable,
-        )
 
     def checks(self) -> Iterator[CheckInfo]:
         required = [".".join(column.path) for column in self.declared if not column.nullable]
@@ -222,11 +186,6 @@ class Resource:
             yield CheckInfo(each.name, each.condition, each.action == "fail")
         yield CheckInfo(REJECTED_CHECK, "The run put no row in _al_rejected.", blocking=False)
         yield CheckInfo(VARIANT_CHECK, "The run put no value in a variant column.", blocking=False)
-
-    def execute(self, run: Run) -> LoadReport:
-        from asset_lib.load.attempt import load
-
-        return load(self, run)
 
     def __repr__(self) -> str:
         return f"Resource({self.name!r}, write_disposition={self.write_disposition!r})"
@@ -296,3 +255,80 @@ class _OneShot:
                 "Pass the function itself, without calling it, or a list."
             )
         return self._items.pop()
+
+
+def _option_rules(resource: Resource) -> Iterator[tuple[object, str]]:
+    disposition, dispositions = resource.write_disposition, get_args(Disposition)
+    if disposition not in dispositions:
+        yield True, f"{disposition!r} is not a write_disposition. {did_you_mean(disposition, dispositions)}"
+    yield (
+        isinstance(resource.data, str | bytes)
+        or not (callable(resource.data) or isinstance(resource.data, Iterable) or _is_table(resource.data)),
+        f"its data must be a function, records, an Arrow table or a DataFrame, not {type(resource.data).__name__}. "
+        "To name a resource, write name=.",
+    )
+    for option in ("cursor", "version", "delete_flag", "partition_by", "pii_secret"):
+        value = getattr(resource, option)
+        yield value is not None and not (isinstance(value, str) and value), f"{option} takes one name."
+    yield (
+        not all(isinstance(name, str) and name for name in resource.primary_key)
+        or len(set(resource.primary_key)) < len(resource.primary_key),
+        "primary_key takes a field's name, or a list of different names.",
+    )
+    yield (
+        not all(isinstance(each, str) and _SPLIT.fullmatch(each) for each in resource.file_partitions),
+        "file_partitions takes fields, or year(field), month(field) or day(field), as in ['region', 'day(at)'].",
+    )
+    yield (
+        naming.PARTITION in (*resource.primary_key, *resource.file_partitions) and not resource.partitioned,
+        f"{naming.PARTITION} in the primary_key or file_partitions needs partitioned=True.",
+    )
+    keyed = disposition in ("merge", "scd2")
+    yield keyed and not resource.has_key, f"{disposition} needs a primary_key."
+    yield (
+        (resource.delete_flag or resource.keep_omitted) and not keyed,
+        "delete_flag and keep_omitted need merge or scd2.",
+    )
+    yield (
+        resource.keep_omitted and resource.is_snapshot,
+        "keep_omitted needs a cursor or a version under scd2, since a snapshot's rows are complete.",
+    )
+    yield (
+        resource.version and (disposition == "append" or not resource.has_key),
+        "version picks between rows of one key, so it needs a primary_key and merge, scd2 or replace.",
+    )
+    yield (
+        (resource.lookback is not None or resource.initial_value is not None) and not resource.cursor,
+        "lookback and initial_value need a cursor.",
+    )
+    yield (
+        resource.lookback is not None
+        and not (type(resource.lookback) in (int, float, Decimal) and resource.lookback >= 0)
+        and not (isinstance(resource.lookback, timedelta) and resource.lookback >= timedelta()),
+        "lookback is a timedelta or text such as '2 hours' (a number, for a numeric cursor), not below zero.",
+    )
+    for option in ("limit", "max_nesting"):
+        value = getattr(resource, option)
+        yield value is not None and (type(value) is not int or value < 0), f"{option} is a whole number, 0 or more."
+    for option in ("partitioned", "keep_omitted"):
+        yield not isinstance(getattr(resource, option), bool), f"{option} is True or False."
+    yield (
+        not (resource.table_name is None or isinstance(resource.table_name, str) or callable(resource.table_name)),
+        "table_name is a name, a pattern such as 'events_{type}', or a function of the record.",
+    )
+    yield (
+        len({each.name for each in resource.expectations}) < len(resource.expectations),
+        "two expectations have the same name.",
+    )
+    yield (
+        not isinstance(resource.pii, Mapping) or not all(how in ("drop", "hash") for how in resource.pii.values()),
+        "pii maps each field to 'drop' or 'hash', as in {'email': 'hash'}.",
+    )
+    ordering = (resource.cursor, resource.version, resource.partition_by, resource.delete_flag)
+    for name, how in resource.pii.items():
+        needed = [(each,) for each in (*ordering, *(resource.primary_key if how == "drop" else ())) if each]
+        yield naming.find_path(name, needed), f"cannot {how} {name!r}, since loading depends on its value."
+
+
+def _is_table(data: object) -> bool:
+    return hasattr(data, "__arrow_c_stream__") or hasattr(data, "__aiter__")

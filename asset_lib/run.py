@@ -1,38 +1,79 @@
-"""The arguments of one call to `Pipeline.run`."""
+"""What a step is handed: the facts of its pipeline, and the arguments of one call to `Pipeline.run`."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Protocol
 
-from asset_lib.description import Step
+from asset_lib.description import Step, TableInfo
+from asset_lib.destinations import Destination
 from asset_lib.errors import ConfigError
-from asset_lib.report import LoadReport
+from asset_lib.report import LoadReport, SchemaChange
 from asset_lib.resources import Resource
+from asset_lib.schema import naming
 from asset_lib.schema.model import Family
 from asset_lib.secrets import Resolver
 from asset_lib.window import Window
 
-if TYPE_CHECKING:
-    from asset_lib.pipeline import Pipeline
 
-
-class Asset(Protocol):
-    """What a pipeline runs as one step: a resource or a model."""
+@dataclass(frozen=True)
+class PipelineContext:
+    """All that a step may know of its pipeline."""
 
     name: str
+    dataset: str
+    resources: Sequence[Resource]
+    known: Mapping[str, Family]
+    """The schema file's tables."""
+    given_destination: Destination | None
+    on_schema_change: Callable[[list[SchemaChange]], object] | None
 
-    def describe(self, pipeline: Pipeline) -> Step: ...
+    @property
+    def destination(self) -> Destination:
+        if self.given_destination is None:
+            raise ConfigError(
+                f"Pipeline {self.name!r} has no destination. Pass destination='duckdb:///warehouse.duckdb', "
+                "or let the host supply one."
+            )
+        return self.given_destination
 
-    def execute(self, run: Run) -> LoadReport: ...
+    def describe(self, resource: Resource) -> Step:
+        if resource.table:
+            names = [resource.table]
+        else:
+            static = {other.table for other in self.resources}
+            prefix = (
+                naming.snake_case(resource.table_name.partition("{")[0]) if isinstance(resource.table_name, str) else ""
+            )
+            names = [name for name in self.known if name not in static and name.startswith(prefix.strip("_"))]
+        tables = []
+        for name in names:
+            family = deepcopy(self.known[name]) if name in self.known else Family(name)
+            for column in resource.declared:
+                family.declare(column)
+            for table in family.tables.values():
+                parent = family.parent(table)
+                columns = family.column_info(table) if table.fields else ()
+                tables.append(TableInfo(self.dataset, table.name, columns, parent.name if parent else None))
+        return Step(
+            resource.name,
+            tuple(tables),
+            resource.description,
+            tuple(resource.checks()),
+            windowed=bool(resource.partition_by),
+            keyed=resource.partitioned,
+            incremental=bool(resource.cursor),
+            pollable=resource.pollable,
+        )
 
 
 @dataclass
 class Run:
-    pipeline: Pipeline
+    pipeline: PipelineContext
     window: Window | None = None
     partition: str | None = None
     run_id: str | None = None
@@ -55,7 +96,7 @@ class Run:
         kept = family.name in self.refreshed or (family.disposition == "scd2" and not self.drop_history)
         return self.full_refresh and not kept
 
-    def check(self, selected: Sequence[Asset]) -> None:
+    def check(self, selected: Sequence[object]) -> None:
         if self.window is not None and not isinstance(self.window, Window):
             raise ConfigError("window takes al.Window(start, end).")
         for name, value in (("partition", self.partition), ("run_id", self.run_id)):
@@ -73,19 +114,16 @@ class Run:
             if self.full_refresh:
                 self._check_refresh(resource, selected)
 
-    def execute(self, asset: Asset) -> LoadReport:
+    def step(self, name: str, work: Callable[[], LoadReport]) -> LoadReport:
+        """Does one step's work, and tells `on_progress` of its start and end."""
         notify = self.on_progress or (lambda report: None)
-        notify(LoadReport(asset.name))
-        report = asset.execute(self)
-        if graph := self.pipeline.graph:
-            from asset_lib.models.checking import run_tests
-
-            report.checks |= run_tests(graph, asset.name, self)
+        notify(LoadReport(name))
+        report = work()
         report.finished = True
         notify(report)
         return report
 
-    def _check_refresh(self, resource: Resource, selected: Sequence[Asset]) -> None:
+    def _check_refresh(self, resource: Resource, selected: Sequence[object]) -> None:
         scoped = (self.window or self.partition) and not resource.partitioned  # which cannot run without one
         if scoped or self.limit is not None or resource.limit is not None:
             raise ConfigError("A full refresh loads everything again, so it takes no window, partition or limit.")
@@ -99,7 +137,22 @@ class Run:
         """The pipeline's other resources that may feed the same tables."""
         return [
             other
-            for other in self.pipeline.assets.values()
-            if isinstance(other, Resource) and other.name != resource.name and other.table == resource.table
+            for other in self.pipeline.resources
+            if other.name != resource.name and other.table == resource.table
             if resource.table or other.table_name == resource.table_name
         ]
+
+
+class AdaptsToRun(ABC):
+    """For a resource whose defaults depend on what the destination holds."""
+
+    @abstractmethod
+    def for_run(self, run: Run) -> Resource:
+        """Called after `reflect`."""
+
+
+class RunsItself(ABC):
+    """For a resource that is more than one load, or has work to do around it."""
+
+    @abstractmethod
+    def execute(self, run: Run) -> LoadReport: ...

@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from asset_lib.errors import ConfigError, did_you_mean
 
 if TYPE_CHECKING:
-    from asset_lib.pipeline import Pipeline
+    from asset_lib.models.graph import Graph
 
 Edges = Mapping[str, Sequence[str]]
 _SELECTOR = re.compile(r"(?:(\d*)\+)?(?:(\w+):)?(.+?)(?:\+(\d*))?")
 
 
-def selected(pipeline: Pipeline, selectors: Iterable[str]) -> set[str]:
+class Selectable(NamedTuple):
+    """A pipeline, as far as selectors look at it."""
+
+    name: str
+    assets: Collection[str]
+    graph: Graph | None
+
+
+def selected(pipeline: Selectable, selectors: Iterable[str]) -> set[str]:
     """Spaces join selectors, and commas intersect them."""
     found: set[str] = set()
     for given in selectors:
@@ -28,7 +36,7 @@ def selected(pipeline: Pipeline, selectors: Iterable[str]) -> set[str]:
     return found
 
 
-def _one(pipeline: Pipeline, selector: str) -> set[str]:
+def _one(pipeline: Selectable, selector: str) -> set[str]:
     if selector in pipeline.assets:
         return {selector}
     match = _SELECTOR.fullmatch(selector)
@@ -42,7 +50,7 @@ def _one(pipeline: Pipeline, selector: str) -> set[str]:
     return _reached(found, parents, up) | _reached(found, children, down)
 
 
-def _matching(pipeline: Pipeline, method: str | None, value: str) -> set[str]:
+def _matching(pipeline: Selectable, method: str | None, value: str) -> set[str]:
     graph, names = pipeline.graph, pipeline.assets
     labels: dict[str, Sequence[str]]
     if method is None:

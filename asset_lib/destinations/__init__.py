@@ -5,8 +5,9 @@ from __future__ import annotations
 import pkgutil
 import re
 
-from asset_lib.destinations.base import Capabilities, CommitAgain, Destination, LostRace, Rows, Session, Split
+from asset_lib.destinations.base import CommitAgain, Destination, LostRace, Rows, Session, Split
 from asset_lib.errors import ConfigError, did_you_mean
+from asset_lib.schema.capabilities import Capabilities
 
 __all__ = ["Capabilities", "CommitAgain", "Destination", "LostRace", "Rows", "Session", "Split", "destination_from"]
 

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from itertools import count
@@ -18,13 +18,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 from asset_lib.description import TableName
 from asset_lib.destinations.user_functions import UserFunction
 from asset_lib.errors import ConfigError, DestinationError
+from asset_lib.schema.capabilities import Capabilities
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from asset_lib.context import Context
     from asset_lib.resources import Resource
-    from asset_lib.write.target import Write
 
 T = TypeVar("T")
 Pending = Callable[[], T]
@@ -84,32 +83,6 @@ class Split(NamedTuple):
     def parse(cls, text: str) -> Split:
         match = re.fullmatch(r"(year|month|day)\((.+)\)", text)
         return cls(match[2], match[1]) if match else cls(text)
-
-
-@dataclass(frozen=True)
-class Capabilities:
-    dispositions: tuple[str, ...] = ("append", "replace", "merge", "scd2")
-    """A pipeline refuses any other when it is defined."""
-    nanoseconds: bool = False
-    """Without this, times finer than a microsecond are stored as ISO text."""
-    nul_in_text: bool = True
-    """Without this, text that holds a NUL is stored in a binary variant column."""
-    max_columns: int = 5000
-    reserved_columns: frozenset[str] = frozenset()
-    dialect: str = "duckdb"
-    """The SQL that models are written in, as sqlglot names it."""
-    parallel_builds: bool = False
-    """Writers of different tables do not wait for each other, so independent models are built at once."""
-    stored_as: Mapping[str, str] = field(default_factory=dict)
-    """For each type that it lacks, the one that other readers find. Its session converts both ways, exactly."""
-    file_partitions: bool = False
-    """Its session acts on `partition`."""
-    views: bool = True
-    """Without this, a model that is a view is stored as a table."""
-    statements: bool = True
-    """Without this, a pipeline refuses hooks and operations."""
-    remote_engine: str | None = None
-    """The name of what evaluates selects, if that sees only stored tables and none of a session's scratch ones."""
 
 
 @dataclass(frozen=True)
@@ -195,12 +168,6 @@ class Destination(ABC):
                 f"Resource {resource.name!r} asks for {resource.write_disposition}, and {self!r} can only "
                 f"{' or '.join(offered)}. Change its write_disposition, or the destination."
             )
-
-    def written(self, write: Write, owner: str, load_id: str) -> None:  # noqa: B027
-        """Called inside a load's transaction, after each root table. `owner` names the pipeline and resource."""
-
-    def committed(self, dataset: str, owner: str, ctx: Context) -> None:  # noqa: B027
-        """Called after each commit of a load."""
 
     def lineage_name(self, dataset: str, table: str) -> tuple[str, str]:
         """The table's namespace and name, as OpenLineage spells them. They hold no credentials."""

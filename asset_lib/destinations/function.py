@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from asset_lib.destinations import destination_from
-from asset_lib.destinations.base import Capabilities, Destination, Session
+from asset_lib.destinations.base import Destination, Session
 from asset_lib.errors import ConfigError
+from asset_lib.schema.capabilities import Capabilities
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -67,12 +68,14 @@ class FunctionDestination(Destination):
     def query(self, sql: str, dataset: str) -> pa.Table:
         return self.state.query(sql, dataset)
 
-    def written(self, write: Write, owner: str, load_id: str) -> None:
+    def put_in_outbox(self, write: Write, owner: str, load_id: str) -> None:
+        """Inside a load's transaction. `owner` names the pipeline and resource."""
         from asset_lib.destinations import outbox
 
         outbox.put(write, owner, load_id, self.batch_size)
 
-    def committed(self, dataset: str, owner: str, ctx: Context) -> None:
+    def deliver(self, dataset: str, owner: str, ctx: Context) -> None:
+        """After each commit."""
         from asset_lib.destinations import outbox
 
         with outbox.waiting(self.state, dataset, owner, keep_rows=self.keep_rows) as batches:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,10 +17,9 @@ from asset_lib.normalize.arrow_types import Mask, arrow_type, true_mask, valid_m
 from asset_lib.normalize.building import array_of
 from asset_lib.normalize.fit import cast_each, fit, matching, only
 from asset_lib.normalize.timestamps import DAY, NAIVE, ZONE, parse_timestamps
-from asset_lib.schema.types import ISO, TIMESTAMPS, is_number, natural
+from asset_lib.schema.types import ISO, Order, is_number, natural, order_of_type
 from asset_lib.window import Window
 
-Order = Literal["time", "number", "text"]
 _DIGITS = r"-?\d{1,29}(\.\d{1,9})?"
 # As text these sort by day or month name first, so a cursor would jump past rows.
 _OTHER_DATES = (
@@ -30,12 +29,6 @@ _OTHER_DATES = (
 )
 _ENDS_OF_TIME = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
 _PLACEHOLDERS = r"(?i:n/?a|null|none|nil|nan|nat|unknown|undefined|[-?\s]+)"
-
-
-def order_of_type(type_: str) -> Order | None:
-    if natural(type_) in (*TIMESTAMPS, "date"):
-        return "time"
-    return "number" if is_number(type_) else None
 
 
 def order_of_value(value: object) -> Order:

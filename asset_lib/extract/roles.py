@@ -13,11 +13,12 @@ import pyarrow.compute as pc
 from asset_lib.errors import ConfigError, DataError, did_you_mean
 from asset_lib.extract.cursor import CursorClock, highest
 from asset_lib.extract.delete_flags import deleted_rows
-from asset_lib.extract.ordering import Order, Readings, detect_order, sort_key
+from asset_lib.extract.ordering import Readings, detect_order, sort_key
 from asset_lib.normalize.arrow_types import Mask, true_mask
 from asset_lib.normalize.frame import Frame
 from asset_lib.resources import Resource
 from asset_lib.schema.naming import PARTITION, Path, find_path
+from asset_lib.schema.types import Order
 from asset_lib.window import Window
 
 _MOST_NAMES = 5000

@@ -88,9 +88,7 @@ def admit(
     layout = {name: columns for name, columns in stored.layout().items() if name in catalog.tables} if stored else {}
     contract = contract_for(resource, stored)
     # A child table must not take a name that one of the pipeline's resources is about to use.
-    others = (
-        catalog.tables | {t for a in pipeline.assets.values() if (t := getattr(a, "table", None))}
-    ) - layout.keys()
+    others = (catalog.tables | {each.table for each in pipeline.resources if each.table}) - layout.keys()
 
     known = pipeline.known.get(arrivals.table)
     typed = [(name,) for name, type_ in resource.source_types.items() if type_]

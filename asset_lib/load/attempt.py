@@ -9,11 +9,12 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from asset_lib.context import Context, WrongGuess
+from asset_lib.destinations.function import FunctionDestination
 from asset_lib.errors import DestinationError
 from asset_lib.extract.cursor import ZONE_MARGIN
 from asset_lib.extract.extraction import Cargo, Extraction
 from asset_lib.extract.items import Chunker
-from asset_lib.extract.ordering import order_of_type, order_of_value
+from asset_lib.extract.ordering import order_of_value
 from asset_lib.extract.pii import Scrubber
 from asset_lib.extract.roles import CursorIgnoresWindow, Roles
 from asset_lib.load.admission import contract_for
@@ -29,11 +30,16 @@ from asset_lib.markers import Checkpoint, Truncate, Unreadable
 from asset_lib.normalize.flatten import Flattener
 from asset_lib.report import LoadReport
 from asset_lib.resources import Resource
-from asset_lib.run import Run
+from asset_lib.run import Run, RunsItself
 from asset_lib.schema.contract import VARIANT_CHECK
 from asset_lib.schema.model import Family
 from asset_lib.schema.naming import find_path
+from asset_lib.schema.types import order_of_type
 from asset_lib.secrets import Secrets
+
+
+def execute(resource: Resource, run: Run) -> LoadReport:
+    return resource.execute(run) if isinstance(resource, RunsItself) else load(resource, run)
 
 
 def load(resource: Resource, run: Run) -> LoadReport:
@@ -192,7 +198,8 @@ class Attempt:
             work.run.pipeline.destination.disconnect()
         if not work.cut_short:
             ctx.committed()
-        work.run.pipeline.destination.committed(work.run.pipeline.dataset, work.owner, ctx)
+        if isinstance(destination := work.run.pipeline.destination, FunctionDestination):
+            destination.deliver(work.run.pipeline.dataset, work.owner, ctx)
 
     def _announce(self, report: LoadReport, ctx: Context) -> None:
         ctx.log.info("%s", report)

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from asset_lib.destinations import Session
 from asset_lib.destinations.base import Pending
+from asset_lib.destinations.function import FunctionDestination
 from asset_lib.errors import ConfigError, ContractViolation, Violation
 from asset_lib.extract.extraction import Cargo
 from asset_lib.extract.roles import Roles
@@ -86,8 +87,8 @@ def _ask_first_rows(catalog: Catalog, work: Work, cargo: Cargo) -> dict[str, Pen
 
 
 def _check_routes(work: Work, cargo: Cargo) -> None:
-    for other in () if work.resource.table else work.run.pipeline.assets.values():
-        if (table := getattr(other, "table", None)) in cargo.arrivals:
+    for other in () if work.resource.table else work.run.pipeline.resources:
+        if (table := other.table) in cargo.arrivals:
             raise ConfigError(
                 f"Resource {work.resource.name!r} routes a record to {table}, which is the table of {other.name!r}. "
                 "Give its table_name a prefix of its own, as in 'events_{type}'."
@@ -143,7 +144,8 @@ def _write(
     ]
     rejected.save()
     for admission, write in writes:  # the first count that is read sends all of the above
-        work.run.pipeline.destination.written(write, work.owner, report.load_id)
+        if isinstance(destination := work.run.pipeline.destination, FunctionDestination):
+            destination.put_in_outbox(write, work.owner, report.load_id)
         _finish_table(catalog, work, admission, write, report)
         position.tables[write.root.name] = admission.plan.family.epoch
 

@@ -4,23 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from asset_lib.errors import ConfigError
 from asset_lib.extract.ordering import sort_key
 from asset_lib.load.catalog import Catalog
 from asset_lib.resources import Resource
-from asset_lib.run import Run
+from asset_lib.run import PipelineContext, Run
 from asset_lib.schema.naming import ID, PARTITION, ROOT_ID, find_path
 from asset_lib.window import Window
 from asset_lib.write.fields import in_window
 
-if TYPE_CHECKING:
-    from asset_lib.pipeline import Pipeline
-
 
 def count_rows(
-    pipeline: Pipeline, resource: Resource, windows: Sequence[Window] | None, partition: str | None
+    pipeline: PipelineContext, resource: Resource, windows: Sequence[Window] | None, partition: str | None
 ) -> list[dict[str, int]]:
     along = resource.partition_by or resource.cursor or ""
     if windows is not None:

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from asset_lib.context import Context
 from asset_lib.errors import ConfigError
 from asset_lib.load.catalog import Catalog
 from asset_lib.resources import Resource
+from asset_lib.run import PipelineContext
 from asset_lib.secrets import Resolver, Secrets
 
-if TYPE_CHECKING:
-    from asset_lib.pipeline import Pipeline
 
-
-def pending(pipeline: Pipeline, assets: Sequence[object], resolver: Resolver | None) -> dict[str, list[str]]:
+def pending(pipeline: PipelineContext, assets: Sequence[object], resolver: Resolver | None) -> dict[str, list[str]]:
     polls = {each.name: each.poll for each in assets if isinstance(each, Resource) and each.pollable and each.poll}
     if not polls:
         raise ConfigError(

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from asset_lib.context import Context
-from asset_lib.extract.ordering import Order, order_of_type
 from asset_lib.resources import Resource
-from asset_lib.run import Run
+from asset_lib.run import AdaptsToRun, Run
 from asset_lib.schema.naming import Path, find_path
+from asset_lib.schema.types import Order, order_of_type
 from asset_lib.secrets import Secrets
 
 
@@ -17,7 +17,8 @@ def reflected(resource: Resource, run: Run) -> Resource:
         return resource
     ctx = Context(secrets=Secrets(run.secrets), log=run.log)
     with ctx.secrets.masking_errors():
-        resource = resource.reflect(resource, ctx).for_run(run)
+        resource = resource.reflect(resource, ctx)
+        resource = resource.for_run(run) if isinstance(resource, AdaptsToRun) else resource
     types = resource.source_types
     if resource.maps_records:
         # A map may drop or convert any field. All that still holds is that text is not a timestamp.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
@@ -12,23 +12,17 @@ from asset_lib.load.catalog import LOADS, REJECTED, TABLES, Catalog, state_lock
 from asset_lib.load.rejected import rejected_from
 from asset_lib.normalize.arrow_types import record_batch
 from asset_lib.resources import Resource
+from asset_lib.run import PipelineContext
 from asset_lib.schema.model import Family
-
-if TYPE_CHECKING:
-    from asset_lib.pipeline import Pipeline
-    from asset_lib.run import Asset
 
 _REJECTED_COLUMNS = ("resource", "table_name", "action", "reason", "record", "load_id", "rejected_at")
 
 
-def rejected_rows(pipeline: Pipeline, resources: Sequence[Resource]) -> pa.Table:
+def rejected_rows(pipeline: PipelineContext, resources: Sequence[Resource]) -> pa.Table:
     return _rows(pipeline, REJECTED, _REJECTED_COLUMNS, resources, "order by load_id, row_id", pipeline.dataset)
 
 
-def recent_loads(pipeline: Pipeline, assets: Sequence[Asset], limit: int) -> pa.Table:
-    """A model's are recorded in its own dataset."""
-    models = pipeline.graph.steps if pipeline.graph else {}
-    datasets = {models[each.name].target.dataset if each.name in models else pipeline.dataset for each in assets}
+def recent_loads(pipeline: PipelineContext, assets: Sequence[Any], datasets: set[str], limit: int) -> pa.Table:
     order = f"order by committed_at desc limit {int(limit)}"
     found = [
         _rows(pipeline, LOADS, list(TABLES[LOADS]), assets, order, each) for each in datasets or [pipeline.dataset]
@@ -37,7 +31,7 @@ def recent_loads(pipeline: Pipeline, assets: Sequence[Asset], limit: int) -> pa.
 
 
 def _rows(
-    pipeline: Pipeline, table: str, columns: Sequence[str], resources: Sequence[Any], order: str, dataset: str
+    pipeline: PipelineContext, table: str, columns: Sequence[str], resources: Sequence[Any], order: str, dataset: str
 ) -> pa.Table:
     with pipeline.destination.read(dataset) as session:
         catalog = Catalog(session)
@@ -52,7 +46,7 @@ def _rows(
     return pa.Table.from_batches([record_batch({name: TABLES[table][name] for name in columns}, rows)])
 
 
-def stored_state(pipeline: Pipeline, resources: Sequence[Resource]) -> list[dict[str, Any]]:
+def stored_state(pipeline: PipelineContext, resources: Sequence[Resource]) -> list[dict[str, Any]]:
     with pipeline.destination.read(pipeline.dataset) as session:
         catalog = Catalog(session)
         return [
@@ -62,7 +56,7 @@ def stored_state(pipeline: Pipeline, resources: Sequence[Resource]) -> list[dict
         ]
 
 
-def reset_state(pipeline: Pipeline, resources: Sequence[Resource]) -> None:
+def reset_state(pipeline: PipelineContext, resources: Sequence[Resource]) -> None:
     locks = [state_lock(pipeline.name, each.name) for each in resources]
 
     def reset(session: Session) -> None:
@@ -76,7 +70,7 @@ def reset_state(pipeline: Pipeline, resources: Sequence[Resource]) -> None:
     pipeline.destination.transact(pipeline.dataset, locks, reset)
 
 
-def stored_schema(pipeline: Pipeline, resources: Sequence[Resource]) -> dict[str, Family]:
+def stored_schema(pipeline: PipelineContext, resources: Sequence[Resource]) -> dict[str, Family]:
     with pipeline.destination.read(pipeline.dataset) as session:
         catalog = Catalog(session)
         names = {each.table for each in resources if each.table}

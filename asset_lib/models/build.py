@@ -19,6 +19,7 @@ from asset_lib.models.files import listed
 from asset_lib.models.incremental import incremental
 from asset_lib.models.job import Job
 from asset_lib.models.materialized import materialized_view
+from asset_lib.models.model_run import ModelRun
 from asset_lib.models.nodes import CHECKS_ONLY, Model
 from asset_lib.models.snapshots import snapshot
 from asset_lib.models.staleness import Staleness
@@ -26,7 +27,6 @@ from asset_lib.models.state import Store, transact
 from asset_lib.models.streaming import streaming_table
 from asset_lib.models.tables import table, view
 from asset_lib.report import LoadReport, TableReport
-from asset_lib.run import Run
 
 MATERIALIZATIONS: dict[str, Callable[[Job], None]] = {
     "view": view,
@@ -40,7 +40,7 @@ MATERIALIZATIONS: dict[str, Callable[[Job], None]] = {
 }
 
 
-def build(model: Model, run: Run) -> LoadReport:
+def build(model: Model, run: ModelRun) -> LoadReport:
     if model.kind in CHECKS_ONLY:
         return LoadReport(model.name, action="checked")
     started = time.perf_counter()
@@ -57,7 +57,7 @@ def build(model: Model, run: Run) -> LoadReport:
     return report
 
 
-def _build(model: Model, run: Run, session: Session, started: float) -> LoadReport:
+def _build(model: Model, run: ModelRun, session: Session, started: float) -> LoadReport:
     job, began = Job(model, run, session), datetime.now(UTC)
     if model.kind == "operation":
         for code in (*model.config.get("pre_hook", ()), model.code, *model.config.get("post_hook", ())):
@@ -138,10 +138,9 @@ def _materialize(job: Job) -> None:
     report.tables[model.target.name] = TableReport(model.target.name, report.rows_loaded, tuple(columns))
 
 
-def _awaited(model: Model, run: Run) -> str | None:
+def _awaited(model: Model, run: ModelRun) -> str | None:
     """An upstream resource that has run but never loaded a row, so that its table has no columns to select yet."""
-    graph = run.pipeline.graph
-    assert graph
+    graph = run.graph
     with run.pipeline.destination.read(model.target.dataset) as session:
         store = Store(session)
         waiting, seen = [model], {model}

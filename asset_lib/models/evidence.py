@@ -11,9 +11,9 @@ from asset_lib.destinations import Session
 from asset_lib.destinations.lake import Lake
 from asset_lib.destinations.user_functions import UserFunction
 from asset_lib.models.checksums import Checksums
+from asset_lib.models.model_run import ModelRun
 from asset_lib.models.sql import Query
 from asset_lib.models.state import IdUse, Store, digest
-from asset_lib.run import Run
 from asset_lib.schema.naming import ID, LOAD_ID, PARENT_ID, ROOT_ID
 
 MOST_ROWS_TO_SCAN = {"duckdb": 10_000_000, "postgres": 1_000_000}
@@ -27,7 +27,7 @@ _NEW_AT_EACH_REPLACE = (ID, LOAD_ID, PARENT_ID, ROOT_ID)
 class Evidence:
     """Each method gives a hash that differs after a change, or nothing where it cannot tell."""
 
-    def __init__(self, run: Run, session: Session, store: Store) -> None:
+    def __init__(self, run: ModelRun, session: Session, store: Store) -> None:
         self._run, self._session, self._store = run, session, store
         destination = run.pipeline.destination
         self._dialect = destination.capabilities.dialect
@@ -39,9 +39,9 @@ class Evidence:
     @cached_property
     def _functions(self) -> list[UserFunction]:
         pipeline = self._run.pipeline
-        if not pipeline.graph or pipeline.destination.capabilities.parallel_builds:  # which may define one meanwhile
+        if pipeline.destination.capabilities.parallel_builds:  # which may define one meanwhile
             return self._session.user_functions()
-        return pipeline.graph.functions.read(self._session, self._run)
+        return self._run.graph.functions.read(self._session, self._run)
 
     def of_functions(self, texts: Iterable[str]) -> str:
         """Of the users' functions that this SQL may call, directly or not. One may have the name of a built-in."""

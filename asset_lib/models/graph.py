@@ -7,10 +7,9 @@ from dataclasses import replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from asset_lib.description import CheckInfo, ColumnInfo, Step, TableInfo, TableName
-from asset_lib.destinations import Destination
+from asset_lib.environment import Environment
 from asset_lib.errors import ConfigError
 from asset_lib.models.abilities import check_abilities
 from asset_lib.models.config import Config, hooks
@@ -24,15 +23,13 @@ from asset_lib.models.names import Names
 from asset_lib.models.nodes import CHECKS_ONLY, DataTest, Model, Node
 from asset_lib.models.project import Package, Project
 from asset_lib.models.streams import check_stream
-
-if TYPE_CHECKING:
-    from asset_lib.pipeline import Pipeline
+from asset_lib.run import PipelineContext
 
 
 class Graph:
-    def __init__(self, pipeline: Pipeline, projects: Sequence[Project], destination: Destination | None) -> None:
+    def __init__(self, pipeline: PipelineContext, projects: Sequence[Project], environment: Environment | None) -> None:
         self.projects, self.functions = projects, FunctionList()
-        self.names = names = Names(pipeline, destination)
+        self.names = names = Names(pipeline, environment)
         definitions = [Definitions(names, project) for project in projects]
         for each in definitions:
             each.add_to_names()
@@ -62,7 +59,7 @@ class Graph:
         self.hand_written = dependencies.hand_written
         for model in (each for each in self.ordered if each.kind == "streaming_table"):
             check_stream(self, model)
-        if destination:
+        if destination := pipeline.given_destination:
             check_abilities(self, destination)
 
     def __deepcopy__(self, memo: object) -> Graph:

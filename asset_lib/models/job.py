@@ -9,11 +9,11 @@ from asset_lib.load.work import new_load_id
 from asset_lib.models.binding import Binding
 from asset_lib.models.evidence import Evidence
 from asset_lib.models.files import Code
+from asset_lib.models.model_run import ModelRun
 from asset_lib.models.nodes import Model
 from asset_lib.models.rendering import Rendering
 from asset_lib.models.state import ModelState, Store, digest
 from asset_lib.report import LoadReport
-from asset_lib.run import Run
 
 DROP_HISTORY = "a full refresh with drop_history=True (--full-refresh --drop-history)"
 _HISTORIES = ("snapshot", "scd2")
@@ -30,9 +30,8 @@ def definition_of(model: Model) -> str:
 
 
 class Job:
-    def __init__(self, model: Model, run: Run, session: Session) -> None:
-        assert run.pipeline.graph
-        self.model, self.run, self.session, self.graph = model, run, session, run.pipeline.graph
+    def __init__(self, model: Model, run: ModelRun, session: Session) -> None:
+        self.model, self.run, self.session, self.graph = model, run, session, run.graph
         self.name, self.config = model.target.name, model.config
         self.window = run.window if "partition_by" in model.config else None
         self.report = LoadReport(model.name, new_load_id(), self.window)

@@ -134,7 +134,7 @@ class _Plan:
         names = self._job.graph.names
         if names.model(self._table) or self._feed.disposition == "append":
             return False
-        steps = [names.resources[name].describe(names.pipeline) for name in names.loaders(self._table)]
+        steps = [names.pipeline.describe(names.resources[name]) for name in names.loaders(self._table)]
         return self._feed.disposition == "merge" or any(step.takes_window(backfill=True) for step in steps)
 
     def _direct_readers(self) -> list[Query]:

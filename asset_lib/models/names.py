@@ -4,18 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from asset_lib.description import TableInfo, TableName
-from asset_lib.destinations import Destination
+from asset_lib.environment import Environment
 from asset_lib.errors import ConfigError, did_you_mean
 from asset_lib.models.nodes import Model, Node, Source
 from asset_lib.models.sql import Mention
-from asset_lib.resources import Resource
+from asset_lib.run import PipelineContext
 from asset_lib.schema.naming import snake_case
-
-if TYPE_CHECKING:
-    from asset_lib.pipeline import Pipeline
 
 
 def _folded(table: Sequence[str]) -> tuple[str, ...]:
@@ -23,11 +19,12 @@ def _folded(table: Sequence[str]) -> tuple[str, ...]:
 
 
 class Names:
-    def __init__(self, pipeline: Pipeline, destination: Destination | None) -> None:
+    def __init__(self, pipeline: PipelineContext, environment: Environment | None) -> None:
+        destination = pipeline.given_destination
         self.pipeline, self.destination = pipeline, destination
-        self.dataset, self.environment = pipeline.dataset, pipeline.environment
+        self.dataset, self.environment = pipeline.dataset, environment
         self.dialect = destination.capabilities.dialect if destination else "duckdb"
-        self.resources = {each.name: each for each in pipeline.assets.values() if isinstance(each, Resource)}
+        self.resources = {each.name: each for each in pipeline.resources}
         self.models: dict[str, Model] = {}
         """By the name that `ref` takes."""
         self.disabled: set[str] = set()
@@ -58,7 +55,7 @@ class Names:
         """Each table that resources are known to load, with those resources."""
         found: dict[str, tuple[TableInfo, list[str]]] = {}
         for resource in self.resources.values():
-            for table in resource.describe(self.pipeline).tables:
+            for table in self.pipeline.describe(resource).tables:
                 found.setdefault(table.name, (table, []))[1].append(resource.name)
         return found
 

@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from asset_lib.description import Step, TableName
+from asset_lib.description import TableName
 from asset_lib.models.config import Config
 from asset_lib.models.files import Code, Entry, Place
 from asset_lib.models.project import Package, Project
 from asset_lib.models.sql import Query
-from asset_lib.report import LoadReport
-
-if TYPE_CHECKING:
-    from asset_lib.pipeline import Pipeline
-    from asset_lib.run import Run
 
 CHECKS_ONLY = ("source", "test")
 
@@ -65,15 +60,6 @@ class Model(Node):
     @property
     def has_table(self) -> bool:
         return self.kind not in ("ephemeral", "operation", *CHECKS_ONLY)
-
-    def describe(self, pipeline: Pipeline) -> Step:
-        assert pipeline.graph
-        return pipeline.graph.step(self)
-
-    def execute(self, run: Run) -> LoadReport:
-        from asset_lib.models.build import build
-
-        return build(self, run)
 
     def __deepcopy__(self, memo: object) -> Model:
         return self

@@ -8,22 +8,27 @@ from contextlib import contextmanager
 from graphlib import TopologicalSorter
 from heapq import heappop, heappush
 from threading import Event
-from typing import TYPE_CHECKING
 
 from asset_lib.destinations.interruption import stopping_on
-from asset_lib.errors import ChecksFailed, Error, Violation
+from asset_lib.errors import Error, Violation
+from asset_lib.load.attempt import execute
+from asset_lib.models.build import build
 from asset_lib.models.checking import run_tests
 from asset_lib.models.graph import Graph
-from asset_lib.report import LoadReport, Report
+from asset_lib.models.model_run import ModelRun
+from asset_lib.models.nodes import Model
+from asset_lib.report import ChecksFailed, LoadReport, Report
+from asset_lib.resources import Resource
+from asset_lib.run import Run
 
-if TYPE_CHECKING:
-    from asset_lib.run import Asset, Run
+Asset = Resource | Model
 
 
-def run_steps(graph: Graph, run: Run, assets: Sequence[Asset]) -> Report:
+def run_steps(run: ModelRun, assets: Sequence[Asset], order: Sequence[str]) -> Report:
     """A step that is not selected still orders those around it."""
+    graph = run.graph
     chosen = {asset.name: asset for asset in assets}
-    places = {name: place for place, name in enumerate(run.pipeline.assets)}
+    places = {name: place for place, name in enumerate(order)}
     parallel = run.pipeline.destination.capabilities.parallel_builds
     threads = min(project.threads for project in graph.projects) if parallel else 1
     sorter = TopologicalSorter(graph.needs)
@@ -52,7 +57,7 @@ def run_steps(graph: Graph, run: Run, assets: Sequence[Asset]) -> Report:
             if name not in chosen or not stopped.isdisjoint(graph.parents[name]):
                 finish(name)
             elif threads == 1 or len(chosen) == 1 or name not in graph.steps or graph.steps[name].language == "python":
-                finish(name, run.execute(chosen[name]))  # only the caller's thread can be interrupted in Python code
+                finish(name, _run_step(run, chosen[name]))  # only the caller's thread can be interrupted in Python code
                 if name not in graph.steps:
                     graph.functions.forget()
             else:
@@ -60,17 +65,26 @@ def run_steps(graph: Graph, run: Run, assets: Sequence[Asset]) -> Report:
     return _judged([reports[name] for name in chosen if name in reports], [n for n in chosen if n not in reports])
 
 
+def _run_step(run: ModelRun, asset: Asset) -> LoadReport:
+    def work() -> LoadReport:
+        report = execute(asset, run) if isinstance(asset, Resource) else build(asset, run)
+        report.checks |= run_tests(run.graph, asset.name, run)
+        return report
+
+    return run.step(asset.name, work)
+
+
 @contextmanager
-def _workers(threads: int, run: Run) -> Iterator[Callable[[Asset], Future[LoadReport]]]:
+def _workers(threads: int, run: ModelRun) -> Iterator[Callable[[Asset], Future[LoadReport]]]:
     """A step's failure lets those under way finish. Anything else, such as Ctrl-C, cancels and undoes them."""
     stop, started = Event(), list[Future[LoadReport]]()
 
-    def execute(asset: Asset) -> LoadReport:
+    def stoppable(asset: Asset) -> LoadReport:
         with stopping_on(stop):
-            return run.execute(asset)
+            return _run_step(run, asset)
 
     def start(asset: Asset) -> Future[LoadReport]:
-        started.append(pool.submit(execute, asset))
+        started.append(pool.submit(stoppable, asset))
         return started[-1]
 
     with ThreadPoolExecutor(threads, thread_name_prefix="asset-lib") as pool:

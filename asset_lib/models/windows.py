@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from asset_lib.destinations import Session
 from asset_lib.errors import ConfigError, did_you_mean
 from asset_lib.load.counts import check_windows, window_place
 from asset_lib.models.nodes import Model
+from asset_lib.run import PipelineContext
 from asset_lib.schema.model import Column, Field
 from asset_lib.window import Window
 from asset_lib.write.fields import in_window
-
-if TYPE_CHECKING:
-    from asset_lib.pipeline import Pipeline
 
 _OUR_TYPES = {
     "timestamp": r"timestamp.* with time zone|timestamptz.*",
@@ -43,9 +40,7 @@ def window_condition(session: Session, model: Model, columns: Mapping[str, str],
     return in_window(session, Field((name,), Column(name, type_)), window)
 
 
-def count_model_rows(pipeline: Pipeline, step: str, windows: Sequence[Window] | None) -> list[dict[str, int]]:
-    assert pipeline.graph
-    model = pipeline.graph.steps[step]
+def count_model_rows(pipeline: PipelineContext, model: Model, windows: Sequence[Window] | None) -> list[dict[str, int]]:
     if windows is not None and "partition_by" not in model.config:
         raise ConfigError(f"Model {model.name!r} has no partition_by to count windows by.")
     check_windows(windows or ())

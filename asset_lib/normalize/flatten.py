@@ -14,7 +14,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asset_lib.codec import RawJSON
-from asset_lib.destinations import Capabilities
 from asset_lib.errors import DataError
 from asset_lib.normalize import scalars
 from asset_lib.normalize.arrow_types import Positions, arrow_type, column_type, is_list
@@ -22,6 +21,7 @@ from asset_lib.normalize.chunks import Chunk, Records, check_unique, map_entries
 from asset_lib.normalize.frame import Batch, Frame
 from asset_lib.normalize.pivot import columns_of, keys_of
 from asset_lib.normalize.timestamps import text_kind
+from asset_lib.schema.capabilities import Capabilities
 from asset_lib.schema.declared import Declared
 from asset_lib.schema.evolve import MAX_CHILD_TABLES, too_many_lists
 from asset_lib.schema.naming import Path, TablePath, plain_name, snake_case, spelling_key

@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterable
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
-from asset_lib.destinations import Capabilities
 from asset_lib.errors import ConfigError, DataError
+from asset_lib.schema.capabilities import Capabilities
 from asset_lib.schema.contract import Contract, Mode
 from asset_lib.schema.declared import Declared
 from asset_lib.schema.model import Column, Family, Field, Table, column_name

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
-from asset_lib.destinations import Capabilities
+from asset_lib.schema.capabilities import Capabilities
 from asset_lib.schema.contract import Mode
 from asset_lib.schema.model import Column, Field, Table
 from asset_lib.schema.naming import distinct

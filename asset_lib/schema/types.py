@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
+from typing import Literal
 
 from asset_lib.errors import ConfigError, did_you_mean
 
 TIMESTAMPS = ("timestamp", "timestamp_ns", "timestamp_ntz", "timestamp_ntz_ns")
 SIMPLE_TYPES = ("text", "bigint", "double", "bool", "date", "time", "interval", "binary", "json", *TIMESTAMPS)
 MAX_DIGITS = 38
+Order = Literal["time", "number", "text"]
+"""How the values of a cursor, version or window field compare."""
 ISO = "iso:"
 """Prefix of a value kind: text that all reads as one timestamp type. Other kinds are column types."""
 
@@ -111,3 +114,9 @@ def decimal_for(whole: int, places: int, current: str) -> str | None:
     # Room to grow on both sides, since each change rewrites the column.
     roomy = (each for each in (scale, 18, 9) if places <= each <= most_places)
     return decimal(next(roomy, (places + most_places) // 2))
+
+
+def order_of_type(type_: str) -> Order | None:
+    if natural(type_) in (*TIMESTAMPS, "date"):
+        return "time"
+    return "number" if is_number(type_) else None

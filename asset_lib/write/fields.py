@@ -7,9 +7,8 @@ from typing import Any
 
 from asset_lib.destinations import Session
 from asset_lib.destinations.base import quote
-from asset_lib.extract.ordering import order_of_type
 from asset_lib.schema.model import Column, Field
-from asset_lib.schema.types import base, decimal_digits
+from asset_lib.schema.types import base, decimal_digits, order_of_type
 from asset_lib.window import Window
 from asset_lib.write.target import Expression
 

@@ -12,9 +12,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
-from asset_lib.destinations.base import Capabilities, Destination, Session, until_it_lands
+from asset_lib.destinations.base import Destination, Session, until_it_lands
 from asset_lib.destinations.lake.address import Address
 from asset_lib.errors import ConfigError, needs_extra
+from asset_lib.schema.capabilities import Capabilities
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -123,8 +123,8 @@ class PostgresSession(Session):
 
     def plan(self, sql: str) -> dict[str, Any]:
         reply = self._connection.answer(self._connection.queue(f"explain (format json) {sql}"))
-        ((text,),) = reply.rows or ()
-        return dict(json.loads(text)[0]["Plan"])
+        assert reply.rows
+        return dict(json.loads(reply.rows[0][0])[0]["Plan"])
 
     def _lock_key(self, name: str) -> int:
         return int.from_bytes(hashlib.sha256(ascii((self.dataset, name)).encode()).digest()[:8], signed=True)

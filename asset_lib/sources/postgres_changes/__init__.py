@@ -5,18 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import Any, Literal, Unpack
 
 from asset_lib.context import Context
 from asset_lib.errors import ConfigError, needs_extra
 from asset_lib.options import Options, Record
 from asset_lib.report import LoadReport
 from asset_lib.resources import Resource
+from asset_lib.run import Run, RunsItself
 from asset_lib.sources.sql.selection import Location, Selection, Url
 from asset_lib.sources.sql.table import ColumnOptions, check_options, take_column_options
-
-if TYPE_CHECKING:
-    from asset_lib.run import Run
 
 __all__ = ["postgres_changes"]
 
@@ -29,16 +27,18 @@ class ChangeOptions(Options, ColumnOptions, total=False):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class _Captured(Resource):
+class _Captured(Resource, RunsItself):
     before_refresh: Mapping[str, Any] = field(default_factory=dict)
     """The state that a full refresh hides from `ctx`, which still tells whose slot is whose."""
 
     def execute(self, run: Run) -> LoadReport:
+        from asset_lib.load.attempt import load
+
         if not run.full_refresh:
-            return super().execute(run)
+            return load(self, run)
         with needs_extra("postgres"):
             from asset_lib.sources.postgres_changes.capture import stored_state
-        return Resource.execute(replace(self, before_refresh=stored_state(self, run)), run)
+        return load(replace(self, before_refresh=stored_state(self, run)), run)
 
     def _add_step(self, kind: Literal["map", "filter"], function: Callable[[Record], Any]) -> Resource:
         if kind == "filter":

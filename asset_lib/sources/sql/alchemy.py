@@ -13,7 +13,8 @@ from sqlalchemy import exc
 
 from asset_lib.context import Context
 from asset_lib.errors import ConfigError, SourceError, needs_extra
-from asset_lib.extract.ordering import order_of_type, sort_key
+from asset_lib.extract.ordering import sort_key
+from asset_lib.schema.types import order_of_type
 from asset_lib.secrets import Secrets
 from asset_lib.sources.sql.dialects import Dialect, MySQL, SourceColumn, SQLite
 from asset_lib.sources.sql.mysql_uncommitted import highest_and_uncommitted

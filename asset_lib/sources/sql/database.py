@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from asset_lib.context import Context
 from asset_lib.errors import ConfigError, did_you_mean
 from asset_lib.report import LoadReport
 from asset_lib.resources import Resource
+from asset_lib.run import Run, RunsItself
 from asset_lib.schema import naming
 from asset_lib.secrets import Secrets
 from asset_lib.sources.sql.selection import Location, Url, check_names
 from asset_lib.sources.sql.server import server_at
 from asset_lib.sources.sql.table import TableOptions, check_options, sql_table, table_resource
-
-if TYPE_CHECKING:
-    from asset_lib.run import Run
 
 # The others name columns, or keep a cursor or rejected rows, which belong to one table.
 _FOR_ANY_TABLE = ("name", "description", "schema", "connections", "allow_row_security", "write_disposition", "limit")
@@ -51,7 +49,7 @@ def sql_database(
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class _WholeSchema(Resource):
+class _WholeSchema(Resource, RunsItself):
     """Loads one table after another, each in a commit of its own."""
 
     discover: Callable[[Context], Mapping[str, Resource]]
@@ -66,10 +64,12 @@ class _WholeSchema(Resource):
         raise _needs_tables(f"add_{kind}")
 
     def execute(self, run: Run) -> LoadReport:
+        from asset_lib.load.attempt import load
+
         ctx = Context(secrets=Secrets(run.secrets), log=run.log)
         with ctx.secrets.masking_errors():
             found = self.discover(ctx)
-        owners = {getattr(asset, "table", None): f"the asset {asset.name!r}" for asset in run.pipeline.assets.values()}
+        owners = {asset.table: f"the asset {asset.name!r}" for asset in run.pipeline.resources}
         for name, resource in found.items():
             if resource.table in owners:
                 raise ConfigError(
@@ -80,7 +80,7 @@ class _WholeSchema(Resource):
         report = LoadReport(self.name)
         for resource in found.values():
             own = replace(resource, name=self.name, write_disposition=self.write_disposition, limit=self.limit)
-            report.absorb(own.execute(run))
+            report.absorb(load(own, run))
         return report
 
 

@@ -8,9 +8,10 @@ from datetime import UTC, datetime, timedelta
 
 from asset_lib.context import Context
 from asset_lib.errors import SourceError
-from asset_lib.extract.ordering import order_of_type, sort_key
+from asset_lib.extract.ordering import sort_key
 from asset_lib.resources import Resource
 from asset_lib.schema.naming import find_path
+from asset_lib.schema.types import order_of_type
 from asset_lib.sources.sql.ranges import Range
 from asset_lib.sources.sql.selection import Selection
 from asset_lib.sources.sql.server import Server

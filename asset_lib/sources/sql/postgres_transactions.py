@@ -14,7 +14,8 @@ from typing import Any
 
 from asset_lib.context import Context
 from asset_lib.destinations.base import quote
-from asset_lib.extract.ordering import order_of_type, sort_key
+from asset_lib.extract.ordering import sort_key
+from asset_lib.schema.types import order_of_type
 from asset_lib.sources.sql.postgres_catalog import Connection, Relation, descendants
 from asset_lib.sources.sql.ranges import Range
 

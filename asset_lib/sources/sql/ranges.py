@@ -9,9 +9,10 @@ from typing import Any
 
 from asset_lib.context import Context
 from asset_lib.errors import ConfigError
-from asset_lib.extract.ordering import order_of_type, order_of_value, sort_key
+from asset_lib.extract.ordering import order_of_value, sort_key
 from asset_lib.resources import Resource
 from asset_lib.schema.naming import find_path
+from asset_lib.schema.types import order_of_type
 
 ISO_DAY = "____-__-__%"
 """A LIKE pattern. Text that does not match it is always read, so that the loader can judge it."""

@@ -5,18 +5,16 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from asset_lib.context import Context
 from asset_lib.errors import ConfigError, did_you_mean
 from asset_lib.options import Options
 from asset_lib.resources import Resource
+from asset_lib.run import AdaptsToRun, Run
 from asset_lib.schema.naming import PARTITION, find_path
 from asset_lib.sources.sql.selection import Location, Selection, Url
 from asset_lib.sources.sql.server import Reflection, Server, server_at
-
-if TYPE_CHECKING:
-    from asset_lib.run import Run
 
 MAX_CONNECTIONS = 32
 
@@ -34,7 +32,7 @@ class TableOptions(Options, ColumnOptions, total=False):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class _Table(Resource):
+class _Table(Resource, AdaptsToRun):
     disposition_is_default: bool = False
     merge_key: Sequence[str] = ()
     """Once reflected: the key on which it merges, though its definition could only say `append`."""

@@ -1,0 +1,13 @@
+"""A run of a pipeline that has models."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from asset_lib.models.graph import Graph
+from asset_lib.run import Run
+
+
+@dataclass(kw_only=True)
+class ModelRun(Run):
+    graph: Graph
