@@ -1,8 +1,9 @@
 """Data loading for Dagster and Airflow. Importing this package loads no data library."""
 
-from asset_lib.context import Context
-from asset_lib.description import CheckInfo, ColumnInfo, ColumnName, Step, TableInfo, TableName
-from asset_lib.destinations.function import Batch, destination
+from asset_lib.definitions.context import Context
+from asset_lib.definitions.markers import Checkpoint, Truncate, Unreadable
+from asset_lib.definitions.report import CheckResult, ChecksFailed, LoadReport, Report, SchemaChange, TableReport
+from asset_lib.definitions.resources import Resource, resource
 from asset_lib.errors import (
     ConfigError,
     ContractViolation,
@@ -15,13 +16,12 @@ from asset_lib.errors import (
     did_you_mean,
     needs_extra,
 )
-from asset_lib.markers import Checkpoint, Truncate, Unreadable
+from asset_lib.function_destination import Batch, destination
 from asset_lib.models import Models, models
 from asset_lib.pipeline import Pipeline
-from asset_lib.report import CheckResult, ChecksFailed, LoadReport, Report, SchemaChange, TableReport
-from asset_lib.resources import Resource, resource
+from asset_lib.pipeline.watch import FileWatch
 from asset_lib.schema.contract import Contract, Expectation
-from asset_lib.watch import FileWatch
+from asset_lib.schema.description import CheckInfo, ColumnInfo, ColumnName, Step, TableInfo, TableName
 from asset_lib.window import Window
 
 __all__ = [

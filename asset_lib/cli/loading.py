@@ -11,7 +11,7 @@ from typing import Any
 from asset_lib.cli.models import checks_of, print_checks
 from asset_lib.cli.output import print_rows
 from asset_lib.cli.target import command, confirm, pipeline_of
-from asset_lib.report import LoadReport
+from asset_lib.definitions.report import LoadReport
 from asset_lib.window import Window
 
 

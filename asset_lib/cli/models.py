@@ -11,7 +11,7 @@ from typing import Any
 
 from asset_lib.cli.output import print_rows
 from asset_lib.cli.target import command, pipeline_of
-from asset_lib.report import CheckResult, ChecksFailed, LoadReport
+from asset_lib.definitions.report import CheckResult, ChecksFailed, LoadReport
 
 
 def add_commands(commands: Any) -> None:

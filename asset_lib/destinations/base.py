@@ -15,15 +15,15 @@ from decimal import Decimal
 from itertools import count
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
-from asset_lib.description import TableName
 from asset_lib.destinations.user_functions import UserFunction
 from asset_lib.errors import ConfigError, DestinationError
 from asset_lib.schema.capabilities import Capabilities
+from asset_lib.schema.description import TableName
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from asset_lib.resources import Resource
+    from asset_lib.definitions.resources import Resource
 
 T = TypeVar("T")
 Pending = Callable[[], T]
@@ -43,7 +43,7 @@ class LostRace(CommitAgain):
     """Another writer came first, so the next try waits a little."""
 
 
-def until_it_lands(attempt: Callable[[], T]) -> T:
+def retry_on_conflict(attempt: Callable[[], T]) -> T:
     """Calls `attempt` again for as long as it raises `CommitAgain`, within a limit."""
     for tries in range(1, _MOST_COMMIT_TRIES):
         started = time.monotonic()
@@ -100,7 +100,7 @@ class Rows:
     def reader(self) -> pa.RecordBatchReader:
         import pyarrow as pa
 
-        from asset_lib.normalize.arrow_types import arrow_schema
+        from asset_lib.schema.arrow_types import arrow_schema
 
         return pa.RecordBatchReader.from_batches(arrow_schema(self.columns), self.batches())
 
@@ -111,7 +111,7 @@ class Rows:
 
     @classmethod
     def of(cls, columns: Mapping[str, str], records: Sequence[Mapping[str, Any]]) -> Rows:
-        from asset_lib.normalize.arrow_types import record_batch
+        from asset_lib.schema.arrow_types import record_batch
 
         return cls(columns, lambda: iter([record_batch(columns, records)]), records=records)
 
@@ -155,7 +155,7 @@ class Destination(ABC):
             with self.write(dataset, locks) as session:
                 return work(session)
 
-        return until_it_lands(attempt)
+        return retry_on_conflict(attempt)
 
     def capabilities_in(self, session: Session) -> Capabilities:
         """Those of the database that `session` has open, which may be older than the driver."""

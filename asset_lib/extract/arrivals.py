@@ -8,8 +8,8 @@ from copy import copy
 import numpy as np
 
 from asset_lib.extract.spool import Spool
-from asset_lib.normalize.arrow_types import Positions
 from asset_lib.normalize.frame import Batch, Frame
+from asset_lib.schema.arrow_types import Positions
 from asset_lib.schema.evolve import Shape
 from asset_lib.schema.naming import ID, PARENT_ID, ROOT_ID, TablePath
 

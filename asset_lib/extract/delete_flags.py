@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asset_lib.errors import DataError
-from asset_lib.normalize.arrow_types import Mask, true_mask, valid_mask
+from asset_lib.schema.arrow_types import Mask, true_mask, valid_mask
 from asset_lib.schema.types import is_number
 
 _YES = "true|t|yes|y|on|x|d|deleted?|removed?"

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from asset_lib.definitions.markers import Truncate, Unreadable
+from asset_lib.definitions.options import Record
+from asset_lib.definitions.resources import TABLE_FIELD, Resource
 from asset_lib.errors import DataError, did_you_mean
 from asset_lib.extract.arrivals import Arrivals
-from asset_lib.extract.marks import original, set_fields_of
 from asset_lib.extract.pii import Scrubber
 from asset_lib.extract.roles import Roles
+from asset_lib.extract.row_flags import original, set_fields_of
 from asset_lib.extract.spool import Spool
-from asset_lib.markers import Truncate, Unreadable
 from asset_lib.normalize.chunks import Chunk, Records
 from asset_lib.normalize.flatten import Flattener
 from asset_lib.normalize.scalars import UnsupportedValue
-from asset_lib.options import Record
-from asset_lib.resources import TABLE_FIELD, Resource
 from asset_lib.schema import naming
 from asset_lib.schema.naming import DELETED, RECORD, SET_FIELDS
 
@@ -40,7 +40,7 @@ class Rejection:
 
 
 @dataclass
-class Cargo:
+class Extracted:
     """Everything that one commit writes."""
 
     spool: Spool = field(default_factory=Spool)
@@ -75,7 +75,7 @@ class Cargo:
         if joined:
             yield joined
 
-    def for_commit(self) -> Cargo:
+    def for_commit(self) -> Extracted:
         """A copy that takes the rejections of one try at committing, which another try must not see."""
         return replace(self, _lanes=(*self._lanes, object()))
 
@@ -86,7 +86,7 @@ class Extraction:
     ) -> None:
         self._resource, self._roles, self._flattener = resource, roles, flattener
         self._scrubber, self._keep_records = scrubber, keep_records
-        self.cargo = Cargo()
+        self.extracted = Extracted()
 
     def add_truncation(self, item: Truncate) -> None:
         if personal := [
@@ -95,19 +95,19 @@ class Extraction:
             raise DataError(
                 f"Truncate cannot pick rows by {personal[0]!r}, since pii keeps its values out of the table."
             )
-        (self.cargo.unreadable_truncations if item.unreadable_only else self.cargo.truncations).append(item)
+        (self.extracted.unreadable_truncations if item.unreadable_only else self.extracted.truncations).append(item)
 
     def add_unreadable(self, item: Unreadable, mask: Callable[[str], str]) -> None:
         # Personal fields cannot be found in input that does not parse.
         raw = None if self._resource.pii else mask(item.raw)
-        self.cargo.rows_read += 1
-        self.cargo.reject(
+        self.extracted.rows_read += 1
+        self.extracted.reject(
             [Rejection(self._resource.table, "unreadable", mask(item.reason), original({**item.origin, "raw": raw}))]
         )
 
     def add(self, chunk: Chunk) -> int:
         """Returns the bytes that the chunk came to."""
-        self.cargo.rows_read += len(chunk)
+        self.extracted.rows_read += len(chunk)
         if self._resource.steps or self._scrubber:
             chunk = Records(self._stepped(chunk.records()))
         return sum(self._add_to(table, part) for table, part in self._routed(chunk) if len(part))
@@ -126,7 +126,7 @@ class Extraction:
         positions: dict[str, list[int]] = {}
         for position, record in enumerate(chunk.records()):
             positions.setdefault(self._table_for(record), []).append(position)
-        if len(positions.keys() | self.cargo.arrivals.keys()) > MAX_ROUTED_TABLES:
+        if len(positions.keys() | self.extracted.arrivals.keys()) > MAX_ROUTED_TABLES:
             raise DataError(
                 f"table_name gives more than {MAX_ROUTED_TABLES} tables. Route by a field with fewer values."
             )
@@ -153,7 +153,7 @@ class Extraction:
         verdict = self._roles.judge(batch[()])
         for reason, rows in verdict.rejected.items():
             records = chunk.take(np.flatnonzero(rows)).records()
-            self.cargo.reject([Rejection(table, "unplaced", reason, original(record)) for record in records])
+            self.extracted.reject([Rejection(table, "unplaced", reason, original(record)) for record in records])
         if not verdict.keep.any():
             return batch[()].nbytes
         if not verdict.keep.all():
@@ -168,7 +168,7 @@ class Extraction:
             root.marks[SET_FIELDS] = set_fields_of(chunk, whole)
         if self._keep_records:
             root.marks[RECORD] = pa.array(list(map(original, chunk.records())), pa.string())
-        return self.cargo.arrivals_for(table).add(batch)
+        return self.extracted.arrivals_for(table).add(batch)
 
 
 def apply_steps(steps: Iterable[tuple[str, Callable[[Record], Any]]], records: list[Record]) -> list[Record]:

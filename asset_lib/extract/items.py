@@ -6,8 +6,8 @@ import inspect
 from collections.abc import AsyncIterable, Awaitable, Generator, Iterable, Iterator, Mapping
 from typing import Any
 
+from asset_lib.definitions.markers import Checkpoint, Truncate, Unreadable
 from asset_lib.errors import DataError
-from asset_lib.markers import Checkpoint, Truncate, Unreadable
 from asset_lib.normalize.chunks import Chunk, Records, column_chunks, is_tabular
 from asset_lib.normalize.scalars import conversion_hint
 

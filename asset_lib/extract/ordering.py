@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asset_lib.errors import DataError
-from asset_lib.normalize.arrow_types import Mask, arrow_type, true_mask, valid_mask
-from asset_lib.normalize.building import array_of
 from asset_lib.normalize.fit import cast_each, fit, matching, only
 from asset_lib.normalize.timestamps import DAY, NAIVE, ZONE, parse_timestamps
+from asset_lib.schema.arrow_arrays import array_of
+from asset_lib.schema.arrow_types import Mask, arrow_type, true_mask, valid_mask
 from asset_lib.schema.types import ISO, Order, is_number, natural, order_of_type
 from asset_lib.window import Window
 

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError, DataError, did_you_mean
 from asset_lib.extract.cursor import CursorClock, highest
 from asset_lib.extract.delete_flags import deleted_rows
 from asset_lib.extract.ordering import Readings, detect_order, sort_key
-from asset_lib.normalize.arrow_types import Mask, true_mask
 from asset_lib.normalize.frame import Frame
-from asset_lib.resources import Resource
+from asset_lib.schema.arrow_types import Mask, true_mask
 from asset_lib.schema.naming import PARTITION, Path, find_path
 from asset_lib.schema.types import Order
 from asset_lib.window import Window

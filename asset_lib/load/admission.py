@@ -7,27 +7,27 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from asset_lib.definitions.resources import Resource
 from asset_lib.errors import DataError, StateConflict, Violation
 from asset_lib.extract.arrivals import Arrivals
-from asset_lib.extract.extraction import Cargo, Rejection
+from asset_lib.extract.extraction import Extracted, Rejection
 from asset_lib.extract.ordering import Readings
 from asset_lib.extract.roles import Roles
-from asset_lib.load.catalog import Catalog
 from asset_lib.load.migration import planned_changes
 from asset_lib.load.respelling import respelt
 from asset_lib.load.screening import Finding, contract_findings, expectation_findings, variant_findings
 from asset_lib.load.staging import Stager
 from asset_lib.load.value_probe import ValueProbe
 from asset_lib.load.work import Work
-from asset_lib.normalize.arrow_types import Positions
 from asset_lib.normalize.fit import fit
-from asset_lib.resources import Resource
+from asset_lib.schema.arrow_types import Positions
 from asset_lib.schema.contract import Contract
 from asset_lib.schema.evolve import Evolution, Shape
 from asset_lib.schema.model import Family, Field, Layout
 from asset_lib.schema.naming import ID, RECORD, Path, spelling_key
 from asset_lib.schema.plan import LoadFacts, Plan
 from asset_lib.schema.types import TIMESTAMPS
+from asset_lib.state.catalog import Catalog
 from asset_lib.window import Window
 
 
@@ -55,7 +55,7 @@ class Admission:
         key = _paths(roles, roles.key, self.spellings)
         return [(each.mode, each.with_examples(self.arrived, key)) for each in self.findings]
 
-    def keep_rejected(self, cargo: Cargo, stager: Stager) -> None:
+    def keep_rejected(self, extracted: Extracted, stager: Stager) -> None:
         discarding = [each for each in self.findings if each.mode.startswith("discard")]
         for frame in self.arrived.frames(()) if discarding else ():
             ids = frame.links[ID]
@@ -78,7 +78,7 @@ class Admission:
                 for root, found in sorted(reasons.items())
             ]
             if rejections:
-                cargo.reject(rejections)
+                extracted.reject(rejections)
 
 
 def admit(

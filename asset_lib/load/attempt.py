@@ -8,34 +8,34 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from asset_lib.context import Context, WrongGuess
-from asset_lib.destinations.function import FunctionDestination
+from asset_lib.definitions.context import Context, WrongGuess
+from asset_lib.definitions.markers import Checkpoint, Truncate, Unreadable
+from asset_lib.definitions.report import LoadReport
+from asset_lib.definitions.resources import Resource
 from asset_lib.errors import DestinationError
 from asset_lib.extract.cursor import ZONE_MARGIN
-from asset_lib.extract.extraction import Cargo, Extraction
+from asset_lib.extract.extraction import Extracted, Extraction
 from asset_lib.extract.items import Chunker
 from asset_lib.extract.ordering import order_of_value
 from asset_lib.extract.pii import Scrubber
 from asset_lib.extract.roles import CursorIgnoresWindow, Roles
+from asset_lib.function_destination import FunctionDestination
 from asset_lib.load.admission import contract_for
-from asset_lib.load.catalog import Catalog
 from asset_lib.load.commit import commit
-from asset_lib.load.position import Position
 from asset_lib.load.progress import Progress, initial_value
 from asset_lib.load.reflection import reflected, reflected_orders
 from asset_lib.load.rules import with_table_version
+from asset_lib.load.run import Run, RunsItself
 from asset_lib.load.stored_state import StoredState
 from asset_lib.load.work import Work
-from asset_lib.markers import Checkpoint, Truncate, Unreadable
 from asset_lib.normalize.flatten import Flattener
-from asset_lib.report import LoadReport
-from asset_lib.resources import Resource
-from asset_lib.run import Run, RunsItself
 from asset_lib.schema.contract import VARIANT_CHECK
 from asset_lib.schema.model import Family
 from asset_lib.schema.naming import find_path
 from asset_lib.schema.types import order_of_type
 from asset_lib.secrets import Secrets
+from asset_lib.state.catalog import Catalog
+from asset_lib.state.position import Position
 
 
 def execute(resource: Resource, run: Run) -> LoadReport:
@@ -143,11 +143,11 @@ class Attempt:
                             extraction.add_unreadable(item, self._secrets.mask)
                         else:
                             chunker.saw(len(item), extraction.add(item))
-                            self._show_progress(extraction.cargo)
+                            self._show_progress(extraction.extracted)
                 work.cut_short = chunker.cut_short
                 self._commit(extraction, ctx, scrubber, None)
             finally:
-                extraction.cargo.spool.close()
+                extraction.extracted.spool.close()
         return self._report
 
     def _context(self) -> Context:
@@ -169,15 +169,15 @@ class Attempt:
             target=work.target,
         )
 
-    def _show_progress(self, cargo: Cargo) -> None:
+    def _show_progress(self, extracted: Extracted) -> None:
         if callback := self._work.run.on_progress:
-            callback(replace(self._report, rows_read=self._report.rows_read + cargo.rows_read))
+            callback(replace(self._report, rows_read=self._report.rows_read + extracted.rows_read))
 
     def _commit(
         self, extraction: Extraction, ctx: Context, scrubber: Scrubber | None, checkpoint: Checkpoint | None
     ) -> None:
-        work, cargo = self._work, extraction.cargo
-        cargo.final = checkpoint is None
+        work, extracted = self._work, extraction.extracted
+        extracted.final = checkpoint is None
         if work.window and not self._roles.window:
             work.window = self._report.window = None
         if scrubber:
@@ -188,11 +188,11 @@ class Attempt:
         def advance(stored: Position, load_id: str) -> Position:
             return self._progress.advance(stored, load_id, self._roles, ctx, checkpoint)
 
-        report = commit(work, self._roles, cargo, self._fed, advance, time.perf_counter() - self._clock)
+        report = commit(work, self._roles, extracted, self._fed, advance, time.perf_counter() - self._clock)
         self._progress.committed(report.load_id, ctx.state)
         self._report.absorb(report)
-        cargo.spool.close()
-        extraction.cargo, self._clock = Cargo(), time.perf_counter()
+        extracted.spool.close()
+        extraction.extracted, self._clock = Extracted(), time.perf_counter()
         self._announce(report, ctx)
         if ctx.awaits_commit:
             work.run.pipeline.destination.disconnect()

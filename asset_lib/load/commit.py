@@ -10,23 +10,23 @@ from typing import Any
 
 import pyarrow as pa
 
+from asset_lib.definitions.report import CheckResult, LoadReport, TableReport
 from asset_lib.destinations import Session
 from asset_lib.destinations.base import Pending
-from asset_lib.destinations.function import FunctionDestination
 from asset_lib.errors import ConfigError, ContractViolation, Violation
-from asset_lib.extract.extraction import Cargo
+from asset_lib.extract.extraction import Extracted
 from asset_lib.extract.roles import Roles
+from asset_lib.function_destination import FunctionDestination
 from asset_lib.load.admission import Admission, admit
-from asset_lib.load.catalog import LOADS, REJECTED, WRITES, Catalog, state_lock
 from asset_lib.load.migration import planned_changes
-from asset_lib.load.position import Position
 from asset_lib.load.rejected import RejectedRows
 from asset_lib.load.stored_state import StoredState
 from asset_lib.load.table_load import TableLoad
 from asset_lib.load.work import Work, new_load_id
-from asset_lib.report import CheckResult, LoadReport, TableReport
 from asset_lib.schema.contract import REJECTED_CHECK
 from asset_lib.schema.model import Family
+from asset_lib.state.catalog import LOADS, REJECTED, WRITES, Catalog, state_lock
+from asset_lib.state.position import Position
 from asset_lib.write.target import Write
 
 Advance = Callable[[Position, str], Position]
@@ -34,31 +34,33 @@ Advance = Callable[[Position, str], Position]
 
 
 def commit(
-    work: Work, roles: Roles, cargo: Cargo, fed: Iterable[str], advance: Advance, extract_seconds: float
+    work: Work, roles: Roles, extracted: Extracted, fed: Iterable[str], advance: Advance, extract_seconds: float
 ) -> LoadReport:
     """`fed` names the tables that earlier runs routed to, which a replace empties if nothing arrives."""
     resource, pipeline = work.resource, work.run.pipeline
-    affects_all = resource.is_whole or cargo.truncations or work.run.full_refresh
+    affects_all = resource.is_whole or extracted.truncations or work.run.full_refresh
     for table in [resource.table] if resource.table else fed if affects_all else ():
-        cargo.arrivals_for(table)
-    _check_routes(work, cargo)
+        extracted.arrivals_for(table)
+    _check_routes(work, extracted)
     started = time.perf_counter()
 
     def transaction(session: Session) -> tuple[LoadReport, dict[str, pa.Table]]:
-        if not (resource.is_snapshot or cargo.truncations):  # these go through all that is stored
-            session.expect_rows(sum(shape.rows for each in cargo.arrivals.values() for shape in each.shapes.values()))
+        if not (resource.is_snapshot or extracted.truncations):  # these go through all that is stored
+            session.expect_rows(
+                sum(shape.rows for each in extracted.arrivals.values() for shape in each.shapes.values())
+            )
         catalog = Catalog(session)
         catalog.create()
-        state = StoredState(catalog, work, cargo.arrivals)
-        first_rows = _ask_first_rows(catalog, work, cargo)
+        state = StoredState(catalog, work, extracted.arrivals)
+        first_rows = _ask_first_rows(catalog, work, extracted)
         known = state.families
         latest = max((family.data_version for family in known.values()), default="")
         report = LoadReport(resource.name, new_load_id(latest), work.window, work.partition)
         report.extract_seconds, report.data_version = extract_seconds, latest
-        families = _families(catalog, work, {name: known.get(name) for name in cargo.arrivals})
+        families = _families(catalog, work, {name: known.get(name) for name in extracted.arrivals})
         stored = state.position
         position = advance(stored, report.load_id)
-        tried = cargo.for_commit()
+        tried = extracted.for_commit()
         rejected = RejectedRows(catalog, work, tried, report.load_id, waiting=state.has_rejected_rows)
         loads = _write(catalog, work, roles, tried, families, first_rows, rejected, position, report)
         if position != stored:
@@ -66,29 +68,29 @@ def commit(
         report.cursor = position.cursor
         report.commit_seconds = time.perf_counter() - started
         _record(catalog, work, report)
-        matching = [] if cargo.final else loads
+        matching = [] if extracted.final else loads
         return report, {load.family.name: session.arrow(load.matched_ids) for load in matching if load.matched_ids}
 
-    locks = [*cargo.arrivals, state_lock(pipeline.name, resource.name)]
+    locks = [*extracted.arrivals, state_lock(pipeline.name, resource.name)]
     report, matched = pipeline.destination.transact(pipeline.dataset, locks, transaction)
     for table, ids in matched.items():
         work.matched.setdefault(table, []).append(ids)
     report.commit_seconds = time.perf_counter() - started
     if work.run.full_refresh:
-        work.run.refreshed.update(cargo.arrivals)
+        work.run.refreshed.update(extracted.arrivals)
     return report
 
 
-def _ask_first_rows(catalog: Catalog, work: Work, cargo: Cargo) -> dict[str, Pending[Any]]:
+def _ask_first_rows(catalog: Catalog, work: Work, extracted: Extracted) -> dict[str, Pending[Any]]:
     """Whether each table is empty, where that can share a request with the state."""
     session = catalog.session
-    tables = cargo.arrivals.keys() & catalog.tables if session.batching and not work.run.full_refresh else ()
+    tables = extracted.arrivals.keys() & catalog.tables if session.batching and not work.run.full_refresh else ()
     return {name: session.ask(f"select 1 from {session.table(name)} limit 1") for name in tables}
 
 
-def _check_routes(work: Work, cargo: Cargo) -> None:
+def _check_routes(work: Work, extracted: Extracted) -> None:
     for other in () if work.resource.table else work.run.pipeline.resources:
-        if (table := other.table) in cargo.arrivals:
+        if (table := other.table) in extracted.arrivals:
             raise ConfigError(
                 f"Resource {work.resource.name!r} routes a record to {table}, which is the table of {other.name!r}. "
                 "Give its table_name a prefix of its own, as in 'events_{type}'."
@@ -116,7 +118,7 @@ def _write(
     catalog: Catalog,
     work: Work,
     roles: Roles,
-    cargo: Cargo,
+    extracted: Extracted,
     families: dict[str, Family],
     first_rows: dict[str, Pending[Any]],
     rejected: RejectedRows,
@@ -130,15 +132,17 @@ def _write(
     first_load = bool(resource.table) or work.run.full_refresh or not _has_routed(catalog, work, position)
     admissions = [
         admit(catalog, work, roles, arrivals, families.get(name), may_be_new=first_load or name in known)
-        for name, arrivals in cargo.arrivals.items()
+        for name, arrivals in extracted.arrivals.items()
     ]
     violations = [found for admission in admissions for found in admission.violations(roles)]
     if fatal := [violation for mode, violation in violations if mode == "freeze"]:
         raise _broken(work, admissions, fatal)
-    loads = [(each, TableLoad(catalog, work, roles, cargo, each, report.load_id)) for each in admissions]
-    not_loaded = cargo.rows_rejected + sum(a.arrived.rows - (0 if a.refused else a.admitted.rows) for a in admissions)
+    loads = [(each, TableLoad(catalog, work, roles, extracted, each, report.load_id)) for each in admissions]
+    not_loaded = extracted.rows_rejected + sum(
+        a.arrived.rows - (0 if a.refused else a.admitted.rows) for a in admissions
+    )
     for admission, load in loads:
-        admission.keep_rejected(cargo, load.stager)
+        admission.keep_rejected(extracted, load.stager)
     writes = [
         (each, load.write(rejected, first_rows.get(load.family.name))) for each, load in loads if not each.refused
     ]
@@ -149,12 +153,12 @@ def _write(
         _finish_table(catalog, work, admission, write, report)
         position.tables[write.root.name] = admission.plan.family.epoch
 
-    report.rows_read, report.rows_rejected = cargo.rows_read, cargo.rows_rejected
-    deletions = report.rows_deleted if resource.delete_flag and not cargo.truncations else 0
-    report.rows_skipped = max(0, cargo.rows_read - report.rows_loaded - not_loaded - deletions)
+    report.rows_read, report.rows_rejected = extracted.rows_read, extracted.rows_rejected
+    deletions = report.rows_deleted if resource.delete_flag and not extracted.truncations else 0
+    report.rows_skipped = max(0, extracted.rows_read - report.rows_loaded - not_loaded - deletions)
     for check in resource.checks():
         found = [violation for _, violation in violations if violation.check == check.name]
-        rows = cargo.rows_rejected if check.name == REJECTED_CHECK else sum(each.rows for each in found)
+        rows = extracted.rows_rejected if check.name == REJECTED_CHECK else sum(each.rows for each in found)
         report.checks[check.name] = CheckResult(check.name, rows, tuple(map(str, found)))
     return [load for _, load in loads]
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
+from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError
 from asset_lib.extract.ordering import sort_key
-from asset_lib.load.catalog import Catalog
-from asset_lib.resources import Resource
-from asset_lib.run import PipelineContext, Run
+from asset_lib.load.run import PipelineContext, Run
 from asset_lib.schema.naming import ID, PARTITION, ROOT_ID, find_path
+from asset_lib.state.catalog import Catalog
 from asset_lib.window import Window
 from asset_lib.write.fields import in_window
 

@@ -9,15 +9,15 @@ from decimal import Decimal
 from typing import Any
 
 from asset_lib import codec
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
+from asset_lib.definitions.markers import Checkpoint
+from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError, DataError, StateConflict
 from asset_lib.extract.cursor import ZONE_MARGIN, CursorClock, highest
 from asset_lib.extract.ordering import order_of_value, sort_key
 from asset_lib.extract.roles import Roles
-from asset_lib.load.position import Position, Unfinished
 from asset_lib.load.work import Work
-from asset_lib.markers import Checkpoint
-from asset_lib.resources import Resource
+from asset_lib.state.position import Position, Unfinished
 from asset_lib.window import Window
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from asset_lib.context import Context
-from asset_lib.resources import Resource
-from asset_lib.run import AdaptsToRun, Run
+from asset_lib.definitions.context import Context
+from asset_lib.definitions.resources import Resource
+from asset_lib.load.run import AdaptsToRun, Run
 from asset_lib.schema.naming import Path, find_path
 from asset_lib.schema.types import Order, order_of_type
 from asset_lib.secrets import Secrets

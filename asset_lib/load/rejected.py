@@ -10,17 +10,17 @@ from itertools import chain
 import pyarrow as pa
 
 from asset_lib import codec
+from asset_lib.definitions.markers import Truncate
+from asset_lib.definitions.resources import Resource
 from asset_lib.destinations import Rows
 from asset_lib.destinations.base import Delete
 from asset_lib.errors import StateConflict
-from asset_lib.extract.extraction import Cargo, Rejection
-from asset_lib.load.catalog import FORMAT_VERSION, REJECTED, TABLES, Catalog
-from asset_lib.load.overruled import overruled
+from asset_lib.extract.extraction import Extracted, Rejection
+from asset_lib.load.superseded_rejections import superseded
 from asset_lib.load.work import Work
-from asset_lib.markers import Truncate
-from asset_lib.normalize.arrow_types import record_batch
-from asset_lib.resources import Resource
+from asset_lib.schema.arrow_types import record_batch
 from asset_lib.schema.naming import RECORD
+from asset_lib.state.catalog import FORMAT_VERSION, REJECTED, TABLES, Catalog
 
 
 def rejected_from(catalog: Catalog, resource: Resource) -> str:
@@ -29,9 +29,9 @@ def rejected_from(catalog: Catalog, resource: Resource) -> str:
 
 
 class RejectedRows:
-    def __init__(self, catalog: Catalog, work: Work, cargo: Cargo, load_id: str, *, waiting: bool) -> None:
+    def __init__(self, catalog: Catalog, work: Work, extracted: Extracted, load_id: str, *, waiting: bool) -> None:
         self._catalog, self._session = catalog, catalog.session
-        self._work, self._cargo, self._load_id = work, cargo, load_id
+        self._work, self._extracted, self._load_id = work, extracted, load_id
         self._scope = work.rejection_scope(load_id)
         self._table = self._session.table(REJECTED)
         self._ours = rejected_from(catalog, work.resource)
@@ -55,29 +55,29 @@ class RejectedRows:
     def settled(self) -> str | None:
         """A condition on `_al_rejected`: the waiting rows that this load brings again, or overrules."""
         if self._settled is None and self._waiting:
-            void = record_batch({"id": "text"}, [{"id": each} for each in self._overruled_ids()])
+            void = record_batch({"id": "text"}, [{"id": each} for each in self._superseded_ids()])
             ids = self._session.stage(Rows({"id": "text"}, lambda: chain([void], self._arriving_ids())))
             ours = self._session.one_of("load_id", self._work.own_loads)
             self._settled = f"{self._ours} and not {ours} and record_id in (select id from {ids})"
         return self._settled
 
-    def _overruled_ids(self) -> list[str]:
+    def _superseded_ids(self) -> list[str]:
         def among(where: str, truncations: list[Truncate]) -> list[str]:
             waiting = self._catalog.select(REJECTED, ("record_id", "origin", "record"), where)
-            return overruled(self._work, truncations, waiting)
+            return superseded(self._work, truncations, waiting)
 
-        cargo, found = self._cargo, []
-        if not self._work.cut_short and (self._work.resource.is_whole or cargo.truncations):
-            found += among(self._ours, cargo.truncations)
-        if not self._work.cut_short and cargo.unreadable_truncations:
-            found += among(f"{self._ours} and action = 'unreadable'", cargo.unreadable_truncations)
+        extracted, found = self._extracted, []
+        if not self._work.cut_short and (self._work.resource.is_whole or extracted.truncations):
+            found += among(self._ours, extracted.truncations)
+        if not self._work.cut_short and extracted.unreadable_truncations:
+            found += among(f"{self._ours} and action = 'unreadable'", extracted.unreadable_truncations)
         return found
 
     def _arriving_ids(self) -> Iterator[pa.RecordBatch]:
-        for group in self._cargo.rejections():
+        for group in self._extracted.rejections():
             ids = [self._record_id(each.table, each.action, each.reason, each.record) for each in group]
             yield pa.record_batch({"id": pa.array(ids, pa.string())})
-        for table, arrivals in self._cargo.arrivals.items():
+        for table, arrivals in self._extracted.arrivals.items():
             for frame in arrivals.frames(()):
                 if RECORD in frame.marks:
                     ids = [self._record_id(table, "", "", record) for record in frame.marks[RECORD].to_pylist()]
@@ -99,8 +99,10 @@ class RejectedRows:
     def save(self) -> None:
         if self.settled:
             self._session.send(Delete(REJECTED, self.settled))
-        if self._cargo.rows_rejected:
-            self._session.append(REJECTED, Rows(TABLES[REJECTED], lambda: map(self._batch, self._cargo.rejections())))
+        if self._extracted.rows_rejected:
+            self._session.append(
+                REJECTED, Rows(TABLES[REJECTED], lambda: map(self._batch, self._extracted.rejections()))
+            )
 
     def _batch(self, group: list[Rejection]) -> pa.RecordBatch:
         shared = {

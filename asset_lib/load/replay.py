@@ -7,14 +7,14 @@ from itertools import groupby
 from operator import itemgetter
 
 from asset_lib import codec
+from asset_lib.definitions.report import LoadReport
+from asset_lib.definitions.resources import Resource
 from asset_lib.load.attempt import Attempt
-from asset_lib.load.catalog import REJECTED, Catalog
 from asset_lib.load.reflection import reflected
 from asset_lib.load.rejected import rejected_from
+from asset_lib.load.run import Run
 from asset_lib.load.work import Replay, Work
-from asset_lib.report import LoadReport
-from asset_lib.resources import Resource
-from asset_lib.run import Run
+from asset_lib.state.catalog import REJECTED, Catalog
 from asset_lib.window import Window
 
 

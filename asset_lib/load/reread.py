@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import groupby
 
+from asset_lib.definitions.markers import Reread
 from asset_lib.destinations.base import quote
 from asset_lib.errors import DataError
 from asset_lib.load.scopes import Scopes
 from asset_lib.load.table_fields import TableFields
-from asset_lib.markers import Reread
 from asset_lib.schema.naming import ID
 from asset_lib.write.target import Write
 

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from asset_lib.extract.arrivals import Arrivals
-from asset_lib.extract.marks import path_token
-from asset_lib.normalize.arrow_types import Positions
+from asset_lib.extract.row_flags import path_token
 from asset_lib.normalize.frame import Frame
+from asset_lib.schema.arrow_types import Positions
 from asset_lib.schema.evolve import Shape
 from asset_lib.schema.model import Family
 from asset_lib.schema.naming import ID, PARENT_ID, SET_FIELDS, Path, TablePath, plain_name, spelling_key

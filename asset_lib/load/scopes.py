@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from asset_lib.definitions.markers import Truncate
 from asset_lib.destinations import Rows
 from asset_lib.errors import DataError, did_you_mean
-from asset_lib.load.catalog import Catalog
 from asset_lib.load.table_fields import TableFields
 from asset_lib.load.work import Work
-from asset_lib.markers import Truncate
 from asset_lib.schema.model import Family
 from asset_lib.schema.naming import ID, LOAD_ID, PARTITION
+from asset_lib.state.catalog import Catalog
 from asset_lib.write.fields import identity, in_window
 
 

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 
 from asset_lib.errors import ConfigError, Violation
 from asset_lib.extract.arrivals import Arrivals
-from asset_lib.extract.marks import path_token
+from asset_lib.extract.row_flags import path_token
 from asset_lib.load.staging import Stager
-from asset_lib.normalize.arrow_types import Mask, Positions, true_mask, valid_mask
 from asset_lib.normalize.fit import distribute
 from asset_lib.normalize.frame import Frame
+from asset_lib.schema.arrow_types import Mask, Positions, true_mask, valid_mask
 from asset_lib.schema.contract import VARIANT_CHECK, Expectation
 from asset_lib.schema.naming import DELETED, ID, SET_FIELDS, Path, plain_name
 from asset_lib.schema.plan import Breach, Plan
@@ -117,7 +117,7 @@ def expectation_findings(arrivals: Arrivals, plan: Plan, expectations: Sequence[
     import duckdb
 
     from asset_lib.destinations.base import quote
-    from asset_lib.destinations.duckdb_session import DuckDBSession
+    from asset_lib.destinations.duckdb.session import DuckDBSession
 
     root = plan.family.root
     rows = Stager(arrivals, plan, 0, {}).rows(root, {**root.columns, ID: "bigint", DELETED: "bool"})

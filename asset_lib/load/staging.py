@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 
 from asset_lib.destinations import Rows
 from asset_lib.extract.arrivals import Arrivals
-from asset_lib.extract.marks import path_token
-from asset_lib.normalize.arrow_types import Positions, arrow_schema
-from asset_lib.normalize.building import array_of, from_numpy
+from asset_lib.extract.row_flags import path_token
 from asset_lib.normalize.fit import distribute
 from asset_lib.normalize.frame import Frame
+from asset_lib.schema.arrow_arrays import array_of, from_numpy
+from asset_lib.schema.arrow_types import Positions, arrow_schema
 from asset_lib.schema.model import Table
 from asset_lib.schema.naming import ID, INDEX, PARENT_ID, ROOT_ID, SET_FIELDS
 from asset_lib.schema.plan import Plan, Slot

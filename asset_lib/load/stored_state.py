@@ -6,11 +6,11 @@ import json
 from collections.abc import Iterable
 from functools import cache, cached_property
 
-from asset_lib.load.catalog import REJECTED, SCHEMAS, STATE, Catalog, still_valid
-from asset_lib.load.position import Position
 from asset_lib.load.rejected import rejected_from
 from asset_lib.load.work import Work
 from asset_lib.schema.model import Family
+from asset_lib.state.catalog import REJECTED, SCHEMAS, STATE, Catalog, still_valid
+from asset_lib.state.position import Position
 
 
 class StoredState:

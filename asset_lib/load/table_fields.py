@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from asset_lib.definitions.resources import Resource
 from asset_lib.destinations import Session, Split
 from asset_lib.errors import ConfigError, StateConflict, did_you_mean
 from asset_lib.extract.roles import Roles
-from asset_lib.resources import Resource
 from asset_lib.schema.model import Family, Field
 from asset_lib.schema.naming import PARTITION, find_path
 from asset_lib.schema.types import order_of_type

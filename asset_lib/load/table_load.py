@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from asset_lib.definitions.markers import Reread
 from asset_lib.destinations.base import Pending
 from asset_lib.errors import ConfigError, DataError
-from asset_lib.extract.extraction import Cargo
-from asset_lib.extract.marks import path_token
+from asset_lib.extract.extraction import Extracted
 from asset_lib.extract.roles import Roles
+from asset_lib.extract.row_flags import path_token
 from asset_lib.load.admission import Admission, replayed_ids
-from asset_lib.load.catalog import Catalog
 from asset_lib.load.migration import apply_plan
 from asset_lib.load.rejected import RejectedRows
 from asset_lib.load.reread import settle_rereads
@@ -19,13 +19,13 @@ from asset_lib.load.scopes import Scopes
 from asset_lib.load.staging import Stager
 from asset_lib.load.table_fields import TableFields
 from asset_lib.load.work import Work
-from asset_lib.markers import Reread
 from asset_lib.schema.model import Table
 from asset_lib.schema.naming import DELETED, ID, LOAD_ID, PARTITION, ROOT_ID, SET_FIELDS, VALID_FROM, VALID_TO
 from asset_lib.schema.plan import Plan, Route
+from asset_lib.state.catalog import Catalog
 from asset_lib.write.append import append
 from asset_lib.write.distinct import keys_are_unique
-from asset_lib.write.events import Correctable, Feed, event_columns, graves_table
+from asset_lib.write.events import Correctable, Feed, event_columns, tombstones_table
 from asset_lib.write.history import CURRENT, snapshot_history, versioned_history
 from asset_lib.write.merge import merge
 from asset_lib.write.patches import patches_table
@@ -35,12 +35,12 @@ from asset_lib.write.target import Expression, Part, Write
 
 class TableLoad:
     def __init__(
-        self, catalog: Catalog, work: Work, roles: Roles, cargo: Cargo, admission: Admission, load_id: str
+        self, catalog: Catalog, work: Work, roles: Roles, extracted: Extracted, admission: Admission, load_id: str
     ) -> None:
         self._session, self._work, self._resource = catalog.session, work, work.resource
-        self._range, self._cargo, self._admission = roles.range, cargo, admission
+        self._range, self._extracted, self._admission = roles.range, extracted, admission
         self.family = family = admission.plan.family
-        self._graves, self._patches = graves_table(family.name), patches_table(family.name)
+        self._tombstones, self._patches = tombstones_table(family.name), patches_table(family.name)
         self._fields = TableFields(catalog.session, work.resource, roles, family)
         self._scopes = Scopes(catalog, work, family, self._fields)
         self.matched_ids: str | None = None
@@ -80,7 +80,7 @@ class TableLoad:
         return write
 
     def _drop_side_tables(self) -> None:
-        for table in (self._graves, self._patches):
+        for table in (self._tombstones, self._patches):
             self.family.extra.pop(table, None)
             if self._admission.layout.pop(table, None):
                 self._session.drop_table(table)
@@ -92,9 +92,9 @@ class TableLoad:
             ours[PARTITION] = "text"
         if resource.is_snapshot or (resource.write_disposition == "scd2" and version):
             ours[VALID_FROM] = ours[VALID_TO] = version.type if version else "timestamp"
-        deletes = resource.delete_flag or any(each.version is not None for each in self._cargo.truncations)
-        if key and (deletes or self._graves in extra) and not resource.is_whole:
-            extra[self._graves] = event_columns(key, version)
+        deletes = resource.delete_flag or any(each.version is not None for each in self._extracted.truncations)
+        if key and (deletes or self._tombstones in extra) and not resource.is_whole:
+            extra[self._tombstones] = event_columns(key, version)
         if key and (resource.keep_omitted or self._patches in extra):
             extra[self._patches] = {**event_columns(key, version), "fields": "text"}
 
@@ -128,7 +128,7 @@ class TableLoad:
             write.remove(f"{ID} in ({incomplete})")
         if disposition == "append":
             self._truncate(write)
-            rereads = [each for each in self._cargo.truncations if isinstance(each, Reread)]
+            rereads = [each for each in self._extracted.truncations if isinstance(each, Reread)]
             earlier = settle_rereads(write, self._scopes, self._fields, rereads, complete=not work.cut_short)
             self.matched_ids = append(write, earlier, self._fields.ordered(self._range))
         elif disposition == "replace":
@@ -144,7 +144,7 @@ class TableLoad:
     def _truncate(self, write: Write) -> list[tuple[str, str]]:
         """Carries out the truncations that have no version. Returns the others, which are events of the feed."""
         events = []
-        truncations = [each for each in self._cargo.truncations if not isinstance(each, Reread)]
+        truncations = [each for each in self._extracted.truncations if not isinstance(each, Reread)]
         for where, version in self._scopes.truncated(truncations, empty=write.empty):
             if version is not None and write.version:
                 events.append((where, self._session.cast(self._session.literal(version), write.version.type)))
@@ -184,7 +184,7 @@ class TableLoad:
             tokens = {name: [path_token(path[: n + 1]) for n in range(len(path))] for name, path in paths.items()}
         return Feed(
             deletes=bool(self._resource.delete_flag),
-            graves=self._graves if self._graves in family.extra else None,
+            tombstones=self._tombstones if self._tombstones in family.extra else None,
             truncations=tuple(self._truncate(write)),
             patches=None if tokens is None else self._patches,
             tokens=tokens,
@@ -222,7 +222,7 @@ class TableLoad:
             lookups.append([PARTITION])
         if resource.write_disposition == "append" and (origin := self._fields.find(resource.origin_field)):
             lookups.append([origin.main.name])
-        for side_table in (self._graves, self._patches) if write.key else ():
+        for side_table in (self._tombstones, self._patches) if write.key else ():
             if side_table in self.family.extra:
                 self._session.index(side_table, [f"key_{number}" for number in range(len(write.key))])
         for columns in lookups:

@@ -13,9 +13,9 @@ from asset_lib.destinations import Session
 from asset_lib.destinations.base import quote
 from asset_lib.extract.arrivals import Arrivals
 from asset_lib.normalize import scalars
-from asset_lib.normalize.arrow_types import arrow_type
 from asset_lib.normalize.fit import always_fits, distribute, fit
 from asset_lib.normalize.printing import digits
+from asset_lib.schema.arrow_types import arrow_type
 from asset_lib.schema.model import Column, Layout
 from asset_lib.schema.naming import ID, TablePath
 from asset_lib.schema.plan import Move, Route, Slot

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from asset_lib.resources import Resource
-from asset_lib.run import Run
+from asset_lib.definitions.resources import Resource
+from asset_lib.load.run import Run
 from asset_lib.window import Window
 
 if TYPE_CHECKING:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from asset_lib.description import TableName
 from asset_lib.destinations.base import quote
 from asset_lib.errors import ConfigError
 from asset_lib.models.sql import relation
+from asset_lib.schema.description import TableName
 
 if TYPE_CHECKING:
     from asset_lib.models.names import Names

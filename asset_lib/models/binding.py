@@ -7,19 +7,19 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from asset_lib.description import TableName
 from asset_lib.destinations import Session
 from asset_lib.destinations.base import quote
 from asset_lib.models.nodes import Model, Node
 from asset_lib.models.rendering import Rendering
 from asset_lib.models.sql import Mention, Query, relation
+from asset_lib.schema.description import TableName
 from asset_lib.schema.naming import shortened
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from asset_lib.load.run import Run
     from asset_lib.models.graph import Graph
-    from asset_lib.run import Run
 
 
 @dataclass

@@ -8,13 +8,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from asset_lib.description import ColumnInfo
+from asset_lib.definitions.report import LoadReport, TableReport
 from asset_lib.destinations import Session
 from asset_lib.errors import DestinationError
-from asset_lib.load.catalog import LOADS
 from asset_lib.models import contracts, late_rows
+from asset_lib.models.change_tracking import forget_feed
 from asset_lib.models.config import HOOKS
-from asset_lib.models.feeds import forget_feed
 from asset_lib.models.files import listed
 from asset_lib.models.incremental import incremental
 from asset_lib.models.job import Job
@@ -26,7 +25,8 @@ from asset_lib.models.staleness import Staleness
 from asset_lib.models.state import Store, transact
 from asset_lib.models.streaming import streaming_table
 from asset_lib.models.tables import table, view
-from asset_lib.report import LoadReport, TableReport
+from asset_lib.schema.description import ColumnInfo
+from asset_lib.state.catalog import LOADS
 
 MATERIALIZATIONS: dict[str, Callable[[Job], None]] = {
     "view": view,

@@ -5,20 +5,20 @@ from __future__ import annotations
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from asset_lib.description import TableName
+from asset_lib.definitions.report import CheckResult
 from asset_lib.destinations import Session
 from asset_lib.errors import DestinationError
-from asset_lib.load.catalog import LOADS
+from asset_lib.load.run import Run
 from asset_lib.models.binding import Binding
 from asset_lib.models.data_tests import FRESHNESS, test_sql
 from asset_lib.models.graph import Graph
 from asset_lib.models.nodes import DataTest
 from asset_lib.models.rendering import Rendering
 from asset_lib.models.state import CHECKS, Store, transact
-from asset_lib.report import CheckResult
-from asset_lib.run import Run
+from asset_lib.schema.description import TableName
 from asset_lib.schema.model import Family
 from asset_lib.schema.naming import LOAD_ID, shortened
+from asset_lib.state.catalog import LOADS
 
 
 def run_tests(graph: Graph, step: str, run: Run, *, alone: bool = False) -> dict[str, CheckResult]:

@@ -12,7 +12,7 @@ from itertools import pairwise
 
 from sqlglot import exp
 
-from asset_lib.description import ColumnName, TableName
+from asset_lib.schema.description import ColumnName, TableName
 
 Origins = frozenset[ColumnName]
 NOWHERE: Origins = frozenset()

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from asset_lib.description import Step, TableName
 from asset_lib.errors import did_you_mean
 from asset_lib.models.binding import Binder
 from asset_lib.models.data_tests import is_built_in, test_sql
@@ -15,6 +14,7 @@ from asset_lib.models.graph import Graph
 from asset_lib.models.nodes import DataTest, Model, Node
 from asset_lib.models.rendering import Rendering
 from asset_lib.models.settings import history_columns, is_enforced
+from asset_lib.schema.description import Step, TableName
 
 FORMAT_VERSION = 1
 _COLUMN_SETTINGS = ("unique_key", "partition_by", "version", "updated_at", "check_cols")

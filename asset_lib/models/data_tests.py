@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from typing import Any
 
-from asset_lib.description import TableName
 from asset_lib.destinations.base import quote
 from asset_lib.errors import did_you_mean
 from asset_lib.models.adapter import Relation
@@ -19,6 +18,7 @@ from asset_lib.models.nodes import DataTest, Model, Source
 from asset_lib.models.project import Project
 from asset_lib.models.rendering import Rendering
 from asset_lib.models.sql import relation
+from asset_lib.schema.description import TableName
 
 FRESHNESS = "freshness"
 BUILT_IN = {

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from asset_lib.description import TableName
 from asset_lib.errors import did_you_mean
 from asset_lib.models.config import Config, folder_layers
 from asset_lib.models.files import Code, Entry, Place
@@ -14,6 +13,7 @@ from asset_lib.models.project import File, Package, Project
 from asset_lib.models.python_source import PythonSource
 from asset_lib.models.rendering import Rendering
 from asset_lib.models.settings import constraints, is_enforced
+from asset_lib.schema.description import TableName
 from asset_lib.schema.naming import MAX_NAME_BYTES, OUR_PREFIX
 
 SECTIONS = ("models", "seeds", "snapshots")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from asset_lib.description import TableName
 from asset_lib.errors import did_you_mean
 from asset_lib.models.config import HOOKS
 from asset_lib.models.data_tests import FRESHNESS, is_built_in, test_sql
@@ -12,6 +11,7 @@ from asset_lib.models.nodes import DataTest, Model, Node
 from asset_lib.models.python_source import PythonSource
 from asset_lib.models.rendering import Rendering
 from asset_lib.models.sql import Query
+from asset_lib.schema.description import TableName
 
 _ENDS_TRANSACTION = {"BEGIN", "START", "COMMIT", "END", "ROLLBACK", "ABORT", "VACUUM", "CHECKPOINT"}
 _SETS_UP_SESSION = {"SET", "USE", "ATTACH", "LOAD", "PRAGMA"}

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 
-from asset_lib.description import TableName
 from asset_lib.destinations import Session
 from asset_lib.destinations.lake import Lake
 from asset_lib.destinations.user_functions import UserFunction
@@ -14,6 +13,7 @@ from asset_lib.models.checksums import Checksums
 from asset_lib.models.model_run import ModelRun
 from asset_lib.models.sql import Query
 from asset_lib.models.state import IdUse, Store, digest
+from asset_lib.schema.description import TableName
 from asset_lib.schema.naming import ID, LOAD_ID, PARENT_ID, ROOT_ID
 
 MOST_ROWS_TO_SCAN = {"duckdb": 10_000_000, "postgres": 1_000_000}

@@ -9,9 +9,8 @@ from typing import Any
 import duckdb
 import sqlglot
 
-from asset_lib.description import TableName
 from asset_lib.destinations.base import quote
-from asset_lib.destinations.duckdb_session import DuckDBSession
+from asset_lib.destinations.duckdb.session import DuckDBSession
 from asset_lib.errors import did_you_mean
 from asset_lib.models.binding import Binder
 from asset_lib.models.files import Code, Entry
@@ -19,6 +18,7 @@ from asset_lib.models.graph import Graph
 from asset_lib.models.nodes import Model
 from asset_lib.models.seeds import cell_value, csv_lines, inferred_type, seed_select
 from asset_lib.normalize.scalars import json_text
+from asset_lib.schema.description import TableName
 
 _UNTYPED = '"NULL"'
 _TIME_TYPES = ("date", "timestamp", "timestamptz")

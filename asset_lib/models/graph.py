@@ -8,9 +8,9 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 
-from asset_lib.description import CheckInfo, ColumnInfo, Step, TableInfo, TableName
-from asset_lib.environment import Environment
+from asset_lib.definitions.environment import Environment
 from asset_lib.errors import ConfigError
+from asset_lib.load.run import PipelineContext
 from asset_lib.models.abilities import check_abilities
 from asset_lib.models.config import Config, hooks
 from asset_lib.models.data_tests import FRESHNESS, define_tests
@@ -23,7 +23,7 @@ from asset_lib.models.names import Names
 from asset_lib.models.nodes import CHECKS_ONLY, DataTest, Model, Node
 from asset_lib.models.project import Package, Project
 from asset_lib.models.streams import check_stream
-from asset_lib.run import PipelineContext
+from asset_lib.schema.description import CheckInfo, ColumnInfo, Step, TableInfo, TableName
 
 
 class Graph:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from asset_lib.description import TableName
 from asset_lib.destinations.base import quote
 from asset_lib.models.job import Job
+from asset_lib.schema.description import TableName
 
 _CHANGES_ROWS = {"DELETE", "UPDATE", "INSERT", "MERGE", "WITH"}
 

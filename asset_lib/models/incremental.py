@@ -10,7 +10,7 @@ from asset_lib.models.staging import column_sql, report_write, require_keys, sta
 from asset_lib.models.tables import replace_table
 from asset_lib.models.windows import window_column, window_condition
 from asset_lib.write.merge import merge
-from asset_lib.write.plain import PlainWrite
+from asset_lib.write.model_write import PlainWrite
 from asset_lib.write.replace import replace
 
 

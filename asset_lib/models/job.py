@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property
 
+from asset_lib.definitions.report import LoadReport
 from asset_lib.destinations import Session
 from asset_lib.load.work import new_load_id
 from asset_lib.models.binding import Binding
@@ -13,7 +14,6 @@ from asset_lib.models.model_run import ModelRun
 from asset_lib.models.nodes import Model
 from asset_lib.models.rendering import Rendering
 from asset_lib.models.state import ModelState, Store, digest
-from asset_lib.report import LoadReport
 
 DROP_HISTORY = "a full refresh with drop_history=True (--full-refresh --drop-history)"
 _HISTORIES = ("snapshot", "scd2")

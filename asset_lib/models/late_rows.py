@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import re
 
-from asset_lib.description import TableName
+from asset_lib.definitions.report import CheckResult
 from asset_lib.destinations.base import quote
-from asset_lib.models.feeds import bound
+from asset_lib.models.change_tracking import bound
 from asset_lib.models.job import Job
 from asset_lib.models.nodes import Model
 from asset_lib.models.rendering import Rendering
 from asset_lib.models.sql import relation
 from asset_lib.models.streams import beneath_views
 from asset_lib.models.windows import window_column, window_condition
-from asset_lib.report import CheckResult
+from asset_lib.schema.description import TableName
 from asset_lib.schema.naming import ID, ROOT_ID, shortened
 
 CHECK = "late_rows"

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 
 from sqlglot import exp
 
-from asset_lib.description import ColumnInfo, ColumnName, TableName
 from asset_lib.errors import did_you_mean
 from asset_lib.models.columns import NOWHERE, Shape, Tracer
 from asset_lib.models.names import Names
@@ -14,6 +13,7 @@ from asset_lib.models.nodes import Model, Node
 from asset_lib.models.seeds import seed_header
 from asset_lib.models.settings import BATCH_ID, history_columns, is_enforced
 from asset_lib.models.sql import Query
+from asset_lib.schema.description import ColumnInfo, ColumnName, TableName
 
 
 class Lineage:

@@ -6,12 +6,9 @@ from collections.abc import Iterable
 
 from sqlglot import exp
 
-from asset_lib.description import TableName
 from asset_lib.destinations.base import column_list, quote
 from asset_lib.models.binding import Binding
-from asset_lib.models.config import HOOKS
-from asset_lib.models.contracts import contracted
-from asset_lib.models.feeds import (
+from asset_lib.models.change_tracking import (
     FROM,
     Ledger,
     bound,
@@ -22,6 +19,8 @@ from asset_lib.models.feeds import (
     under_contract,
     used_columns,
 )
+from asset_lib.models.config import HOOKS
+from asset_lib.models.contracts import contracted
 from asset_lib.models.grouping import Grouping, NotByGroup, grouping, is_grouped
 from asset_lib.models.job import Job, definition_of
 from asset_lib.models.row_wise import obstacle
@@ -29,6 +28,7 @@ from asset_lib.models.sql import Query, relation
 from asset_lib.models.state import digest
 from asset_lib.models.streams import beneath_views
 from asset_lib.models.tables import replace_table
+from asset_lib.schema.description import TableName
 from asset_lib.schema.naming import ID
 
 _AFFECTED = "_al_affected"

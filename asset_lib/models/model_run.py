@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from asset_lib.load.run import Run
 from asset_lib.models.graph import Graph
-from asset_lib.run import Run
 
 
 @dataclass(kw_only=True)

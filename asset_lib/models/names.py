@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 
-from asset_lib.description import TableInfo, TableName
-from asset_lib.environment import Environment
+from asset_lib.definitions.environment import Environment
 from asset_lib.errors import ConfigError, did_you_mean
+from asset_lib.load.run import PipelineContext
 from asset_lib.models.nodes import Model, Node, Source
 from asset_lib.models.sql import Mention
-from asset_lib.run import PipelineContext
+from asset_lib.schema.description import TableInfo, TableName
 from asset_lib.schema.naming import snake_case
 
 

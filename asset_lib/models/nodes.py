@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-from asset_lib.description import TableName
 from asset_lib.models.config import Config
 from asset_lib.models.files import Code, Entry, Place
 from asset_lib.models.project import Package, Project
 from asset_lib.models.sql import Query
+from asset_lib.schema.description import TableName
 
 CHECKS_ONLY = ("source", "test")
 

@@ -9,7 +9,6 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from asset_lib.description import TableName
 from asset_lib.destinations import Rows, Session
 from asset_lib.destinations.base import quote
 from asset_lib.destinations.interruption import interruptibly
@@ -19,8 +18,9 @@ from asset_lib.models.nodes import Model
 from asset_lib.models.python_source import PythonSource
 from asset_lib.models.rendering import Rendering
 from asset_lib.models.sql import relation
-from asset_lib.normalize.arrow_types import arrow_schema, column_type
 from asset_lib.normalize.scalars import json_text
+from asset_lib.schema.arrow_types import arrow_schema, column_type
+from asset_lib.schema.description import TableName
 
 _NARROWER = {pa.int16(): "smallint", pa.int32(): "integer", pa.float32(): "real"}
 

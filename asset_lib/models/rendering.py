@@ -12,13 +12,13 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from asset_lib.description import TableName
 from asset_lib.errors import ConfigError, did_you_mean
 from asset_lib.models.adapter import Adapter, Relation, Target
 from asset_lib.models.cross_database import cross_database_macros
 from asset_lib.models.files import Code, Entry, Place
 from asset_lib.models.nodes import Model, Node
 from asset_lib.models.templates import Macro, is_template, return_
+from asset_lib.schema.description import TableName
 
 if TYPE_CHECKING:
     from asset_lib.models.binding import Binding

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from sqlglot import exp
 
-from asset_lib.description import TableName
 from asset_lib.models.sql import Query, is_cte
+from asset_lib.schema.description import TableName
 
 _CLAUSES = {
     "group": "group by",

@@ -9,17 +9,17 @@ from graphlib import TopologicalSorter
 from heapq import heappop, heappush
 from threading import Event
 
+from asset_lib.definitions.report import ChecksFailed, LoadReport, Report
+from asset_lib.definitions.resources import Resource
 from asset_lib.destinations.interruption import stopping_on
 from asset_lib.errors import Error, Violation
 from asset_lib.load.attempt import execute
+from asset_lib.load.run import Run
 from asset_lib.models.build import build
 from asset_lib.models.checking import run_tests
 from asset_lib.models.graph import Graph
 from asset_lib.models.model_run import ModelRun
 from asset_lib.models.nodes import Model
-from asset_lib.report import ChecksFailed, LoadReport, Report
-from asset_lib.resources import Resource
-from asset_lib.run import Run
 
 Asset = Resource | Model
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from datetime import UTC, datetime
 
+from asset_lib.definitions.report import SchemaChange
 from asset_lib.destinations.base import quote
 from asset_lib.errors import DataError
 from asset_lib.models.contracts import changed_by_cast, contracted
@@ -12,11 +13,10 @@ from asset_lib.models.job import Job
 from asset_lib.models.settings import history_columns
 from asset_lib.models.staging import column_sql, is_wider, report_write, require_keys, staged_write
 from asset_lib.models.tables import keeping_views, replace_table
-from asset_lib.report import SchemaChange
 from asset_lib.schema.naming import VALID_FROM
 from asset_lib.write.events import Feed, key_list, key_values, same_key
 from asset_lib.write.history import snapshot_history, versioned_history
-from asset_lib.write.plain import History, PlainWrite
+from asset_lib.write.model_write import History, PlainWrite
 
 _START = "_al_start"
 

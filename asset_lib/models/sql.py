@@ -11,9 +11,9 @@ from itertools import groupby
 from sqlglot import Dialect, ParseError, TokenError, exp
 from sqlglot.tokenizer_core import Token, TokenType
 
-from asset_lib.description import TableName
 from asset_lib.destinations.base import quote
 from asset_lib.models.files import Code, Place
+from asset_lib.schema.description import TableName
 
 # Functions and literals whose value depends on the clock, on chance or on the session.
 _UNSTEADY = re.compile(

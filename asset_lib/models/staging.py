@@ -6,16 +6,16 @@ import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 
+from asset_lib.definitions.report import SchemaChange
 from asset_lib.destinations.base import quote
 from asset_lib.errors import DataError, did_you_mean
 from asset_lib.models.contracts import changed_by_cast
 from asset_lib.models.files import listed
 from asset_lib.models.job import Job
 from asset_lib.models.tables import keeping_views, replace_table
-from asset_lib.report import SchemaChange
 from asset_lib.schema.naming import snake_case
 from asset_lib.write.distinct import keys_are_unique
-from asset_lib.write.plain import ARRIVING_ID, PlainWrite
+from asset_lib.write.model_write import ARRIVING_ID, PlainWrite
 from asset_lib.write.target import Expression, Part
 
 _LADDERS = (

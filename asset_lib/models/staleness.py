@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from asset_lib.description import TableName
-from asset_lib.load.catalog import LOADS
 from asset_lib.models.config import HOOKS
 from asset_lib.models.hidden_inputs import hook_inputs, is_behind
 from asset_lib.models.job import Job
 from asset_lib.models.rendering import Rendering
 from asset_lib.models.state import IdUse, ModelState, digest, next_version
+from asset_lib.schema.description import TableName
+from asset_lib.state.catalog import LOADS
 
 _REMEMBERED_WINDOWS = _REMEMBERED_RUNS = 1000
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, TypeVar
 
-from asset_lib.description import TableName
 from asset_lib.destinations import Destination, Session
 from asset_lib.errors import DestinationError
-from asset_lib.load.catalog import FORMAT_VERSION, LOADS, TABLES, Catalog
 from asset_lib.models.sql import Query
+from asset_lib.schema.description import TableName
 from asset_lib.schema.model import Family
+from asset_lib.state.catalog import FORMAT_VERSION, LOADS, TABLES, Catalog
 
 T = TypeVar("T")
 MODELS, CHECKS = "_al_models", "_al_checks"

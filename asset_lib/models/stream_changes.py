@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from asset_lib.destinations.base import quote
-from asset_lib.models.feeds import FROM, Feed, Ledger, checksum_table, used_columns
+from asset_lib.models.change_tracking import FROM, Feed, Ledger, checksum_table, used_columns
 from asset_lib.models.job import Job
 from asset_lib.models.sql import Query
 

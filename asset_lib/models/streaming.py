@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from asset_lib.description import TableName
 from asset_lib.destinations.base import CommitAgain, column_list, quote
 from asset_lib.models.binding import Binding
+from asset_lib.models.change_tracking import Feed, Ledger, bound, feed_of, ledger_table, under_contract
 from asset_lib.models.contracts import contracted
-from asset_lib.models.feeds import Feed, Ledger, bound, feed_of, ledger_table, under_contract
 from asset_lib.models.files import listed
 from asset_lib.models.job import DROP_HISTORY, Job
 from asset_lib.models.settings import BATCH_ID
@@ -15,6 +14,7 @@ from asset_lib.models.staging import column_sql, report_write, require_keys, sta
 from asset_lib.models.stream_changes import ReadRows
 from asset_lib.models.streams import check_stream, stream_of
 from asset_lib.models.tables import replace_table
+from asset_lib.schema.description import TableName
 from asset_lib.write.merge import merge
 
 

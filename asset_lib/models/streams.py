@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from asset_lib.description import TableName
 from asset_lib.errors import did_you_mean
 from asset_lib.models.binding import Binder
 from asset_lib.models.config import HOOKS
 from asset_lib.models.nodes import Model
 from asset_lib.models.row_wise import obstacle
 from asset_lib.models.settings import is_enforced
+from asset_lib.schema.description import TableName
 
 if TYPE_CHECKING:
     from asset_lib.models.graph import Graph

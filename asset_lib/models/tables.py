@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from asset_lib.description import TableName
 from asset_lib.models.binding import Binding
 from asset_lib.models.contracts import contracted
 from asset_lib.models.job import Job, definition_of
 from asset_lib.models.rendering import Rendering
+from asset_lib.schema.description import TableName
 
 
 def table(job: Job) -> None:

@@ -11,9 +11,9 @@ import duckdb
 import pyarrow as pa
 import sqlglot
 
-from asset_lib.description import TableName
+from asset_lib.definitions.report import CheckResult
 from asset_lib.destinations.base import column_list, quote
-from asset_lib.destinations.duckdb_session import DuckDBSession
+from asset_lib.destinations.duckdb.session import DuckDBSession
 from asset_lib.errors import did_you_mean
 from asset_lib.models.binding import Binder
 from asset_lib.models.files import Entry
@@ -23,7 +23,7 @@ from asset_lib.models.nodes import Model
 from asset_lib.models.python_models import call_model
 from asset_lib.models.rendering import Rendering
 from asset_lib.models.sql import relation
-from asset_lib.report import CheckResult
+from asset_lib.schema.description import TableName
 
 _KEYS = {"name", "model", "given", "expect", "overrides", "description", "config"}
 _SHOWN_ROWS = 10

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from asset_lib.destinations import Session
 from asset_lib.errors import ConfigError, did_you_mean
 from asset_lib.load.counts import check_windows, window_place
+from asset_lib.load.run import PipelineContext
 from asset_lib.models.nodes import Model
-from asset_lib.run import PipelineContext
 from asset_lib.schema.model import Column, Field
 from asset_lib.window import Window
 from asset_lib.write.fields import in_window

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from asset_lib.codec import RawJSON
 from asset_lib.errors import DataError
-from asset_lib.normalize.arrow_types import Positions, is_list, valid_mask
+from asset_lib.schema.arrow_types import Positions, is_list, valid_mask
 
 COLUMN_CHUNK_BYTES = 16 << 20
 COLUMN_CHUNK_ROWS = 1 << 17

@@ -8,9 +8,9 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asset_lib.normalize.arrow_types import arrow_type
 from asset_lib.normalize.printing import as_text
 from asset_lib.normalize.timestamps import DAY, NAIVE, ZONE, parse_timestamps, without_padding
+from asset_lib.schema.arrow_types import arrow_type
 from asset_lib.schema.plan import Route
 from asset_lib.schema.types import ISO, TIMESTAMPS, base, decimal_digits, is_number, is_printable, natural
 

@@ -16,11 +16,11 @@ import pyarrow.compute as pc
 from asset_lib.codec import RawJSON
 from asset_lib.errors import DataError
 from asset_lib.normalize import scalars
-from asset_lib.normalize.arrow_types import Positions, arrow_type, column_type, is_list
 from asset_lib.normalize.chunks import Chunk, Records, check_unique, map_entries, python_values
 from asset_lib.normalize.frame import Batch, Frame
 from asset_lib.normalize.pivot import columns_of, keys_of
 from asset_lib.normalize.timestamps import text_kind
+from asset_lib.schema.arrow_types import Positions, arrow_type, column_type, is_list
 from asset_lib.schema.capabilities import Capabilities
 from asset_lib.schema.declared import Declared
 from asset_lib.schema.evolve import MAX_CHILD_TABLES, too_many_lists

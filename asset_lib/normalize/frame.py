@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asset_lib.normalize.arrow_types import Mask, Positions, valid_mask
-from asset_lib.normalize.building import from_numpy
+from asset_lib.schema.arrow_arrays import from_numpy
+from asset_lib.schema.arrow_types import Mask, Positions, valid_mask
 from asset_lib.schema.naming import ID, INDEX, PARENT_ID, ROOT_ID, Path, TablePath, spelling_key
 from asset_lib.schema.plan import Slot
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from asset_lib.normalize.arrow_types import Positions
+from asset_lib.schema.arrow_types import Positions
 
 _SPARSE = 3  # objects that have under a third of the keys, on average
 

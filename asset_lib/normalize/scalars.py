@@ -21,8 +21,8 @@ import numpy as np
 import pyarrow as pa
 
 from asset_lib.codec import RawJSON
-from asset_lib.normalize.arrow_types import arrow_type
-from asset_lib.normalize.building import array_of
+from asset_lib.schema.arrow_arrays import array_of
+from asset_lib.schema.arrow_types import arrow_type
 from asset_lib.schema.types import MAX_DIGITS, decimal
 
 _KINDS = {

@@ -7,7 +7,7 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asset_lib.normalize.arrow_types import arrow_type, valid_mask
+from asset_lib.schema.arrow_types import arrow_type, valid_mask
 from asset_lib.schema.types import ISO
 
 DAY = r"\d{4}-\d\d-\d\d"

@@ -114,7 +114,7 @@ def _from_arrow_fields(parent: Declared, fields: Any) -> Iterator[Declared]:
 def _from_arrow(here: Declared, arrow: Any) -> Iterator[Declared]:
     import pyarrow as pa
 
-    from asset_lib.normalize.arrow_types import column_type, is_list
+    from asset_lib.schema.arrow_types import column_type, is_list
 
     if pa.types.is_struct(arrow):
         yield from _from_arrow_fields(here, arrow)

@@ -6,9 +6,9 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from asset_lib.description import ColumnInfo
 from asset_lib.schema.contract import Contract
 from asset_lib.schema.declared import Declared
+from asset_lib.schema.description import ColumnInfo
 from asset_lib.schema.naming import (
     ID,
     INDEX,

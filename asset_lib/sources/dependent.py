@@ -9,11 +9,11 @@ from copy import copy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
+from asset_lib.definitions.markers import Checkpoint, Unreadable
+from asset_lib.definitions.options import Options, Record
+from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError, DataError, did_you_mean
-from asset_lib.markers import Checkpoint, Unreadable
-from asset_lib.options import Options, Record
-from asset_lib.resources import Resource
 from asset_lib.schema.naming import PARTITION, Path, find_path, plain_name
 from asset_lib.sources.fan_out import FanOut
 

@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 from threading import Lock
 from typing import Any
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
+from asset_lib.definitions.resources import Resource
 from asset_lib.extract.cursor import ZONE_MARGIN, CursorClock, highest
 from asset_lib.extract.ordering import Readings, detect_order
 from asset_lib.load.progress import initial_value, looked_back
 from asset_lib.normalize.scalars import UnsupportedValue, arrays, json_text, plain
-from asset_lib.resources import Resource
 from asset_lib.schema.types import Order
 
 STATE_KEY = "parent_cursors"

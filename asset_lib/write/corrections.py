@@ -25,8 +25,8 @@ def withdraw_corrected(write: Write, feed: Feed, *, history: bool) -> str | None
         lower = f"select 1 from {newest} a where {same_key(write, 'a', alias)} and a.version < {alias}.version"
         return f"{alias}.id < {rule.below_id} and {ahead(alias)} and exists ({lower})"
 
-    if feed.graves:
-        session.send(Delete(feed.graves, corrected(quote(feed.graves))))
+    if feed.tombstones:
+        session.send(Delete(feed.tombstones, corrected(quote(feed.tombstones))))
     stored = (
         f"select {key_values(write)}, {version} as version, {ID} as id from {write.stored} "
         f"where not {session.one_of(LOAD_ID, rule.own_loads)}"

@@ -1,7 +1,7 @@
 """Lines up all that is known about the arriving keys: new rows, stored rows and earlier deletions.
 
 An event has its key (`key_0`, ...), a `version`, an `id` (its order of arrival), `deleted`, an `origin`
-('new', 'row' or 'grave') and `trails`: it is a deletion that came with no version, so it took that of
+('new', 'row' or 'tombstone') and `trails`: it is a deletion that came with no version, so it took that of
 the row it found, and sorts just after it.
 """
 
@@ -35,7 +35,7 @@ class Feed:
 
     deletes: bool = False
     """Arriving rows have `_al_deleted`."""
-    graves: str | None = None
+    tombstones: str | None = None
     """The side table of deleted keys, which keeps older versions from coming back."""
     truncations: Sequence[tuple[str, str]] = ()
     """A condition, and the version as of which the keys that meet it are deleted."""
@@ -48,7 +48,7 @@ class Feed:
     correctable: Correctable | None = None
 
 
-def graves_table(root: str) -> str:
+def tombstones_table(root: str) -> str:
     return shortened(f"_al_deleted__{root}")
 
 
@@ -91,10 +91,10 @@ def gather(write: Write, feed: Feed, stored_where: str = "true", withdrawn: str 
     known = [f"(select {shape}, false as deleted, 'row' as origin from {write.numbered} where {stored_where})"] * (
         not write.empty
     )
-    if feed.graves:
+    if feed.tombstones:
         known.append(
-            f"(select {keys}, version, id, trails, true as deleted, 'grave' as origin "
-            f"from {session.table(feed.graves)})"
+            f"(select {keys}, version, id, trails, true as deleted, 'tombstone' as origin "
+            f"from {session.table(feed.tombstones)})"
         )
     events = f"select *, 'new' as origin from {new}" + "".join(
         f" union all select * from {relation} k where exists (select 1 from {new} n where {same_key(write, 'k', 'n')})"
@@ -118,7 +118,7 @@ def _with_borrowed_versions(events: str, keys: str) -> str:
     )
 
 
-def contest(write: Write, events: str, slot: str, feed: Feed) -> str:
+def pick_winners(write: Write, events: str, slot: str, feed: Feed) -> str:
     """Returns the events, with `wins` for the newest of each slot and `ours` for the slot's stored row.
 
     A stored row wins in place of an arriving one of equal content, so a repeated load changes nothing.
@@ -142,9 +142,9 @@ def contest(write: Write, events: str, slot: str, feed: Feed) -> str:
     )
 
 
-def bury(write: Write, events: str, slot: str, feed: Feed) -> None:
+def keep_tombstones(write: Write, events: str, slot: str, feed: Feed) -> None:
     """Keeps the newest deletion of each slot."""
-    if not feed.graves or not write.session.may_find(f"select 1 from {events} e where deleted and origin = 'new'"):
+    if not feed.tombstones or not write.session.may_find(f"select 1 from {events} e where deleted and origin = 'new'"):
         return
     # A stored row that wins in place of an equal arriving one keeps its old id, and must still win the tie next time.
     newest = (
@@ -154,7 +154,7 @@ def bury(write: Write, events: str, slot: str, feed: Feed) -> None:
         f"row_number() over (partition by {slot}, deleted order by {NEWEST_FIRST}) as place "
         f"from {events} e) e where deleted and place = 1"
     )
-    rewrite_side_table(write, feed.graves, list(event_columns(write.key, write.version)), events, newest)
+    rewrite_side_table(write, feed.tombstones, list(event_columns(write.key, write.version)), events, newest)
 
 
 def rewrite_side_table(write: Write, table: str, columns: list[str], events: str, select: str) -> None:

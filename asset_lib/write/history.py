@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from asset_lib.schema.naming import VALID_FROM, VALID_TO
 from asset_lib.write.corrections import withdraw_corrected
-from asset_lib.write.events import Feed, bury, contest, gather, key_list, key_values, same_key
+from asset_lib.write.events import Feed, gather, keep_tombstones, key_list, key_values, pick_winners, same_key
 from asset_lib.write.patches import fill_omitted
 from asset_lib.write.target import Write
 
@@ -24,7 +24,7 @@ def versioned_history(write: Write, feed: Feed) -> None:
     events = gather(write, feed, f"{write.row_id} not in ({withdrawn})" if withdrawn else "true")
     if feed.patches:
         events = fill_omitted(write, events, feed, history=True)
-    results = contest(write, events, slot, feed)
+    results = pick_winners(write, events, slot, feed)
     following = f"over (partition by {keys} order by version nulls first, trails)"
     timeline = session.scratch(
         f"select id, origin, deleted, version as valid_from, lead(version) {following} as valid_to, "
@@ -38,7 +38,7 @@ def versioned_history(write: Write, feed: Feed) -> None:
     write.set_ends(f"(select id, valid_to from {timeline} where origin = 'row')")
     arriving = f"(select * from {timeline} where origin = 'new' and not deleted)"
     write.insert(f"select id from {arriving} a", history=arriving)
-    bury(write, results, slot, feed)
+    keep_tombstones(write, results, slot, feed)
 
 
 def snapshot_history(
@@ -55,7 +55,7 @@ def snapshot_history(
     latest = None if changed_at else session.value(f"select {last_change} from {write.numbered}")
     # Workers' clocks differ, and history must not run backwards.
     now = session.literal(max(datetime.now(UTC), latest + timedelta(microseconds=1)) if latest else datetime.now(UTC))
-    results = contest(write, gather(write, feed, CURRENT), keys, feed)
+    results = pick_winners(write, gather(write, feed, CURRENT), keys, feed)
     retired = f"select ours as id from {results} r where wins and deleted and ours is not null"
     if scope:
         present = f"select {keys} from {results} r" + (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from asset_lib.write.corrections import withdraw_corrected
 from asset_lib.write.distinct import merge_distinct
-from asset_lib.write.events import Feed, bury, contest, gather, key_list
+from asset_lib.write.events import Feed, gather, keep_tombstones, key_list, pick_winners
 from asset_lib.write.patches import fill_omitted
 from asset_lib.write.target import Write
 
@@ -20,7 +20,7 @@ def merge(write: Write, feed: Feed = Feed()) -> None:  # noqa: B008
     events = gather(write, feed, withdrawn=withdraw_corrected(write, feed, history=False))
     if feed.patches:
         events = fill_omitted(write, events, feed, history=False)
-    results = contest(write, events, keys, feed)
+    results = pick_winners(write, events, keys, feed)
     beaten = f"from {results} r where origin = 'row' and not wins"
     if not write.empty and session.may_find(f"select 1 {beaten}"):
         if not plain:
@@ -29,4 +29,4 @@ def merge(write: Write, feed: Feed = Feed()) -> None:  # noqa: B008
     winners = f"select id from {results} r where origin = 'new' and wins and not deleted"
     if session.may_find(winners):
         write.insert(winners)
-    bury(write, results, keys, feed)
+    keep_tombstones(write, results, keys, feed)

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from asset_lib.destinations import Rows
-from asset_lib.normalize.arrow_types import Mask, Positions
-from asset_lib.normalize.building import from_numpy
+from asset_lib.schema.arrow_arrays import from_numpy
+from asset_lib.schema.arrow_types import Mask, Positions
 from asset_lib.schema.naming import ID, ROOT_ID
 from asset_lib.write.target import Part, Write
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import asset_lib as al
-from asset_lib.destinations import duckdb_memory
+from asset_lib.destinations.duckdb import memory as duckdb_memory
 from asset_lib.extract import spool
 from asset_lib.testing.warehouse import Warehouse
 

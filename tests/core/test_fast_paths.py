@@ -13,12 +13,13 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from asset_lib.destinations import Capabilities, duckdb_stream
+from asset_lib.destinations import Capabilities
+from asset_lib.destinations.duckdb import stream as duckdb_stream
 from asset_lib.extract import spool
 from asset_lib.normalize import flatten
-from asset_lib.normalize.building import from_buffers
 from asset_lib.normalize.chunks import Records
 from asset_lib.normalize.fit import fit
+from asset_lib.schema.arrow_arrays import from_buffers
 
 VALUES = {
     pa.int64(): st.integers(-(2**63), 2**63 - 1),

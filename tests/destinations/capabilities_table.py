@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from asset_lib.destinations import BUILT_IN
-from asset_lib.destinations.function import FunctionDestination
+from asset_lib.function_destination import FunctionDestination
 
 PAGE = Path(__file__).parents[2] / "docs" / "destinations.md"
 TABLE = re.compile(r"(?<=<!-- generated: make docs -->\n)(\|.*\n)*")

@@ -7,7 +7,7 @@ import pytest
 
 from asset_lib.destinations import Rows, destination_from
 from asset_lib.destinations.postgres import session as postgres_session
-from asset_lib.normalize.arrow_types import arrow_type
+from asset_lib.schema.arrow_types import arrow_type
 
 DAY = 86_400 * 10**6
 

@@ -10,8 +10,8 @@ import pytest
 import sqlglot
 
 import asset_lib as al
-from asset_lib.description import TableName
 from asset_lib.destinations.lake.spark_sql import FUNCTIONS, translate
+from asset_lib.schema.description import TableName
 from asset_lib.testing.warehouse import Warehouse, day
 from deployments.github_issues import build_pipeline
 from deployments.sample_api import serve

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import asset_lib as al
-from asset_lib.context import WrongGuess
+from asset_lib.definitions.context import WrongGuess
 from asset_lib.destinations import Capabilities
 from asset_lib.normalize.chunks import Columns, Records
 from asset_lib.normalize.flatten import Flattener

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
-from asset_lib.destinations.base import Destination, Session, until_it_lands
+from asset_lib.destinations.base import Destination, Session, retry_on_conflict
 from asset_lib.destinations.lake.address import Address
 from asset_lib.errors import ConfigError, needs_extra
 from asset_lib.schema.capabilities import Capabilities
@@ -61,7 +61,7 @@ class Lake(Destination):
     def query(self, sql: str, dataset: str) -> pa.Table:
         from asset_lib.destinations.lake.access import query
 
-        return until_it_lands(lambda: query(self, sql, dataset))
+        return retry_on_conflict(lambda: query(self, sql, dataset))
 
     def lineage_name(self, dataset: str, table: str) -> tuple[str, str]:
         path = f"{self.address.root}/{dataset}/{table}"

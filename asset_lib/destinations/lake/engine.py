@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import duckdb
 
-from asset_lib.destinations.duckdb_session import DuckDBSession
+from asset_lib.destinations.duckdb.session import DuckDBSession
 from asset_lib.destinations.lake.files import ParquetFiles
 from asset_lib.destinations.lake.store import Store
 from asset_lib.destinations.lake.tables import TableFormat

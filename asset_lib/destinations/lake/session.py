@@ -8,7 +8,7 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from asset_lib.destinations.base import Split, quote
-from asset_lib.destinations.duckdb_session import DuckDBSession
+from asset_lib.destinations.duckdb.session import DuckDBSession
 from asset_lib.destinations.lake.dataset import Dataset, is_private
 from asset_lib.destinations.lake.files import FILE, ROW, ParquetFiles, check_splits
 from asset_lib.destinations.lake.log import file_prefix, written_for

@@ -14,8 +14,8 @@ from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.annotate_types import annotate_types
 from sqlglot.optimizer.qualify import qualify
 
-from asset_lib.description import TableName
 from asset_lib.errors import ConfigError
+from asset_lib.schema.description import TableName
 
 _Type = exp.DataType.Type
 FUNCTIONS = frozenset(

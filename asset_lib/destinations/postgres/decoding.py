@@ -8,8 +8,8 @@ from typing import Any
 import psycopg
 import pyarrow as pa
 
-from asset_lib.normalize.arrow_types import arrow_type
-from asset_lib.normalize.building import array_of
+from asset_lib.schema.arrow_arrays import array_of
+from asset_lib.schema.arrow_types import arrow_type
 
 _TYPES = {
     **dict.fromkeys(("int2", "int4", "int8", "oid"), "bigint"),

@@ -6,8 +6,8 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
-from asset_lib.description import TableName
 from asset_lib.destinations.base import Session
+from asset_lib.schema.description import TableName
 
 _VIEWS = """
 with recursive used(oid, depth) as (

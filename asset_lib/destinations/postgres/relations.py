@@ -8,11 +8,11 @@ from typing import Self
 
 import pyarrow as pa
 
-from asset_lib.description import TableName
 from asset_lib.destinations.base import quote
 from asset_lib.destinations.postgres.session import PostgresSession
 from asset_lib.destinations.user_functions import UserFunction
 from asset_lib.errors import DataError
+from asset_lib.schema.description import TableName
 from asset_lib.schema.naming import shortened
 
 _READ_EXACTLY = {"smallint", "integer", "bigint", "real", "double precision", "boolean", "text", "bytea"}

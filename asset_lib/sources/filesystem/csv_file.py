@@ -16,8 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as pa_csv
 
+from asset_lib.definitions.markers import Unreadable
 from asset_lib.errors import DataError
-from asset_lib.markers import Unreadable
 from asset_lib.sources.filesystem.blocks import MAX_RECORD_BYTES, count_lines, in_one_piece, in_threads, line_blocks
 from asset_lib.sources.filesystem.cells import (
     BLANK,

@@ -11,8 +11,8 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from asset_lib.definitions.markers import Unreadable
 from asset_lib.errors import DataError
-from asset_lib.markers import Unreadable
 from asset_lib.normalize.fit import matching
 from asset_lib.sources.filesystem.cells import Cells
 from asset_lib.sources.filesystem.options import Settings

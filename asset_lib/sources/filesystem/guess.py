@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 
-from asset_lib.context import WrongGuess
+from asset_lib.definitions.context import WrongGuess
 from asset_lib.sources.filesystem.profile import BlockProfile
 from asset_lib.sources.filesystem.spellings import HOLDING_ORDER, MOMENT, ORDERS
 

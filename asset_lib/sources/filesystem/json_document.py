@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
+from asset_lib.definitions.markers import Unreadable
 from asset_lib.errors import DataError, did_you_mean
-from asset_lib.markers import Unreadable
 from asset_lib.sources.filesystem import blocks
 from asset_lib.sources.filesystem.json_records import DECODER, RepeatedKey, not_an_object
 

@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json as pj
 
-from asset_lib.markers import Unreadable
-from asset_lib.normalize.arrow_types import Positions
+from asset_lib.definitions.markers import Unreadable
 from asset_lib.normalize.chunks import Columns
 from asset_lib.normalize.flatten import MAX_DEPTH
+from asset_lib.schema.arrow_types import Positions
 from asset_lib.sources.filesystem.blocks import count_lines, in_one_piece, in_threads, line_blocks
 from asset_lib.sources.filesystem.json_document import read_document
 from asset_lib.sources.filesystem.json_numbers import Doubt, with_exact_numbers

@@ -7,7 +7,7 @@ from collections import Counter
 from decimal import Decimal
 from typing import Any
 
-from asset_lib.markers import Unreadable
+from asset_lib.definitions.markers import Unreadable
 
 SURE_DIGITS = 15
 """A double gives back any number of this many digits."""

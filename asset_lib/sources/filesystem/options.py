@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from asset_lib.definitions.options import Options
 from asset_lib.errors import ConfigError, did_you_mean
-from asset_lib.options import Options
 from asset_lib.schema.naming import OUR_PREFIX
 
 FORMATS = {

@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
+from asset_lib.definitions.markers import Unreadable
 from asset_lib.errors import ConfigError, DataError
-from asset_lib.markers import Unreadable
 from asset_lib.schema.naming import plain_name
 from asset_lib.sources.filesystem.added_columns import add_file_column, add_folder_columns
 from asset_lib.sources.filesystem.csv_file import read_csv

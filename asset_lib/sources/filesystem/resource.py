@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Unpack
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
+from asset_lib.definitions.markers import Checkpoint, Reread, Truncate
+from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError, DataError, SourceError, did_you_mean
-from asset_lib.markers import Checkpoint, Reread, Truncate
-from asset_lib.resources import Resource
 from asset_lib.sources.filesystem.ledger import Ledger, after_reset
 from asset_lib.sources.filesystem.options import FileOptions, Settings
 from asset_lib.sources.filesystem.store import PLACEHOLDER, File, Store

@@ -15,7 +15,7 @@ from datetime import UTC, timedelta
 from http import HTTPStatus
 from typing import IO, Any
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
 from asset_lib.errors import ConfigError, Error, SourceError
 from asset_lib.schema.naming import tag
 from asset_lib.sources.filesystem.hidden import hidden_folder, is_hidden_file, may_hold_data

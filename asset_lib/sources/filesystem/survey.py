@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 
 from asset_lib.errors import DataError
 from asset_lib.extract.spool import Spool
-from asset_lib.normalize.arrow_types import arrow_type
 from asset_lib.normalize.chunks import Columns
 from asset_lib.normalize.fit import fit
+from asset_lib.schema.arrow_types import arrow_type
 from asset_lib.schema.naming import find_path, plain_name
 from asset_lib.schema.types import MAX_DIGITS, TIMESTAMPS, base, decimal, is_number
 from asset_lib.sources.filesystem.blocks import in_threads

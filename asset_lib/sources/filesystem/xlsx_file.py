@@ -11,8 +11,8 @@ from typing import IO, TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from asset_lib.definitions.markers import Unreadable
 from asset_lib.errors import DataError, did_you_mean, needs_extra
-from asset_lib.markers import Unreadable
 from asset_lib.sources.filesystem.cells import SAMPLE_ROWS, Cells, Header, Row, check_header, check_width, is_blank
 from asset_lib.sources.filesystem.footer import without_footer
 from asset_lib.sources.filesystem.merged_cells import MergedCells

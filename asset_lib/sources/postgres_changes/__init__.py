@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Unpack
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
+from asset_lib.definitions.options import Options, Record
+from asset_lib.definitions.report import LoadReport
+from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError, needs_extra
-from asset_lib.options import Options, Record
-from asset_lib.report import LoadReport
-from asset_lib.resources import Resource
-from asset_lib.run import Run, RunsItself
+from asset_lib.load.run import Run, RunsItself
 from asset_lib.sources.sql.selection import Location, Selection, Url
 from asset_lib.sources.sql.table import ColumnOptions, check_options, take_column_options
 

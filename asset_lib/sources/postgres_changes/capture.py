@@ -11,12 +11,11 @@ from typing import Any
 
 import psycopg
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
+from asset_lib.definitions.markers import Checkpoint, Truncate
+from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError, SourceError
-from asset_lib.load.catalog import Catalog
-from asset_lib.markers import Checkpoint, Truncate
-from asset_lib.resources import Resource
-from asset_lib.run import Run
+from asset_lib.load.run import Run
 from asset_lib.schema.naming import tag
 from asset_lib.sources.postgres_changes.captured_table import (
     CapturedTable,
@@ -36,6 +35,7 @@ from asset_lib.sources.sql.postgres_scan import scan
 from asset_lib.sources.sql.selection import Location, Selection, is_postgres
 from asset_lib.sources.sql.server import Reflection
 from asset_lib.sources.sql.table import completed
+from asset_lib.state.catalog import Catalog
 
 MESSAGES_PER_COMMIT = 500_000
 _BATCH_BYTES = 4 << 20

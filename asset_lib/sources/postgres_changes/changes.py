@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from asset_lib.destinations.base import quote
 from asset_lib.errors import SourceError
-from asset_lib.normalize.arrow_types import arrow_type
+from asset_lib.schema.arrow_types import arrow_type
 from asset_lib.schema.types import is_number
 from asset_lib.sources.postgres_changes import CHANGED_AT, DELETED, VERSION
 from asset_lib.sources.postgres_changes.captured_table import CapturedTable

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
 from asset_lib.schema.naming import tag
 from asset_lib.sources.postgres_changes.publication import Publication
 from asset_lib.sources.sql.postgres_catalog import Connection

@@ -10,10 +10,10 @@ from difflib import get_close_matches
 from functools import partial
 from typing import Any, Literal, Unpack
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
+from asset_lib.definitions.options import Options, Record, check_option_names
+from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError, SourceError, did_you_mean
-from asset_lib.options import Options, Record, check_option_names
-from asset_lib.resources import Resource
 from asset_lib.schema.naming import PARTITION
 from asset_lib.sources.dependent import Dependent, Fetch, field_values, parent_field
 from asset_lib.sources.rest.client import RestClient

@@ -10,7 +10,7 @@ from threading import Lock
 from typing import Any, Literal
 from urllib.parse import quote_plus
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
 from asset_lib.errors import ConfigError, SourceError
 from asset_lib.sources.rest.messages import Request, Response
 from asset_lib.sources.rest.plain_data import function

@@ -14,9 +14,9 @@ from threading import Event
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
+from asset_lib.definitions.options import Record
 from asset_lib.errors import ConfigError, SourceError
-from asset_lib.options import Record
 from asset_lib.sources.rest.auth import Login
 from asset_lib.sources.rest.echoes import CREDENTIAL_NAME, Echo, without_echoes
 from asset_lib.sources.rest.failures import Failure

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from asset_lib.options import Record
+from asset_lib.definitions.options import Record
 from asset_lib.secrets import MASK, spellings
 
 CREDENTIAL_NAME = re.compile(r"key|token|secret|auth|passw|pwd|signature|credential|app.?id|session", re.IGNORECASE)

@@ -7,9 +7,9 @@ from copy import copy
 from datetime import UTC, datetime
 from typing import Any
 
-from asset_lib.context import Context
-from asset_lib.options import Record
-from asset_lib.resources import Resource
+from asset_lib.definitions.context import Context
+from asset_lib.definitions.options import Record
+from asset_lib.definitions.resources import Resource
 from asset_lib.sources.dependent import field_values
 
 Read = Callable[[Context], Iterator[list[Record]]]

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from asset_lib.options import Record
-from asset_lib.sources.rest.signs import plain_key
+from asset_lib.definitions.options import Record
+from asset_lib.sources.rest.pagination_hints import plain_key
 
 # Keys are compared as `plain_key` spells them.
 _SUCCESS = re.compile(r"(is|was)?(ok|success(ful)?|succeeded)")

@@ -9,10 +9,10 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import urlencode
 
+from asset_lib.definitions.options import Record
 from asset_lib.errors import SourceError
-from asset_lib.options import Record
 from asset_lib.sources.rest import selectors
-from asset_lib.sources.rest.signs import count, is_about_paging, plain_key, says_more
+from asset_lib.sources.rest.pagination_hints import count, is_about_paging, plain_key, says_more
 
 _LINK = re.compile(r"next(page|records)?(url|uri|link|href)?")
 _TOKEN = re.compile(r"next(page)?(cursor|token)")

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
+from asset_lib.definitions.options import Record
 from asset_lib.errors import ConfigError, SourceError
-from asset_lib.options import Record
 from asset_lib.sources.rest import selectors
 from asset_lib.sources.rest.messages import Request, Response, joined
+from asset_lib.sources.rest.pagination_hints import Signs, count, plain_key, says_end, says_more
 from asset_lib.sources.rest.plain_data import build_by_type, function
-from asset_lib.sources.rest.signs import Signs, count, plain_key, says_end, says_more
 
 
 @dataclass(repr=False)

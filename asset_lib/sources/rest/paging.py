@@ -11,11 +11,12 @@ from contextvars import copy_context
 from dataclasses import replace
 from itertools import islice
 
+from asset_lib.definitions.options import Record
 from asset_lib.errors import ConfigError, SourceError, did_you_mean
-from asset_lib.options import Record
 from asset_lib.sources.rest import selectors
 from asset_lib.sources.rest.messages import Request, Response
 from asset_lib.sources.rest.nested_lists import check_selected_lists
+from asset_lib.sources.rest.pagination_hints import Signs, read_signs
 from asset_lib.sources.rest.paginators import (
     Checked,
     Cursor,
@@ -29,7 +30,6 @@ from asset_lib.sources.rest.paginators import (
 from asset_lib.sources.rest.reading import Reading, Target
 from asset_lib.sources.rest.rules import Rules
 from asset_lib.sources.rest.shifts import Listing, position_parameter
-from asset_lib.sources.rest.signs import Signs, read_signs
 
 MAX_EMPTY_PAGES = 1000
 _FEWEST_PAGES_TO_PREVIEW = 4

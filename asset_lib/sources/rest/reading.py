@@ -7,8 +7,8 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
+from asset_lib.definitions.options import Record
 from asset_lib.errors import ConfigError, SourceError, did_you_mean
-from asset_lib.options import Record
 from asset_lib.schema.naming import snake_case
 from asset_lib.sources.rest import selectors
 from asset_lib.sources.rest.failures import Failure, failure_beside, failure_instead, is_about_failure

@@ -11,7 +11,7 @@ from typing import Any
 from asset_lib.errors import ConfigError, SourceError, did_you_mean
 from asset_lib.sources.rest.failures import NO_ROWS, PASSING, THROTTLED, Failure
 from asset_lib.sources.rest.messages import Response
-from asset_lib.sources.rest.signs import is_about_paging
+from asset_lib.sources.rest.pagination_hints import is_about_paging
 
 ACTIONS = ("fail", "retry", "ignore", "end", "load")
 """Of several errors in one response, the one with the earliest action decides."""

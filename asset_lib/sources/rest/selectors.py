@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from asset_lib.definitions.options import Record
 from asset_lib.errors import ConfigError, did_you_mean
-from asset_lib.options import Record
-from asset_lib.sources.rest.signs import is_about_paging
+from asset_lib.sources.rest.pagination_hints import is_about_paging
 
 _LIST_NAMES = ("data", "items", "results", "records", "value", "values", "entries", "elements")
 

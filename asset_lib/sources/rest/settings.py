@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
 from asset_lib.errors import ConfigError
 from asset_lib.sources.dependent import CONCURRENCY, MAX_CONCURRENCY
 from asset_lib.sources.rest.auth import AUTH_TYPES, Auth

@@ -10,13 +10,13 @@ from itertools import pairwise
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
+from asset_lib.definitions.options import Record
 from asset_lib.errors import SourceError
-from asset_lib.options import Record
 from asset_lib.sources.dependent import field_values
 from asset_lib.sources.rest.messages import Request
+from asset_lib.sources.rest.pagination_hints import count, plain_key
 from asset_lib.sources.rest.paginators import Page
 from asset_lib.sources.rest.reading import Target
-from asset_lib.sources.rest.signs import count, plain_key
 
 _IDS = ("id", "Id", "ID", "_id", "uuid", "guid", "gid", "sid", "key")
 _PAGE = re.compile(r"p|(current)?page(no|num|number|index)?")

@@ -10,9 +10,9 @@ from decimal import Decimal
 from typing import Any
 from urllib.parse import quote
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
+from asset_lib.definitions.options import Record
 from asset_lib.errors import ConfigError, DataError, did_you_mean
-from asset_lib.options import Record
 from asset_lib.sources.dependent import parent_field
 from asset_lib.sources.rest.messages import is_graphql
 from asset_lib.sources.rest.ties import Ties

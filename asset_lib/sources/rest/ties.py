@@ -9,8 +9,8 @@ from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any, Literal
 
-from asset_lib.context import Context
-from asset_lib.resources import Resource
+from asset_lib.definitions.context import Context
+from asset_lib.definitions.resources import Resource
 from asset_lib.schema.naming import snake_case
 
 _STEPS = [timedelta(seconds=1), timedelta(minutes=1), timedelta(hours=1), *map(timedelta, range(1, 367))]

@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import exc
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
 from asset_lib.errors import ConfigError, SourceError, needs_extra
 from asset_lib.extract.ordering import sort_key
 from asset_lib.schema.types import order_of_type

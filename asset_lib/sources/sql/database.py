@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
+from asset_lib.definitions.report import LoadReport
+from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError, did_you_mean
-from asset_lib.report import LoadReport
-from asset_lib.resources import Resource
-from asset_lib.run import Run, RunsItself
+from asset_lib.load.run import Run, RunsItself
 from asset_lib.schema import naming
 from asset_lib.secrets import Secrets
 from asset_lib.sources.sql.selection import Location, Url, check_names

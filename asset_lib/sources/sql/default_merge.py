@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
+from asset_lib.definitions.resources import Resource
 from asset_lib.destinations.base import quote
 from asset_lib.extract.extraction import apply_steps
 from asset_lib.extract.items import Chunker, Marker
-from asset_lib.load.catalog import Catalog
-from asset_lib.resources import Resource
-from asset_lib.run import Run
+from asset_lib.load.run import Run
 from asset_lib.schema.naming import find_path
+from asset_lib.state.catalog import Catalog
 
 _SAMPLE_ROWS = 100
 

@@ -6,10 +6,10 @@ import time
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
+from asset_lib.definitions.resources import Resource
 from asset_lib.errors import SourceError
 from asset_lib.extract.ordering import sort_key
-from asset_lib.resources import Resource
 from asset_lib.schema.naming import find_path
 from asset_lib.schema.types import order_of_type
 from asset_lib.sources.sql.ranges import Range

@@ -12,7 +12,7 @@ import psycopg
 import pyarrow as pa
 from psycopg.sql import quote as literal
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
 from asset_lib.destinations.base import quote
 from asset_lib.destinations.postgres.address import Address
 from asset_lib.errors import SourceError

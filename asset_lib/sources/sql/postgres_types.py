@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asset_lib.destinations.base import quote
-from asset_lib.normalize.arrow_types import arrow_type, valid_mask
 from asset_lib.normalize.fit import matching, only
+from asset_lib.schema.arrow_types import arrow_type, valid_mask
 from asset_lib.schema.types import MAX_DIGITS, base, decimal_digits, parse_type
 from asset_lib.sources.sql.decimals import decimal_type
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
+from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError
 from asset_lib.extract.ordering import order_of_value, sort_key
-from asset_lib.resources import Resource
 from asset_lib.schema.naming import find_path
 from asset_lib.schema.types import order_of_type
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
 from asset_lib.errors import ConfigError, did_you_mean
 
 Url = str | Mapping[str, str]

@@ -6,7 +6,7 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
 from asset_lib.errors import needs_extra
 from asset_lib.sources.sql.selection import Location, Selection, is_postgres
 

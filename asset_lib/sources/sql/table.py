@@ -7,11 +7,11 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, TypedDict, Unpack
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
+from asset_lib.definitions.options import Options
+from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError, did_you_mean
-from asset_lib.options import Options
-from asset_lib.resources import Resource
-from asset_lib.run import AdaptsToRun, Run
+from asset_lib.load.run import AdaptsToRun, Run
 from asset_lib.schema.naming import PARTITION, find_path
 from asset_lib.sources.sql.selection import Location, Selection, Url
 from asset_lib.sources.sql.server import Reflection, Server, server_at

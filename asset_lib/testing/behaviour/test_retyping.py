@@ -9,9 +9,9 @@ import pytest
 
 import asset_lib as al
 from asset_lib.load import value_probe
-from asset_lib.load.catalog import Catalog
 from asset_lib.schema.diff import differences
 from asset_lib.schema.file import schema_text
+from asset_lib.state.catalog import Catalog
 from asset_lib.testing.warehouse import day, days
 
 MERGE = {"write_disposition": "merge", "primary_key": "id"}

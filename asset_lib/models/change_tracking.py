@@ -11,7 +11,6 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from asset_lib.description import TableName
 from asset_lib.destinations import Session
 from asset_lib.destinations.base import column_list
 from asset_lib.models.binding import Binding
@@ -21,6 +20,7 @@ from asset_lib.models.nodes import Model
 from asset_lib.models.settings import BATCH_ID
 from asset_lib.models.sql import Query
 from asset_lib.models.state import Store
+from asset_lib.schema.description import TableName
 from asset_lib.schema.naming import ID, LOAD_ID, ROOT_ID, shortened
 
 FROM = "_al_from"

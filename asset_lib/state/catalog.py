@@ -9,8 +9,8 @@ from typing import Any
 from asset_lib.destinations import Rows, Session
 from asset_lib.destinations.base import Delete, Pending, column_list, quote
 from asset_lib.errors import DestinationError
-from asset_lib.load.position import Position
 from asset_lib.schema.model import Family
+from asset_lib.state.position import Position
 
 FORMAT_VERSION = 2
 SCHEMAS, STATE, LOADS, REJECTED = "_al_schemas", "_al_state", "_al_loads", "_al_rejected"

@@ -7,13 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from asset_lib.definitions.resources import Resource
 from asset_lib.destinations import Session
-from asset_lib.load.catalog import LOADS, REJECTED, TABLES, Catalog, state_lock
 from asset_lib.load.rejected import rejected_from
-from asset_lib.normalize.arrow_types import record_batch
-from asset_lib.resources import Resource
-from asset_lib.run import PipelineContext
+from asset_lib.load.run import PipelineContext
+from asset_lib.schema.arrow_types import record_batch
 from asset_lib.schema.model import Family
+from asset_lib.state.catalog import LOADS, REJECTED, TABLES, Catalog, state_lock
 
 _REJECTED_COLUMNS = ("resource", "table_name", "action", "reason", "record", "load_id", "rejected_at")
 

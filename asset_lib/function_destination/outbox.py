@@ -14,9 +14,9 @@ import pyarrow as pa
 from asset_lib.destinations.base import Destination, Rows, Session, column_list
 from asset_lib.destinations.batching import resized
 from asset_lib.errors import DataError, DestinationError
-from asset_lib.load.catalog import Catalog
-from asset_lib.normalize.arrow_types import record_batch
+from asset_lib.schema.arrow_types import record_batch
 from asset_lib.schema.naming import ID, LOAD_ID, ROOT_ID
+from asset_lib.state.catalog import Catalog
 from asset_lib.write.target import Write
 
 OUTBOX = "_al_outbox"

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl
 
 from asset_lib.destinations.base import CommitAgain, Destination, Session, quote
-from asset_lib.destinations.duckdb_file import DatabaseFile, Settings
-from asset_lib.destinations.duckdb_format import check_still_readable
-from asset_lib.destinations.duckdb_memory import MemoryLimit
-from asset_lib.destinations.duckdb_session import DuckDBSession, FileSession
+from asset_lib.destinations.duckdb.file import DatabaseFile, Settings
+from asset_lib.destinations.duckdb.format import check_still_readable
+from asset_lib.destinations.duckdb.memory import MemoryLimit
+from asset_lib.destinations.duckdb.session import DuckDBSession, FileSession
 from asset_lib.destinations.interruption import raise_if_stopped
 from asset_lib.errors import ConfigError, DestinationError, did_you_mean
 from asset_lib.schema.capabilities import Capabilities

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from asset_lib.normalize.building import array_of
+from asset_lib.schema.arrow_arrays import array_of
 from asset_lib.schema.types import ISO, MAX_DIGITS, decimal, decimal_digits
 
 Positions = NDArray[np.int64]

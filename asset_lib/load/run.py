@@ -9,12 +9,12 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from asset_lib.description import Step, TableInfo
+from asset_lib.definitions.report import LoadReport, SchemaChange
+from asset_lib.definitions.resources import Resource
 from asset_lib.destinations import Destination
 from asset_lib.errors import ConfigError
-from asset_lib.report import LoadReport, SchemaChange
-from asset_lib.resources import Resource
 from asset_lib.schema import naming
+from asset_lib.schema.description import Step, TableInfo
 from asset_lib.schema.model import Family
 from asset_lib.secrets import Resolver
 from asset_lib.window import Window

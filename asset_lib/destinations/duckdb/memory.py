@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from asset_lib.destinations.base import Rows
-    from asset_lib.destinations.duckdb_session import DuckDBSession
+    from asset_lib.destinations.duckdb.session import DuckDBSession
 
 _BYTES_PER_THREAD = 128 * 10**6
 _BYTES_PER_COLUMN = 4 * (256 << 10)  # a commit holds about four blocks of each

@@ -10,13 +10,13 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any, Literal, Unpack, get_args, overload
 
-from asset_lib.context import Context
-from asset_lib.description import CheckInfo
+from asset_lib.definitions.context import Context
+from asset_lib.definitions.options import Disposition, Options, Record, check_option_names
 from asset_lib.errors import ConfigError, did_you_mean
-from asset_lib.options import Disposition, Options, Record, check_option_names
 from asset_lib.schema import naming
 from asset_lib.schema.contract import CONTRACT_CHECK, REJECTED_CHECK, VARIANT_CHECK, Contract, Expectation
 from asset_lib.schema.declared import Declared, declared_columns
+from asset_lib.schema.description import CheckInfo
 
 TABLE_FIELD = re.compile(r"\{([^{}]+)\}")
 _DURATION = re.compile(r"(\d+) ?(s|sec|second|m|min|minute|h|hour|d|day|w|week)s?")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
+from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError
-from asset_lib.load.catalog import Catalog
-from asset_lib.resources import Resource
-from asset_lib.run import PipelineContext
+from asset_lib.load.run import PipelineContext
 from asset_lib.secrets import Resolver, Secrets
+from asset_lib.state.catalog import Catalog
 
 
 def pending(pipeline: PipelineContext, assets: Sequence[object], resolver: Resolver | None) -> dict[str, list[str]]:

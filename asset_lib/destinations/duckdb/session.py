@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from asset_lib.description import TableName
 from asset_lib.destinations.base import (
     SCRATCH,
     Pending,
@@ -16,10 +15,11 @@ from asset_lib.destinations.base import (
     column_list,
     quote,
 )
-from asset_lib.destinations.duckdb_query import check_reads_only, only_select
-from asset_lib.destinations.duckdb_stream import ROW_GROUP_ROWS, Stream, in_row_groups
+from asset_lib.destinations.duckdb.query import check_reads_only, only_select
+from asset_lib.destinations.duckdb.stream import ROW_GROUP_ROWS, Stream, in_row_groups
 from asset_lib.destinations.interruption import interruptibly
 from asset_lib.destinations.user_functions import UserFunction
+from asset_lib.schema.description import TableName
 
 if TYPE_CHECKING:
     import pyarrow as pa

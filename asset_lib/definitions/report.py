@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from asset_lib.description import ColumnInfo, TableName
 from asset_lib.errors import ContractViolation, Violation, did_you_mean
+from asset_lib.schema.description import ColumnInfo, TableName
 from asset_lib.window import Window
 
 

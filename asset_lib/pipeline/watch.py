@@ -7,7 +7,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from asset_lib.context import Context
+from asset_lib.definitions.context import Context
 from asset_lib.secrets import Resolver, Secrets
 
 

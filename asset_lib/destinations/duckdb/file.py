@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from asset_lib.destinations.base import Session
-from asset_lib.destinations.duckdb_format import readable_by_version_1
-from asset_lib.destinations.duckdb_repair import BlocksAtRisk, mend
-from asset_lib.destinations.duckdb_session import Answers
+from asset_lib.destinations.duckdb.format import readable_by_version_1
+from asset_lib.destinations.duckdb.repair import BlocksAtRisk, mend
+from asset_lib.destinations.duckdb.session import Answers
 from asset_lib.errors import DestinationError
 
 if TYPE_CHECKING:

@@ -9,19 +9,19 @@ from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from asset_lib.description import Step
+from asset_lib.definitions.environment import Environment
+from asset_lib.definitions.report import CheckResult, LoadReport, Report, SchemaChange
+from asset_lib.definitions.resources import Resource
 from asset_lib.destinations import Destination, destination_from
-from asset_lib.destinations.base import until_it_lands
-from asset_lib.environment import Environment
+from asset_lib.destinations.base import retry_on_conflict
 from asset_lib.errors import ConfigError
+from asset_lib.load.run import PipelineContext, Run
 from asset_lib.models import Models
-from asset_lib.report import CheckResult, LoadReport, Report, SchemaChange
-from asset_lib.resources import Resource
-from asset_lib.run import PipelineContext, Run
+from asset_lib.pipeline.selection import Selectable, in_order, selected
+from asset_lib.schema.description import Step
 from asset_lib.schema.file import read_schema_file
 from asset_lib.schema.naming import dataset_name
 from asset_lib.secrets import Resolver
-from asset_lib.selection import Selectable, in_order, selected
 from asset_lib.window import Window
 
 if TYPE_CHECKING:
@@ -184,7 +184,7 @@ class Pipeline:
 
     def pending(self, select: Selection = None, *, secrets: Resolver | None = None) -> dict[str, list[str]]:
         """For each pollable asset, a fingerprint of each input that a run would find new or changed. Writes nothing."""
-        from asset_lib.load.pending import pending
+        from asset_lib.pipeline.pending import pending
 
         return pending(self._context, self._selected(select), secrets)
 
@@ -200,14 +200,14 @@ class Pipeline:
 
         asset = self._selected(name)[0]
         if isinstance(asset, Resource):
-            return until_it_lands(lambda: count_rows(self._context, asset, windows, partition))
+            return retry_on_conflict(lambda: count_rows(self._context, asset, windows, partition))
         from asset_lib.models.windows import count_model_rows
 
-        return until_it_lands(lambda: count_model_rows(self._context, asset, windows))
+        return retry_on_conflict(lambda: count_model_rows(self._context, asset, windows))
 
     def rejected(self, select: Selection = None) -> pa.Table:
         """The rows that were not loaded whole, each with its original record and the reason."""
-        from asset_lib.load.upkeep import rejected_rows
+        from asset_lib.pipeline.maintenance import rejected_rows
 
         return rejected_rows(self._context, self._resources(select))
 
@@ -219,7 +219,7 @@ class Pipeline:
 
     def loads(self, select: Selection = None, *, limit: int = 100) -> pa.Table:
         """The latest rows of `_al_loads`, newest first."""
-        from asset_lib.load.upkeep import recent_loads
+        from asset_lib.pipeline.maintenance import recent_loads
 
         assets = self._selected(select)
         # A model's are recorded in its own dataset.
@@ -228,19 +228,19 @@ class Pipeline:
 
     def state(self, select: Selection = None) -> list[dict[str, Any]]:
         """The stored `cursor` and `state` of each `resource` and `partition`."""
-        from asset_lib.load.upkeep import stored_state
+        from asset_lib.pipeline.maintenance import stored_state
 
         return stored_state(self._context, self._resources(select))
 
     def reset_state(self, select: Selection = None) -> None:
         """Forgets cursors and `ctx.state`, so that the next run reads from the beginning. Rows stay."""
-        from asset_lib.load.upkeep import reset_state
+        from asset_lib.pipeline.maintenance import reset_state
 
         reset_state(self._context, self._resources(select))
 
     def schema(self) -> dict[str, Family]:
         """The stored schema of this pipeline's tables, by root table."""
-        from asset_lib.load.upkeep import stored_schema
+        from asset_lib.pipeline.maintenance import stored_schema
 
         return stored_schema(self._context, self._resources(None))
 

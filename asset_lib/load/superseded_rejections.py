@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from asset_lib import codec
+from asset_lib.definitions.markers import Reread, Truncate
 from asset_lib.destinations import Capabilities
 from asset_lib.extract.ordering import Readings
 from asset_lib.load.work import Work
-from asset_lib.markers import Reread, Truncate
 from asset_lib.normalize.chunks import Records
 from asset_lib.normalize.flatten import Flattener
 from asset_lib.normalize.frame import Frame
@@ -18,7 +18,7 @@ from asset_lib.schema.naming import find_path
 _BATCH = 2000
 
 
-def overruled(work: Work, truncations: Sequence[Truncate], waiting: Sequence[tuple[str, str, str]]) -> list[str]:
+def superseded(work: Work, truncations: Sequence[Truncate], waiting: Sequence[tuple[str, str, str]]) -> list[str]:
     """`waiting` has each row's record id, origin and record. Returns record ids."""
     ours = [(each, codec.decode(origin), record) for each, origin, record in waiting]
     ours = [row for row in ours if row[1]["partition_key"] == work.partition]

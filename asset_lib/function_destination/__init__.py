@@ -16,8 +16,8 @@ from asset_lib.schema.capabilities import Capabilities
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from asset_lib.context import Context
-    from asset_lib.resources import Resource
+    from asset_lib.definitions.context import Context
+    from asset_lib.definitions.resources import Resource
     from asset_lib.write.target import Write
 
 _NOT_SENT = "A destination function sends its batch before it returns: it cannot be async, or yield."
@@ -70,13 +70,13 @@ class FunctionDestination(Destination):
 
     def put_in_outbox(self, write: Write, owner: str, load_id: str) -> None:
         """Inside a load's transaction. `owner` names the pipeline and resource."""
-        from asset_lib.destinations import outbox
+        from asset_lib.function_destination import outbox
 
         outbox.put(write, owner, load_id, self.batch_size)
 
     def deliver(self, dataset: str, owner: str, ctx: Context) -> None:
         """After each commit."""
-        from asset_lib.destinations import outbox
+        from asset_lib.function_destination import outbox
 
         with outbox.waiting(self.state, dataset, owner, keep_rows=self.keep_rows) as batches:
             for batch in batches:

@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow as pa
 
 from asset_lib import codec
-from asset_lib.normalize.arrow_types import column_type
 from asset_lib.normalize.chunks import Chunk, Columns
 from asset_lib.normalize.scalars import plain
+from asset_lib.schema.arrow_types import column_type
 from asset_lib.schema.naming import Path, tag
 
 

@@ -1,0 +1,1 @@
+"""What users define and get back: resources, their context, and reports."""
