@@ -212,7 +212,6 @@ def test_loaded_files_are_not_read_again_and_grown_ones_not_doubled(shop):
     assert len(pipeline.rejected()) == 1
 
 
-@pytest.mark.lakes("parquet")
 def test_rejected_rows_stay_listed_once_and_can_be_replayed(shop):
     assert shop.load("payments", inputs.PAYMENTS, run_id="night-1").rows_loaded == 0
     columns = {**RESOURCES["payments"]["columns"], "fee": "decimal(5,2)"}

@@ -11,7 +11,7 @@ from asset_lib.cli import main as cli
 from tests.formats.v1 import expected, inputs
 from tests.formats.v1.shop import Shop
 
-pytestmark = pytest.mark.lakes("delta", "iceberg", "parquet")
+on_lakes = pytest.mark.lakes("delta", "iceberg", "parquet")
 
 
 @pytest.fixture
@@ -27,6 +27,7 @@ def command(shop, capsys):
     return run
 
 
+@on_lakes
 def test_every_table_has_its_columns_and_rows(shop):
     tables = expected.TABLES | (expected.KEYED_TABLES if shop.has_keys else {})
     ours = expected.OUR_TABLES | (expected.OUR_KEYED_TABLES if shop.has_keys else set())
@@ -38,12 +39,14 @@ def test_every_table_has_its_columns_and_rows(shop):
         assert (name, set(stored[0])) == (name, {*compared.split(), *others.split()})
 
 
+@on_lakes
 def test_the_fixture_has_rows_in_every_table_that_the_release_can_write(shop):
     ours = expected.OUR_TABLES | (expected.OUR_KEYED_TABLES if shop.has_keys else set())
     filled = " union ".join(f"select '{name}' from {name}" for name in ours)
     assert set(shop.warehouse.column(filled)) == ours
 
 
+@on_lakes
 def test_times_and_json_keep_their_types(shop):
     ((instant, naive, interval, raw),) = shop.warehouse.rows('select instant, naive, "interval", raw from samples')
     assert (instant, naive) == (datetime(2024, 3, 1, 9, 0, 0, 123456, UTC), datetime(2024, 3, 1, 9))
@@ -51,6 +54,7 @@ def test_times_and_json_keep_their_types(shop):
     assert json.loads(raw) == {"a": [1]}
 
 
+@on_lakes
 def test_cursors_and_state_keep_their_types(shop):
     stored = {(row["resource"], row["partition"]): row for row in shop.whole().state()}
     cursors = {key: row["cursor"] for key, row in stored.items() if row["cursor"] is not None}
@@ -59,12 +63,14 @@ def test_cursors_and_state_keep_their_types(shop):
     assert repr(stored["samples", None]["state"]) == repr(inputs.STATE)
 
 
+@on_lakes
 def test_rejected_rows_are_listed(shop):
     rows = shop.whole().rejected().select(["resource", "action", "reason", "record"]).to_pylist()
     wanted = expected.REJECTED + (expected.KEYED_REJECTED if shop.has_keys else [])
     assert sorted(tuple(row.values()) for row in rows) == wanted
 
 
+@on_lakes
 def test_loads_and_test_results_are_listed(shop):
     loads = shop.whole().loads(["logs", "daily", "regions"]).to_pylist()
     assert [(row["resource"], row["run_id"], row["scope"], row["rows_loaded"]) for row in loads] == [
@@ -90,6 +96,7 @@ def test_status_shows_the_last_loads(command):
     }
 
 
+@on_lakes
 def test_the_schema_is_the_one_that_the_release_exported(command):
     assert command("schema diff", "schema.json") == "No differences.\n"
 
