@@ -15,7 +15,7 @@ import duckdb
 import pyarrow as pa
 
 from benchmarks import records
-from deployments.services import PostgresServer, running_postgres
+from local_servers.postgres import PostgresServer, running_postgres
 from tests.relay import Relay, relaying
 
 _BLOCK = 100_000

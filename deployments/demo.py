@@ -10,8 +10,8 @@ from rich.text import Text
 
 from deployments.dagster_definitions import assets, months
 from deployments.github_issues import pipeline
-from deployments.sample_api import serve
-from deployments.sample_issues import sample_issues
+from local_servers.sample_api import serve
+from local_servers.sample_issues import sample_issues
 
 QUERIES = {
     "issues": """

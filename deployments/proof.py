@@ -9,7 +9,7 @@ from typing import Any
 import psutil
 from playwright.sync_api import Page, sync_playwright
 
-from deployments.services import Processes, ServiceError
+from local_servers.processes import Processes, ServiceError
 
 _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 

@@ -6,8 +6,8 @@ from unittest.mock import patch
 
 import pytest
 
-from deployments import services
-from deployments.services import free_port
+from local_servers import postgres
+from local_servers.processes import free_port
 
 __all__ = ["free_port", "require", "running_postgres", "running_postgres_18"]
 
@@ -21,8 +21,8 @@ def require(found, package):
 
 
 def running_postgres(*settings):
-    require(services.postgres_programs(), "postgresql")
-    return services.running_postgres(*settings)
+    require(postgres.postgres_programs(), "postgresql")
+    return postgres.running_postgres(*settings)
 
 
 @contextmanager
@@ -32,6 +32,6 @@ def running_postgres_18(*settings):
         pytest.skip("needs PG18_BIN, the folder of PostgreSQL 18's programs")
     with ExitStack() as stack:
         with patch.dict(os.environ, PATH=os.pathsep.join([programs, os.environ["PATH"]])):
-            server = stack.enter_context(services.running_postgres(*settings))
+            server = stack.enter_context(postgres.running_postgres(*settings))
         assert server.execute("show server_version")[0][0].startswith("18.")
         yield server

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import asset_lib as al
-from deployments.sample_api import serve
-from deployments.sample_issues import sample_issues
+from local_servers.sample_api import serve
+from local_servers.sample_issues import sample_issues
 
 ROOT = Path(__file__).parents[1]
 

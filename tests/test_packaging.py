@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from deployments.sample_api import serve
-from deployments.sample_issues import sample_issues
+from local_servers.sample_api import serve
+from local_servers.sample_issues import sample_issues
 
 ROOT = Path(__file__).parents[1]
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from deployments.airflow_cluster.cluster import USER, running_airflow
-from deployments.sample_api import serve
-from deployments.sample_issues import sample_issues
-from deployments.services import ServiceError
+from local_servers.processes import ServiceError
+from local_servers.sample_api import serve
+from local_servers.sample_issues import sample_issues
 
 
 def main() -> None:

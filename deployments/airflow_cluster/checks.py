@@ -22,9 +22,9 @@ from deployments.airflow_cluster.browser import open_ui
 from deployments.airflow_cluster.cluster import WORKERS, Cluster, running_airflow
 from deployments.airflow_cluster.mart import FACTS, expected_facts
 from deployments.proof import expect, expect_issues, expect_loopback
-from deployments.sample_api import serve
-from deployments.sample_issues import sample_issues
-from deployments.services import ROOT, ServiceError, free_port
+from local_servers.processes import ROOT, ServiceError, free_port
+from local_servers.sample_api import serve
+from local_servers.sample_issues import sample_issues
 
 ISSUES = sample_issues(3000)
 DAYS = 6

@@ -14,16 +14,9 @@ from typing import Any
 
 import requests
 
-from deployments.services import (
-    ROOT,
-    PostgresServer,
-    Processes,
-    ServiceError,
-    free_port,
-    is_listening,
-    running_postgres,
-    start_redis,
-)
+from local_servers.postgres import PostgresServer, running_postgres
+from local_servers.processes import ROOT, Processes, ServiceError, free_port, is_listening
+from local_servers.redis import start_redis
 
 WORKERS = ("worker-1", "worker-2")
 USER = "admin"

@@ -6,9 +6,9 @@ import sys
 from contextlib import ExitStack
 
 from deployments.dagster_cluster.cluster import GRAPH, running_dagster
-from deployments.sample_api import serve
-from deployments.sample_issues import sample_issues
-from deployments.services import ROOT, ServiceError
+from local_servers.processes import ROOT, ServiceError
+from local_servers.sample_api import serve
+from local_servers.sample_issues import sample_issues
 
 
 def main(port: int, celery: bool) -> None:

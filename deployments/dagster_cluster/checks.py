@@ -18,9 +18,9 @@ import asset_lib as al
 from deployments.dagster_cluster import browser
 from deployments.dagster_cluster.cluster import WORKERS, Cluster, running_dagster
 from deployments.proof import browser_page, expect, expect_issues, expect_loopback
-from deployments.sample_api import SampleApi, serve
-from deployments.sample_issues import sample_issues
-from deployments.services import ROOT, ServiceError, free_port
+from local_servers.processes import ROOT, ServiceError, free_port
+from local_servers.sample_api import SampleApi, serve
+from local_servers.sample_issues import sample_issues
 
 ISSUES = sample_issues(1200, days=75)
 MONTHS = sorted({f"{issue['updated_at'][:7]}-01" for issue in ISSUES})

@@ -11,7 +11,9 @@ from typing import Any
 
 import requests
 
-from deployments.services import Processes, ServiceError, free_port, is_listening, running_postgres, start_redis
+from local_servers.postgres import running_postgres
+from local_servers.processes import Processes, ServiceError, free_port, is_listening
+from local_servers.redis import start_redis
 
 HERE = Path(__file__).parent
 WORKERS = ("worker-1", "worker-2")

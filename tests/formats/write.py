@@ -11,7 +11,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from deployments.services import running_postgres
+from local_servers.postgres import running_postgres
 from tests.formats.archives import URLS, dump, pack
 
 HERE = Path(__file__).parent

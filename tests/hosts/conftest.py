@@ -8,7 +8,7 @@ import asset_lib as al
 
 pytest.register_assert_rewrite("tests.hosts.github_data")
 
-from deployments.sample_api import serve  # noqa: E402
+from local_servers.sample_api import serve  # noqa: E402
 from tests.hosts import airflow_process, github_data  # noqa: E402
 
 

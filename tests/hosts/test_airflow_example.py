@@ -13,8 +13,8 @@ import yaml
 from dagster_integration import build_assets
 from deployments.airflow_cluster.mart import FACTS, expected_facts
 from deployments.github_issues import build_pipeline
-from deployments.sample_api import serve
-from deployments.sample_issues import sample_issues
+from local_servers.sample_api import serve
+from local_servers.sample_issues import sample_issues
 from tests.hosts import github_data
 from tests.hosts.airflow_process import edges, run
 from tests.servers import require

@@ -1,3 +1,4 @@
+import os
 from datetime import timedelta
 from itertools import count
 
@@ -7,39 +8,8 @@ import pytest
 import asset_lib as al
 from asset_lib.schema.file import schema_text
 from dagster_integration import AssetLibResource, build_assets
-from deployments.dagster_definitions import months
-from deployments.github_issues import build_pipeline
-from tests.hosts import github_data
 from tests.hosts.dagster_runs import failures, job_of, materializations, materialize, run
 from tests.hosts.github_data import rows
-
-
-def test_github_issues_load_by_month(github):
-    pipeline = build_pipeline(partition_by="updated_at")
-    assets = build_assets(pipeline, months)
-    # Newest first, since the order must not matter.
-    used = sorted({f"{issue['updated_at'][:7]}-01" for issue in github.issues}, reverse=True)
-    loads = {month: materialize(assets, month)["raw/issues"] for month in ["2023-03-01", *used]}
-    github_data.assert_figures(pipeline)
-    assert [load["rows_loaded"] for load in loads.values()][:6] == [0, 9, 6, 7, 9, 9]
-    assert sum(load["rows_by_table"].get("issues__labels", 0) for load in loads.values()) == 34
-    february = loads["2023-02-01"]
-    assert february["window"] == "[2023-02-01T00:00:00+00:00, 2023-03-01T00:00:00+00:00)"
-    assert {"id", "user__login"} <= {column.name for column in february["dagster/column_schema"].columns}
-
-    before = github_data.contents(pipeline)
-    for month in used[:5]:
-        assert materialize(assets, month)["raw/issues"]["rows_loaded"] == 0
-    assert github_data.contents(pipeline) == before
-
-    old = github_data.edit_an_issue(github.issues)
-    assert materialize(assets, "2023-03-01")["raw/issues"]["rows_loaded"] == 1
-    github_data.assert_edited(pipeline, old)
-
-    # A late backfill that still sees the old version does not bring it back.
-    github.issues.append(old)
-    materialize(assets, f"{old['updated_at'][:7]}-01")
-    github_data.assert_edited(pipeline, old)
 
 
 def test_a_declared_child_table_is_an_asset_below_its_parent(duck, tmp_path):
@@ -95,7 +65,7 @@ def test_the_retry_policy_applies_unless_the_error_is_final(duck, error, succeed
 
 def append_job():
     events = al.resource([{"n": 1}, {"n": 1}], name="events")
-    pipeline = al.Pipeline("cases", [events], destination=build_pipeline().destination, dataset="raw")
+    pipeline = al.Pipeline("cases", [events], destination=os.environ["WAREHOUSE_URL"], dataset="raw")
     return job_of(build_assets(pipeline), executor_def=dg.in_process_executor)
 
 

@@ -12,8 +12,8 @@ from dagster.components.testing import create_defs_folder_sandbox
 
 import asset_lib as al
 from dagster_integration import PipelineComponent
-from deployments.sample_api import serve
-from deployments.sample_issues import sample_issues
+from local_servers.sample_api import serve
+from local_servers.sample_issues import sample_issues
 from tests.hosts.dagster_runs import materialize
 
 # Dagster's own loader of YAML gives these warnings.

@@ -10,8 +10,8 @@ import yaml
 from dagster._core.workspace.autodiscovery import loadable_targets_from_python_module
 
 from deployments.dagster_cluster.cluster import HERE, running_dagster
-from deployments.sample_api import serve
-from deployments.services import ServiceError
+from local_servers.processes import ServiceError
+from local_servers.sample_api import serve
 from tests.servers import require
 
 

@@ -1,6 +1,6 @@
 """Models as assets, and data tests as checks."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import dagster as dg
 import pytest
@@ -8,14 +8,10 @@ from dagster._core.execution.asset_backfill import AssetBackfillData
 
 import asset_lib as al
 from dagster_integration import AssetLibResource, build_assets, build_definitions
-from deployments.github_issues import build_pipeline
-from deployments.sample_api import serve
-from deployments.sample_issues import sample_issues
 from tests.hosts.dagster_runs import DAYS, REGIONS, failures, materializations, materialize, run, values
 from tests.hosts.test_dagster_checks import ERROR, WARN, loaded, outcomes
 from tests.hosts.test_dagster_definitions import tick
 from tests.models.folder import Folder, configured
-from tests.test_demo import expected_facts
 
 BY_DAY = configured("select seen, n * rate as n from staged, rates", materialized="incremental", partition_by="seen")
 
@@ -42,36 +38,6 @@ def checked(table, test, column="id"):
 
 def events():
     return al.resource(lambda ctx: [{"seen": ctx.start, "n": 1}], name="events", partition_by="seen")
-
-
-def test_the_example_is_backfilled_from_the_api_to_the_mart(db, monkeypatch):
-    issues = sample_issues(30, 3)
-    days = sorted({issue["updated_at"][:10] for issue in issues})
-    periods = dg.DailyPartitionsDefinition(start_date=days[0], end_offset=1)
-    monkeypatch.delenv("GITHUB_TOKEN", raising=False)
-    assets = build_assets(
-        build_pipeline("updated_at", models=True).with_destination(db.url, dataset=db.dataset), periods
-    )
-
-    def assert_mart():
-        facts = db.pipeline().query("select * from issue_facts order by issue_id").to_pylist()
-        assert facts == [expected_facts(issue) for issue in issues]
-
-    with serve(issues) as api:
-        monkeypatch.setenv("GITHUB_REPO_URL", api.repository_url)
-        run(assets, days[2])
-        result = run(assets, days[0], through=days[1])
-        mart = [each for each in materializations(result) if each.asset_key.path[-1] == "issue_facts"]
-        assert {each.partition: values(each)["dagster/partition_row_count"] for each in mart} == dict.fromkeys(
-            days[:2], 10
-        )
-        assert outcomes(result)["unique_issue_facts_issue_id"] == (True, ERROR)
-        assert_mart()
-
-        today = datetime.fromisoformat(days[2]).replace(tzinfo=UTC) + timedelta(days=1)
-        issues[0].update(updated_at=f"{today:%Y-%m-%dT%H:%M:%SZ}", labels=[{"id": 1, "name": "bug"}], comments=99)
-        run(assets, f"{today:%Y-%m-%d}")
-        assert_mart()
 
 
 def test_a_model_has_its_upstream_tables_and_column_lineage(folder, tmp_path):

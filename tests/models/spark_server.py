@@ -4,7 +4,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from deployments.services import Processes, free_port, is_listening
+from local_servers.processes import Processes, free_port, is_listening
 
 _SAIL = (
     "import sys; from pysail.spark import SparkConnectServer; "

@@ -5,9 +5,9 @@ import pytest
 
 import asset_lib as al
 from asset_lib.testing.warehouse import Warehouse
-from deployments.github_issues import build_pipeline
-from deployments.sample_api import serve
-from deployments.sample_issues import sample_issues
+from deployments.github_issues import build_pipeline  # noqa: TID251 (the example is tested here)
+from local_servers.sample_api import serve
+from local_servers.sample_issues import sample_issues
 from tests.models.folder import Folder, configured, loaded
 from tests.test_demo import expected_facts
 

@@ -13,9 +13,9 @@ import asset_lib as al
 from asset_lib.destinations.lake.spark_sql import FUNCTIONS, translate
 from asset_lib.schema.description import TableName
 from asset_lib.testing.warehouse import Warehouse, day
-from deployments.github_issues import build_pipeline
-from deployments.sample_api import serve
-from deployments.sample_issues import sample_issues
+from deployments.github_issues import build_pipeline  # noqa: TID251 (the example is tested here)
+from local_servers.sample_api import serve
+from local_servers.sample_issues import sample_issues
 from tests.models.folder import Folder, configured, loaded
 from tests.models.spark_server import running_apache_spark, running_sail
 

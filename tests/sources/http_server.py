@@ -14,7 +14,7 @@ import asset_lib as al
 from asset_lib.extract.items import Chunker
 from asset_lib.secrets import Secrets
 from asset_lib.sources import rest_api
-from deployments.sample_api import running
+from local_servers.sample_api import running
 
 DROP = object()
 """Closes the connection without an answer."""

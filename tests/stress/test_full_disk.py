@@ -12,7 +12,7 @@ import pytest
 
 import asset_lib as al
 from asset_lib.extract import spool
-from deployments.services import PostgresServer, postgres_programs
+from local_servers.postgres import PostgresServer, postgres_programs
 from tests.servers import require
 from tests.stress.model import Load, Model
 from tests.stress.readback import assert_matches

@@ -6,7 +6,8 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from deployments.services import Processes, ServiceError, is_listening, start_redis
+from local_servers.processes import Processes, ServiceError, is_listening
+from local_servers.redis import start_redis
 from tests.servers import require
 
 LEAVES_A_CHILD = """

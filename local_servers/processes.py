@@ -1,16 +1,14 @@
-"""Starts servers and child processes on loopback, and stops them again."""
+"""Starts child processes, and stops them again."""
 
 import os
-import secrets
 import shutil
 import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -147,77 +145,3 @@ class Processes:
         return ServiceError(
             f"{name} ended with status {self.running[name].poll()}. From {self.log(name)}:\n{last_lines}"
         )
-
-
-def start_redis(processes: Processes) -> str:
-    """Starts a Redis that keeps nothing on disk, and returns its URL."""
-    if not shutil.which("redis-server"):
-        raise ServiceError("Redis is not installed. On Debian: apt-get install redis-server")
-    port, password = free_port(), secrets.token_hex(16)
-    settings = processes.logs / "redis.conf"
-    settings.touch(mode=0o600)
-    settings.write_text(f'bind 127.0.0.1\nport {port}\nrequirepass {password}\nsave ""\n')
-    processes.start("redis", ["redis-server", settings.resolve()], cwd=processes.logs)
-    processes.wait_until(lambda: is_listening(port), "Redis")
-    return f"redis://:{password}@127.0.0.1:{port}/0"
-
-
-def postgres_programs() -> Path | None:
-    on_path = shutil.which("initdb")
-    found = Path(on_path) if on_path else max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
-    return found.parent if found else None
-
-
-class PostgresServer:
-    def __init__(self, folder: str | Path, *settings: str) -> None:
-        programs = postgres_programs()
-        if not programs:
-            raise ServiceError("Postgres is not installed. On Debian: apt-get install postgresql")
-        self.programs, self.folder, self.port = programs, Path(folder), free_port()
-        self.password = secrets.token_hex(16)
-        self.settings = ["wal_level=logical", "listen_addresses=127.0.0.1", "unix_socket_directories=", *settings]
-        (self.folder / "password").write_text(self.password)
-        if os.geteuid() == 0:
-            shutil.chown(self.folder, "postgres")
-        options = ["-U", "loader", "-A", "md5", "--pwfile", "password", "-E", "UTF8", "--locale=C", "--no-sync"]
-        self._run("initdb", "-D", "data", *options)
-
-    def url(self, database: str = "postgres") -> str:
-        return f"postgresql://loader:{self.password}@127.0.0.1:{self.port}/{database}"
-
-    def create_database(self, name: str) -> str:
-        """Returns the new database's URL."""
-        self.execute(f"create database {name}")
-        return self.url(name)
-
-    def execute(self, sql: Any, database: str = "postgres") -> list[Any] | None:
-        import psycopg
-
-        with psycopg.connect(self.url(database), autocommit=True) as connection:
-            cursor = connection.execute(sql)
-            return cursor.fetchall() if cursor.description else None
-
-    def start(self) -> None:
-        options = " ".join(f"-c {setting}" for setting in (f"port={self.port}", *self.settings))
-        self._run("pg_ctl", "-D", "data", "-l", "log", "-o", options, "-w", "start")
-
-    def stop(self) -> None:
-        self._run("pg_ctl", "-D", "data", "-m", "immediate", "-w", "stop")
-
-    def _run(self, program: str, *arguments: str) -> None:
-        # Postgres refuses to run as root.
-        user: dict[str, Any] = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}
-        command = [self.programs / program, *arguments]
-        subprocess.run(command, cwd=self.folder, check=True, stdout=subprocess.DEVNULL, **user)
-
-
-@contextmanager
-def running_postgres(*settings: str) -> Iterator[PostgresServer]:
-    """A Postgres whose data is deleted when it stops."""
-    with tempfile.TemporaryDirectory(prefix="asset-lib-postgres-") as folder:
-        server = PostgresServer(folder, *settings)
-        server.start()
-        try:
-            yield server
-        finally:
-            server.stop()

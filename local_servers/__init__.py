@@ -1,0 +1,1 @@
+"""Throw-away servers on loopback, for the tests, the benchmarks and the example deployments."""
