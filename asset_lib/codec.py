@@ -1,4 +1,4 @@
-"""JSON that gives Python values back exactly, for state and rejected records."""
+"""JSON that keeps values exact: Python values for state and rejected records, and the numbers that sources send."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
+SURE_DIGITS = 15
+"""A double gives back any number of this many digits."""
 _MICROSECOND = timedelta(microseconds=1)
 
 
@@ -49,6 +51,17 @@ def encode(value: Any) -> str:
 
 def decode(text: str) -> Any:
     return json.loads(text, object_hook=_untagged)
+
+
+def exact_number(text: str) -> float | Decimal:
+    """A JSON number as a float, unless that would round it."""
+    value = float(text)
+    if (len(text) <= SURE_DIGITS and 1e-300 < abs(value) < 1e300) or repr(value) == text:
+        return value
+    try:
+        return value if Decimal(repr(value)) == Decimal(text) else Decimal(text)
+    except ArithmeticError:
+        raise ValueError("a number's exponent is too large") from None
 
 
 def _tagged(value: Any) -> Any:

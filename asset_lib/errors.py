@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -55,6 +55,7 @@ class Violation:
 
     @property
     def reason(self) -> str:
+        """The violation in words, without its row count and examples."""
         place = f"{self.table}.{self.column}" if self.column else self.table
         return f"{place}: expected {self.expected}, found {self.found}"
 
@@ -79,6 +80,13 @@ def did_you_mean(name: object, known: Iterable[str], label: str = "Choose from")
     near = get_close_matches(str(name), names, n=1)
     listed = ", ".join(names[:40]) + (f" and {len(names) - 40} more" if len(names) > 40 else "")
     return (f"Did you mean {near[0]!r}? " if near else "") + f"{label}: {listed or 'none'}."
+
+
+def refuse_unknown(owner: str, given: Iterable[Any], known: Collection[str], noun: str = "option") -> None:
+    """Raises `ConfigError` for the first of the `given` names that is not `known`."""
+    for name in given:
+        if name not in known:
+            raise ConfigError(f"{owner} has no {noun} {name!r}. {did_you_mean(name, known)}")
 
 
 @contextmanager

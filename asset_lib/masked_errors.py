@@ -14,23 +14,23 @@ Mask = Callable[[str], str]
 
 
 def masked_error(error: Exception, mask: Mask) -> Error:
-    """Ours keep their type. Another library's keeps its type too where it can, and is also a `SourceError`."""
+    """A copy of the same type. Another library's error also becomes a `SourceError`."""
     attributes = {name: _masked(value, mask) for name, value in vars(error).items()}
     if isinstance(error, Error):
-        return _built(type(error), mask(str(error)), attributes)
+        return _new_error(type(error), mask(str(error)), attributes)
     message = mask(f"{type(error).__name__}: {error}")
     # A group would need its members, and a SyntaxError is printed from fields that cannot be copied this way.
     if not isinstance(error, BaseExceptionGroup | SyntaxError):
         with suppress(TypeError, AttributeError):  # some types take no subclass
-            both = type("SourceError", (_Foreign, type(error)), {"__module__": SourceError.__module__})
+            both = type("SourceError", (_ForeignError, type(error)), {"__module__": SourceError.__module__})
             if isinstance(error, OSError):
                 attributes["errno"] = error.errno
-            return _built(both, message, attributes)
+            return _new_error(both, message, attributes)
     return SourceError(message, retryable=True)
 
 
-class _Foreign(SourceError):
-    """Comes before another library's type, whose own methods may need what was left out of the copy."""
+class _ForeignError(SourceError):
+    """The first base of a copied error: the other library's methods may need fields that the copy lacks."""
 
     retryable = True
 
@@ -44,7 +44,7 @@ class _Foreign(SourceError):
         return SourceError, self.args, {"retryable": self.retryable}
 
 
-def _built(kind: type[Error], message: str, attributes: dict[str, Any]) -> Error:
+def _new_error(kind: type[Error], message: str, attributes: dict[str, Any]) -> Error:
     """Skips `__init__`, whose arguments differ from type to type."""
     error = (OSError if issubclass(kind, OSError) else Exception).__new__(kind)
     error.args = (message,)

@@ -24,6 +24,8 @@ _LIKE_A_VALUE = re.compile(r"://|[@=+]|(?=[A-Za-z0-9]{8})[A-Za-z]*\d+[A-Za-z]+\d
 
 
 class Secrets:
+    """Looks up secrets in the host or the environment, and masks every value that it has given out."""
+
     def __init__(self, resolver: Resolver | None = None) -> None:
         self._resolver = resolver
         # Threads add to this while others mask. A pattern is compiled when it is first needed.
@@ -64,7 +66,7 @@ class Secrets:
 
     def mask(self, text: str) -> str:
         for value in sorted(self._patterns.copy(), key=len, reverse=True):
-            pattern = self._patterns[value] = self._patterns[value] or re.compile(spellings(value))
+            pattern = self._patterns[value] = self._patterns[value] or re.compile(escaped_pattern(value))
             text = pattern.sub(MASK, text)
         return text
 
@@ -115,12 +117,12 @@ def _variable(name: str) -> str:
     return re.sub(r"\W", "_", name).upper()
 
 
-def spellings(value: str) -> str:
+def escaped_pattern(value: str) -> str:
     """A pattern for a value as a URL, JSON, HTML or `repr` may spell it."""
-    return "".join(map(_spellings, value))
+    return "".join(map(_character_pattern, value))
 
 
-def _spellings(character: str) -> str:
+def _character_pattern(character: str) -> str:
     """A pattern for one character, since encoders differ in which characters they escape."""
     if character.isascii() and character.isalnum():
         return character
@@ -130,9 +132,11 @@ def _spellings(character: str) -> str:
         "".join(rf"\\{{1,4}}x{byte:02x}" for byte in utf8),
         "".join(rf"\\{{1,4}}u{unit}" for unit in character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()),
         rf"\\{{1,4}}x{code:02x}|&#0*{code};|&#x0*{code:x};",
-        *([f"&{codepoint2name[code]};"] if code in codepoint2name else []),
-        *([_SHORT_ESCAPES[character]] if character in _SHORT_ESCAPES else []),
     ]
+    if code in codepoint2name:
+        escapes.append(f"&{codepoint2name[code]};")
+    if character in _SHORT_ESCAPES:
+        escapes.append(_SHORT_ESCAPES[character])
     return rf"(?:(?i:{'|'.join(escapes)})|\\{{0,3}}{re.escape(character)})"
 
 

@@ -27,7 +27,8 @@ class Window:
             if isinstance(low, datetime) != isinstance(high, datetime):
                 raise ConfigError(f"A window's ends must both be times or both numbers: {start!r}, {end!r}.")
             # Times of one zone compare by wall clock, which repeats when the clocks go back.
-            if low.timestamp() >= high.timestamp() if isinstance(low, datetime) else low >= high:
+            empty = low.timestamp() >= high.timestamp() if isinstance(low, datetime) else low >= high
+            if empty:
                 raise ConfigError(
                     f"The window from {low} to {high} is empty. Its end is excluded, so it must come "
                     "after its start: one day is Window('2024-03-01', '2024-03-02')."
@@ -37,6 +38,7 @@ class Window:
 
     @property
     def is_time(self) -> bool:
+        """Whether its bounds are times, rather than numbers."""
         return isinstance(self.start, datetime) or isinstance(self.end, datetime)
 
     @property
@@ -48,11 +50,10 @@ class Window:
         return first.date().isoformat() if first.time() == time.min else first.isoformat()
 
     def __str__(self) -> str:
-        low, high = (
-            "open" if bound is None else bound.isoformat() if self.is_time else bound
-            for bound in (self.start, self.end)
-        )
-        return f"[{low}, {high})"
+        def shown(bound: Any) -> Any:
+            return bound.isoformat() if isinstance(bound, datetime) else "open" if bound is None else bound
+
+        return f"[{shown(self.start)}, {shown(self.end)})"
 
 
 def _typed(bound: Bound) -> Any:

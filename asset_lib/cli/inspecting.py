@@ -59,7 +59,9 @@ def status(arguments: argparse.Namespace) -> None:
         when = last["committed_at"].replace(microsecond=0) if last else None
         details = [last["scope"] or None, last["rows_loaded"]] if last else [None, None]
         row = [step.name, when, *details, cursor, len(pipeline.rejected(step.name))]
-        rows.append(row if arguments.json else [step.name, when or "never", *("" if v is None else v for v in row[2:])])
+        if not arguments.json:
+            row = [step.name, when or "never", *("" if value is None else value for value in row[2:])]
+        rows.append(row)
     print_rows(["asset", "last_load", "window", "loaded", "cursor", "rejected"], rows, as_json=arguments.json)
 
 

@@ -41,7 +41,7 @@ def print_rows(header: Sequence[str], rows: Iterable[Sequence[Any]], *, as_json:
 
 
 def _cell(value: Any) -> Text:
-    """Data is never markup, and never a terminal's control sequence."""
+    """Escapes control characters, so that data cannot act as markup or move the terminal's cursor."""
     if value is None:
         return Text("null", style="dim")
     text = value.isoformat(sep=" ") if isinstance(value, datetime) else str(value)

@@ -36,6 +36,7 @@ def command(commands: Any, name: str, handler: Handler, *, select: bool = True) 
 
 
 def pipeline_of(arguments: argparse.Namespace) -> Pipeline:
+    """The pipeline that the arguments name, with their destination, dataset and environment."""
     if arguments.sample is not None and not arguments.env:
         raise ConfigError("--sample needs --env, or it would replace the real models by samples.")
     if Path(arguments.pipeline).is_dir() and not Path(arguments.pipeline, "__init__.py").exists():

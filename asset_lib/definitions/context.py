@@ -12,7 +12,7 @@ from asset_lib.window import Window
 
 
 class WrongGuess(Exception):
-    """What a source has yielded turns out to be wrongly typed, so the run has to start again."""
+    """A source guessed a column's type wrongly, so the run has to start again without guessing."""
 
 
 class Context:
@@ -42,9 +42,9 @@ class Context:
         self.state: dict[str, Any] = {} if state is None else state
         """Committed with the rows."""
         self.checkpoint: Any = checkpoint
-        """The position of the last `Checkpoint` that an unfinished try at this work committed."""
+        """The position of the last `Checkpoint` that an earlier, unfinished try committed."""
         self.stored_types = stored_types or {}
-        """The type that each top-level field is stored as, by its name and its column's, for a source of text."""
+        """The stored type of each top-level field, by field and column name. CSV text is read as that type."""
         self.stored_fields = stored_fields
         """The source's name of each top-level field that is stored, objects and lists too."""
         self.may_guess = may_guess
@@ -60,6 +60,7 @@ class Context:
 
     @property
     def partition(self) -> str | None:
+        """The host's partition key, for a resource with `partitioned=True`."""
         if self._partition_ignored:
             raise ConfigError(
                 "This resource reads ctx.partition, but its rows and cursor are not kept by partition, "
@@ -84,6 +85,7 @@ class Context:
 
     @property
     def awaits_commit(self) -> bool:
+        """Whether any `after_commit` callback is waiting."""
         return bool(self._after_commit)
 
     def committed(self) -> None:

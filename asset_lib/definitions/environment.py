@@ -1,10 +1,11 @@
-"""A place of one's own to build models in, beside the real ones."""
+"""A development environment: models are built in schemas of their own, beside the real ones."""
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass
 
+from asset_lib.definitions.options import check_counts
 from asset_lib.errors import ConfigError
 
 
@@ -17,8 +18,7 @@ class Environment:
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not re.fullmatch(r"[a-z0-9]+(_[a-z0-9]+)*", self.name):
             raise ConfigError(f"{self.name!r} cannot name an environment. Use a to z, digits and _, as in 'pr_12'.")
-        if self.sample is not None and (type(self.sample) is not int or self.sample < 0):
-            raise ConfigError("sample is a whole number of rows, 0 or more.")
+        check_counts(self, "sample")
 
     def dataset(self, usual: str) -> str:
         return f"{usual}__{self.name}"

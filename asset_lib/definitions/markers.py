@@ -40,12 +40,12 @@ class Truncate:
 
 @dataclass(frozen=True)
 class Reread(Truncate):
-    """Under append: the input that `where` names, by one field, is read again. Rows that are stored are not added."""
+    """Under append: the input that `where` names, such as a file, is read again. Stored rows are not doubled."""
 
     missing: Literal["fail", "keep", "withdraw"] = "fail"
     """What becomes of its stored rows that do not come again."""
     advice: str = ""
-    """Ends the error under `fail`."""
+    """The last sentence of the error that `fail` raises."""
     may_have_moved: bool = False
     """The source keeps no record of its inputs, so a row that differs only in that field is a repeat too."""
 

@@ -1,12 +1,13 @@
-"""The options that every resource takes."""
+"""The options that every resource takes, and the checks that all sources use on their own options."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, Literal, TypedDict
 
-from asset_lib.errors import ConfigError, did_you_mean
+from asset_lib.errors import ConfigError, refuse_unknown
 from asset_lib.schema.contract import Contract, Expectation
 
 Disposition = Literal["append", "replace", "merge", "scd2"]
@@ -40,5 +41,42 @@ class Options(TypedDict, total=False):
 
 
 def check_option_names(options: Iterable[str]) -> None:
-    for name in set(options) - Options.__optional_keys__:
-        raise ConfigError(f"A resource has no option {name!r}. {did_you_mean(name, Options.__optional_keys__)}")
+    refuse_unknown("A resource", options, Options.__optional_keys__)
+
+
+@contextmanager
+def prefixing_errors(prefix: str) -> Iterator[None]:
+    """Starts each `ConfigError` with what was being defined."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{prefix}: {error}") from None
+
+
+def as_tuple(given: Any) -> tuple[Any, ...]:
+    """For an option that takes one value or a list of them."""
+    return tuple(given) if isinstance(given, list | tuple) else (given,)
+
+
+def is_name(value: object) -> bool:
+    return isinstance(value, str) and bool(value)
+
+
+def check_names(owner: object, *options: str) -> None:
+    """Each of these attributes must be a name, or `None`."""
+    for option in options:
+        if (value := getattr(owner, option)) is not None and not is_name(value):
+            raise ConfigError(f"{option} takes one name.")
+
+
+def check_counts(owner: object, *options: str, least: int = 0) -> None:
+    """Each of these attributes must be a whole number, or `None`."""
+    for option in options:
+        if (value := getattr(owner, option)) is not None and (type(value) is not int or value < least):
+            raise ConfigError(f"{option} is a whole number, {least} or more.")
+
+
+def check_flags(owner: object, *options: str) -> None:
+    for option in options:
+        if not isinstance(getattr(owner, option), bool):
+            raise ConfigError(f"{option} is True or False.")

@@ -13,6 +13,8 @@ from asset_lib.window import Window
 
 @dataclass(frozen=True)
 class SchemaChange:
+    """One change that a load made to the destination's tables or columns."""
+
     kind: Literal["new_table", "new_column", "widened", "retyped", "variant", "variant_merged"]
     table: str
     column: str | None = None
@@ -26,26 +28,32 @@ class SchemaChange:
             return f"{self.table}.{self.column} {self.kind} from {self.previous_type} to {self.type}"
         if self.kind == "variant_merged":
             return f"stored values of {self.table}.{self.column} put where arriving ones go"
-        return f"new {'variant ' * (self.kind == 'variant')}column {self.table}.{self.column} ({self.type})"
+        noun = "variant column" if self.kind == "variant" else "column"
+        return f"new {noun} {self.table}.{self.column} ({self.type})"
 
 
 @dataclass(frozen=True)
 class CheckResult:
+    """The outcome of a contract, an expectation or a data test."""
+
     name: str
     failed_rows: int = 0
     details: tuple[str, ...] = ()
     severity: Literal["warn", "error"] = "warn"
-    """Of a failure. An error stops what is downstream."""
+    """How much a failure matters. An error stops the steps downstream."""
     failures: TableName | None = None
     """The table that holds a data test's failing rows."""
 
     @property
     def passed(self) -> bool:
+        """Whether no row failed."""
         return self.failed_rows == 0
 
 
 @dataclass
 class TableReport:
+    """What a step loaded into one table."""
+
     name: str
     rows_loaded: int = 0
     columns: tuple[ColumnInfo, ...] = ()
@@ -102,11 +110,12 @@ class LoadReport:
         self.changed |= later.changed
 
     def __str__(self) -> str:
+        step = f"{self.name} {self.window}" if self.window else self.name
         if self.action:
             rows = f", {self.rows_loaded} {'row' if self.rows_loaded == 1 else 'rows'}" if self.rows_loaded else ""
-            return f"{self.name}{f' {self.window}' if self.window else ''}: {self.action}{rows}"
+            return f"{step}: {self.action}{rows}"
         return (
-            f"{self.name}{f' {self.window}' if self.window else ''}: {self.rows_loaded} loaded, "
+            f"{step}: {self.rows_loaded} loaded, "
             f"{self.rows_skipped} skipped, {self.rows_rejected} rejected, {self.rows_deleted} deleted"
         )
 

@@ -4,15 +4,26 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any, Literal, Unpack, get_args, overload
 
 from asset_lib.definitions.context import Context
-from asset_lib.definitions.options import Disposition, Options, Record, check_option_names
-from asset_lib.errors import ConfigError, did_you_mean
+from asset_lib.definitions.options import (
+    Disposition,
+    Options,
+    Record,
+    as_tuple,
+    check_counts,
+    check_flags,
+    check_names,
+    check_option_names,
+    is_name,
+    prefixing_errors,
+)
+from asset_lib.errors import ConfigError, did_you_mean, refuse_unknown
 from asset_lib.schema import naming
 from asset_lib.schema.contract import CONTRACT_CHECK, REJECTED_CHECK, VARIANT_CHECK, Contract, Expectation
 from asset_lib.schema.declared import Declared, declared_columns
@@ -20,7 +31,7 @@ from asset_lib.schema.description import CheckInfo
 
 TABLE_FIELD = re.compile(r"\{([^{}]+)\}")
 _DURATION = re.compile(r"(\d+) ?(s|sec|second|m|min|minute|h|hour|d|day|w|week)s?")
-_SPLIT = re.compile(r"(year|month|day)\(.+\)|[^()]+")
+_FILE_PARTITION = re.compile(r"(year|month|day)\(.+\)|[^()]+")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
@@ -60,45 +71,45 @@ class Resource:
     origin_field: str | None = None
     """A field in which the source says where a row came from. Contracts allow it, and scd2 sees no change in it."""
     key_comparisons: Mapping[str, str] = field(default_factory=dict)
-    """For a key field that the source compares loosely, such as by ignoring case: SQL that makes `{}` alike."""
+    """For a key field that the source compares loosely, such as by ignoring case: SQL that normalizes `{}` so."""
     gives_current_rows: bool = False
     """Its source holds one row for each key, so a later read is right even where its cursor value is lower."""
     declared: tuple[Declared, ...] = field(init=False)
 
     def __post_init__(self) -> None:
-        try:
+        with prefixing_errors(f"Resource {self.name!r}"):
             self._read_options()
-            for broken, problem in self._rules():
-                if broken:
-                    raise ConfigError(problem)
-        except ConfigError as error:
-            raise ConfigError(f"Resource {self.name!r}: {error}") from None
+            self._check_options()
 
     def _read_options(self) -> None:
         self.name = naming.table_name(self.name)
         if isinstance(self.table_name, str) and not TABLE_FIELD.search(self.table_name):
             self.table_name = naming.table_name(self.table_name)
-        key = self.primary_key or ()
-        self.primary_key = tuple(key) if isinstance(key, list | tuple) else (key,)  # type: ignore[assignment]
-        splits = self.file_partitions or ()
-        self.file_partitions = tuple(splits) if isinstance(splits, list | tuple) else (splits,)  # type: ignore[assignment]
+        self.primary_key = as_tuple(self.primary_key or ())
+        self.file_partitions = as_tuple(self.file_partitions or ())
         if isinstance(self.lookback, str) and (match := _DURATION.fullmatch(self.lookback)):
             self.lookback = timedelta(seconds=int(match[1]) * _SECONDS[match[2][0]])
         self.declared = declared_columns(self.columns)
         if self.origin_field and all(each.path != (self.origin_field,) for each in self.declared):
             self.declared += (Declared(path=(self.origin_field,)),)
         if self.contract is not None:
-            self.contract = _instance(Contract, self.contract)
-        listed = self.expectations if isinstance(self.expectations, list | tuple) else [self.expectations]
-        self.expectations = tuple(_instance(Expectation, each) for each in listed)
+            self.contract = _from_mapping(Contract, self.contract)
+        self.expectations = tuple(_from_mapping(Expectation, each) for each in as_tuple(self.expectations))
         if isinstance(self.data, Iterator):
             self.data = _OneShot(self.name, self.data)
         elif callable(self.data):
-            _takes_context(self.data)
+            try:
+                takes_context(self.data)
+            except TypeError as error:
+                raise ConfigError(
+                    f"its function takes ctx or nothing, but has the signature {inspect.signature(self.data)}: "
+                    f"{error}. Give other arguments defaults, or bind them with functools.partial."
+                ) from None
 
-    def _rules(self) -> Iterator[tuple[object, str]]:
-        """Each is a condition under which the options are wrong, and what to say. Sources add their own."""
-        return _option_rules(self)
+    def _check_options(self) -> None:
+        """Raises `ConfigError`. Sources add checks of their own."""
+        _check_types(self)
+        _check_combinations(self)
 
     @property
     def table(self) -> str | None:
@@ -109,6 +120,7 @@ class Resource:
 
     @property
     def has_key(self) -> bool:
+        """Whether it has a primary key, or will learn one from its source."""
         return bool(self.primary_key or self.reflect)
 
     @property
@@ -118,25 +130,27 @@ class Resource:
 
     @property
     def is_snapshot(self) -> bool:
+        """Whether it is scd2 with no version or cursor, so that each run gives all current rows."""
         return self.write_disposition == "scd2" and not self.version_field
 
     @property
     def is_whole(self) -> bool:
-        """Each run is the whole content of its scope, so it cannot be committed in pieces."""
+        """Whether each run gives all rows of its table, window or partition, so that it commits only once."""
         return self.write_disposition == "replace" or self.is_snapshot
 
     @property
     def pollable(self) -> bool:
-        """Partitions keep no common record of what was loaded, so nothing would ever stop waiting."""
+        """Whether `pipeline.pending` can tell if it has new input. Partitions keep no shared record to ask."""
         return self.poll is not None and not (self.partition_by or self.partitioned)
 
     @property
     def reads_once(self) -> bool:
-        """Its data is an iterator."""
+        """Whether its data is an iterator, which a second run could not read."""
         return isinstance(self.data, _OneShot)
 
     @property
     def maps_records(self) -> bool:
+        """Whether it has an `add_map` step."""
         return any(kind == "map" for kind, _ in self.steps)
 
     def add_map(self, function: Callable[[Record], Record]) -> Resource:
@@ -160,7 +174,7 @@ class Resource:
 
     @property
     def guesses(self) -> bool:
-        """Whether its source has use for `Context.may_guess`."""
+        """Whether its source may guess column types, and so may need a second try: see `Context.may_guess`."""
         return False
 
     def state_after_reset(self, state: dict[str, Any]) -> dict[str, Any]:
@@ -168,14 +182,15 @@ class Resource:
         return {}
 
     def read(self, ctx: Context) -> Any:
-        """Calls the function, or gives the data."""
+        """What the resource's function returns for this run, or its data if it has no function."""
         if self.reflect:
             return self.reflect(self, ctx).read(ctx)
         if not callable(self.data):
             return self.data
-        return self.data(ctx) if _takes_context(self.data) else self.data()
+        return self.data(ctx) if takes_context(self.data) else self.data()
 
     def checks(self) -> Iterator[CheckInfo]:
+        """The checks that each of its runs reports."""
         required = [".".join(column.path) for column in self.declared if not column.nullable]
         if self.contract or required:
             modes = vars(self.contract or Contract())
@@ -210,40 +225,35 @@ def resource(data: Any = None, **options: Unpack[Options]) -> Resource | Callabl
     return Resource(data, **options)  # type: ignore[arg-type]
 
 
-def _instance(cls: Any, given: Any) -> Any:
-    """Takes plain data too, as a config file gives it."""
+def _from_mapping(cls: Any, given: Any) -> Any:
+    """An instance of `cls`, from one or from a mapping of its options, as a config file gives it."""
     if isinstance(given, cls):
         return given
     names = [each.name for each in fields(cls)]
     if not isinstance(given, Mapping):
         raise ConfigError(f"expected al.{cls.__name__}({', '.join(f'{n}=...' for n in names)}), not {given!r}.")
-    for key in given.keys() - set(names):
-        raise ConfigError(f"{cls.__name__} has no option {key!r}. {did_you_mean(key, names)}")
+    refuse_unknown(cls.__name__, given, names)
     try:
         return cls(**given)
     except TypeError as error:
         raise ConfigError(str(error)) from None
 
 
-def _takes_context(function: Callable[..., Any]) -> bool:
+def takes_context(function: Callable[..., Any], after: int = 0) -> bool:
+    """Whether it wants `ctx`, `after` so many other arguments. Raises TypeError if it needs more than that."""
     signature = inspect.signature(function)
-    first = next(iter(signature.parameters.values()), None)
-    takes = first is not None and (
-        first.name in ("ctx", "context")
-        or (first.default is first.empty and first.kind in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD))
+    wanted = any(
+        each.name in ("ctx", "context")
+        or (each.default is each.empty and each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD))
+        for each in list(signature.parameters.values())[after : after + 1]
     )
-    try:
-        signature.bind(*[None] * takes)
-    except TypeError as error:
-        raise ConfigError(
-            f"its function takes ctx or nothing, but has the signature {signature}: {error}. "
-            "Give other arguments defaults, or bind them with functools.partial."
-        ) from None
-    return takes
+    arguments = [None] * (after + 1 if wanted else after)
+    signature.bind(*arguments)
+    return wanted
 
 
 class _OneShot:
-    """An iterator's second run would be empty, which `replace` would take for an empty source."""
+    """Gives an iterator once. A second run would get no rows, and `replace` would empty the table."""
 
     def __init__(self, name: str, items: Iterator[Any]) -> None:
         self._name, self._items = name, [items]
@@ -257,78 +267,58 @@ class _OneShot:
         return self._items.pop()
 
 
-def _option_rules(resource: Resource) -> Iterator[tuple[object, str]]:
-    disposition, dispositions = resource.write_disposition, get_args(Disposition)
-    if disposition not in dispositions:
-        yield True, f"{disposition!r} is not a write_disposition. {did_you_mean(disposition, dispositions)}"
-    yield (
-        isinstance(resource.data, str | bytes)
-        or not (callable(resource.data) or isinstance(resource.data, Iterable) or _is_table(resource.data)),
-        f"its data must be a function, records, an Arrow table or a DataFrame, not {type(resource.data).__name__}. "
-        "To name a resource, write name=.",
-    )
-    for option in ("cursor", "version", "delete_flag", "partition_by", "pii_secret"):
-        value = getattr(resource, option)
-        yield value is not None and not (isinstance(value, str) and value), f"{option} takes one name."
-    yield (
-        not all(isinstance(name, str) and name for name in resource.primary_key)
-        or len(set(resource.primary_key)) < len(resource.primary_key),
-        "primary_key takes a field's name, or a list of different names.",
-    )
-    yield (
-        not all(isinstance(each, str) and _SPLIT.fullmatch(each) for each in resource.file_partitions),
-        "file_partitions takes fields, or year(field), month(field) or day(field), as in ['region', 'day(at)'].",
-    )
-    yield (
-        naming.PARTITION in (*resource.primary_key, *resource.file_partitions) and not resource.partitioned,
-        f"{naming.PARTITION} in the primary_key or file_partitions needs partitioned=True.",
-    )
-    keyed = disposition in ("merge", "scd2")
-    yield keyed and not resource.has_key, f"{disposition} needs a primary_key."
-    yield (
-        (resource.delete_flag or resource.keep_omitted) and not keyed,
-        "delete_flag and keep_omitted need merge or scd2.",
-    )
-    yield (
-        resource.keep_omitted and resource.is_snapshot,
-        "keep_omitted needs a cursor or a version under scd2, since a snapshot's rows are complete.",
-    )
-    yield (
-        resource.version and (disposition == "append" or not resource.has_key),
-        "version picks between rows of one key, so it needs a primary_key and merge, scd2 or replace.",
-    )
-    yield (
-        (resource.lookback is not None or resource.initial_value is not None) and not resource.cursor,
-        "lookback and initial_value need a cursor.",
-    )
-    yield (
-        resource.lookback is not None
-        and not (type(resource.lookback) in (int, float, Decimal) and resource.lookback >= 0)
-        and not (isinstance(resource.lookback, timedelta) and resource.lookback >= timedelta()),
-        "lookback is a timedelta or text such as '2 hours' (a number, for a numeric cursor), not below zero.",
-    )
-    for option in ("limit", "max_nesting"):
-        value = getattr(resource, option)
-        yield value is not None and (type(value) is not int or value < 0), f"{option} is a whole number, 0 or more."
-    for option in ("partitioned", "keep_omitted"):
-        yield not isinstance(getattr(resource, option), bool), f"{option} is True or False."
-    yield (
-        not (resource.table_name is None or isinstance(resource.table_name, str) or callable(resource.table_name)),
-        "table_name is a name, a pattern such as 'events_{type}', or a function of the record.",
-    )
-    yield (
-        len({each.name for each in resource.expectations}) < len(resource.expectations),
-        "two expectations have the same name.",
-    )
-    yield (
-        not isinstance(resource.pii, Mapping) or not all(how in ("drop", "hash") for how in resource.pii.values()),
-        "pii maps each field to 'drop' or 'hash', as in {'email': 'hash'}.",
-    )
-    ordering = (resource.cursor, resource.version, resource.partition_by, resource.delete_flag)
+def _check_types(resource: Resource) -> None:
+    """Checks each option by itself."""
+    data, key, lookback = resource.data, resource.primary_key, resource.lookback
+    if (given := resource.write_disposition) not in get_args(Disposition):
+        raise ConfigError(f"{given!r} is not a write_disposition. {did_you_mean(given, get_args(Disposition))}")
+    readable = callable(data) or isinstance(data, Iterable | AsyncIterable) or hasattr(data, "__arrow_c_stream__")
+    if isinstance(data, str | bytes) or not readable:
+        raise ConfigError(
+            f"its data must be a function, records, an Arrow table or a DataFrame, not {type(data).__name__}. "
+            "To name a resource, write name=."
+        )
+    check_names(resource, "cursor", "version", "delete_flag", "partition_by", "pii_secret")
+    check_counts(resource, "limit", "max_nesting")
+    check_flags(resource, "partitioned", "keep_omitted")
+    if not all(map(is_name, key)) or len(set(key)) < len(key):
+        raise ConfigError("primary_key takes a field's name, or a list of different names.")
+    if not all(isinstance(each, str) and _FILE_PARTITION.fullmatch(each) for each in resource.file_partitions):
+        raise ConfigError(
+            "file_partitions takes fields, or year(field), month(field) or day(field), as in ['region', 'day(at)']."
+        )
+    is_number = type(lookback) in (int, float, Decimal) and lookback >= 0
+    if not (lookback is None or is_number or (isinstance(lookback, timedelta) and lookback >= timedelta())):
+        raise ConfigError(
+            "lookback is a timedelta or text such as '2 hours' (a number, for a numeric cursor), not below zero."
+        )
+    if not (isinstance(resource.table_name, str | None) or callable(resource.table_name)):
+        raise ConfigError("table_name is a name, a pattern such as 'events_{type}', or a function of the record.")
+    if len({each.name for each in resource.expectations}) < len(resource.expectations):
+        raise ConfigError("two expectations have the same name.")
+    if not isinstance(resource.pii, Mapping) or not all(how in ("drop", "hash") for how in resource.pii.values()):
+        raise ConfigError("pii maps each field to 'drop' or 'hash', as in {'email': 'hash'}.")
+
+
+def _check_combinations(resource: Resource) -> None:
+    """Checks the options that need or exclude each other."""
+    disposition = resource.write_disposition
+    if naming.PARTITION in (*resource.primary_key, *resource.file_partitions) and not resource.partitioned:
+        raise ConfigError(f"{naming.PARTITION} in the primary_key or file_partitions needs partitioned=True.")
+    if disposition in ("merge", "scd2") and not resource.has_key:
+        raise ConfigError(f"{disposition} needs a primary_key.")
+    if (resource.delete_flag or resource.keep_omitted) and disposition not in ("merge", "scd2"):
+        raise ConfigError("delete_flag and keep_omitted need merge or scd2.")
+    if resource.keep_omitted and resource.is_snapshot:
+        raise ConfigError("keep_omitted needs a cursor or a version under scd2, since a snapshot's rows are complete.")
+    if resource.version and (disposition == "append" or not resource.has_key):
+        raise ConfigError(
+            "version picks between rows of one key, so it needs a primary_key and merge, scd2 or replace."
+        )
+    if (resource.lookback is not None or resource.initial_value is not None) and not resource.cursor:
+        raise ConfigError("lookback and initial_value need a cursor.")
+    compared = (resource.cursor, resource.version, resource.partition_by, resource.delete_flag)
     for name, how in resource.pii.items():
-        needed = [(each,) for each in (*ordering, *(resource.primary_key if how == "drop" else ())) if each]
-        yield naming.find_path(name, needed), f"cannot {how} {name!r}, since loading depends on its value."
-
-
-def _is_table(data: object) -> bool:
-    return hasattr(data, "__arrow_c_stream__") or hasattr(data, "__aiter__")
+        needed = (*compared, *resource.primary_key) if how == "drop" else compared  # a hashed key is still a key
+        if naming.find_path(name, [(each,) for each in needed if each]):
+            raise ConfigError(f"cannot {how} {name!r}, since loading depends on its value.")

@@ -35,13 +35,13 @@ class Arrivals:
             if path:
                 frame.links[PARENT_ID] = frame.links[PARENT_ID] + before[path[:-1]]
                 frame.links[ROOT_ID] = frame.links[ROOT_ID] + before[()]
-            self._note(path, frame)
+            self._record_shape(path, frame)
             self.ids_used = max(self.ids_used, self.shapes[path].rows)
             self._spool.put((self.table, path), frame, nbytes := frame.nbytes)
             total += nbytes
         return total
 
-    def _note(self, path: TablePath, frame: Frame) -> None:
+    def _record_shape(self, path: TablePath, frame: Frame) -> None:
         shape = self.shapes.setdefault(path, Shape())
         shape.rows += frame.size
         shape.slots.update(dict.fromkeys(frame.values))
@@ -63,5 +63,5 @@ class Arrivals:
         rest.shapes = {}
         for path in self.shapes:
             for frame in rest.frames(path):
-                rest._note(path, frame)
+                rest._record_shape(path, frame)
         return rest

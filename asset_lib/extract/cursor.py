@@ -1,4 +1,4 @@
-"""Holds a cursor to the clock, so that it never passes rows which have not been read."""
+"""Keeps a cursor from passing the start of its read, since rows written during the read may have been missed."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asset_lib.extract.ordering import Readings, order_of_value, sort_key
+from asset_lib.extract.ordering import OrderedValues, order_of_value, sort_key
 from asset_lib.schema.naming import snake_case
 
 ZONE_MARGIN = timedelta(days=1)
@@ -26,7 +26,7 @@ Clock = Callable[[datetime], int]
 
 
 class CursorClock:
-    """The time of one read, in the terms of its cursor: instants, days, or numbers that stand for them."""
+    """The time of one read, as a value of its cursor: an instant, a day, or a number such as a Unix time."""
 
     def __init__(self, field: str, began: datetime) -> None:
         self.began = began
@@ -39,26 +39,26 @@ class CursorClock:
         if self._may_be_time and not self._as_number and value is not None and order_of_value(value) == "number":
             self._as_number = _clock_of(value)
 
-    def reading(self, moment: datetime, like: Any) -> Any:
+    def as_cursor(self, moment: datetime, like: Any) -> Any:
         """The moment as a value to compare with `like`, or `None` if that is no time."""
         if isinstance(like, date):
             return moment
         return self._as_number(moment) if self._as_number and not isinstance(like, str) else None
 
     def is_after(self, value: Any, moment: datetime) -> bool:
-        bound = None if value is None else self.reading(moment, value)
+        bound = None if value is None else self.as_cursor(moment, value)
         return bound is not None and bool(sort_key(value) > bound)
 
-    def split(self, readings: Readings) -> tuple[list[Any], Any]:
+    def split(self, values: OrderedValues) -> tuple[list[Any], Any]:
         """The lowest and highest values that are not in the future, and the highest that is, if any."""
-        extremes = list(readings.extremes())
+        extremes = list(values.extremes())
         if self._may_be_time and not self._as_number and extremes and order_of_value(extremes[0]) == "number":
-            numbers = readings.arrays[0].cast(pa.float64(), safe=False)
+            numbers = values.arrays[0].cast(pa.float64(), safe=False)
             self.calibrate(pc.quantile(numbers, 0.5, interpolation="lower")[0].as_py())
         now, top = datetime.now(UTC), highest(*extremes)
         if not self.is_after(top, now):
             return extremes, None
-        return list(readings.up_to(self.reading(now, top)).extremes()), top
+        return list(values.up_to(self.as_cursor(now, top)).extremes()), top
 
     def held_back(self, value: Any, limits: Sequence[Any]) -> Any:
         """What may be stored of the highest value read: nothing past the read's start, or the source's own limits."""
@@ -68,14 +68,14 @@ class CursorClock:
             limits = [*limits, self._start_in_zone_of(sort_key(value))]
         else:
             limits = [
-                self.reading(each, value) if isinstance(each, datetime) else each for each in (*limits, self.began)
+                self.as_cursor(each, value) if isinstance(each, datetime) else each for each in (*limits, self.began)
             ]
         alike = (each for each in limits if each is not None and order_of_value(each) == order_of_value(value))
         held = min([value, *alike], key=sort_key)
         return held.date() if type(value) is date and isinstance(held, datetime) else held
 
     def _start_in_zone_of(self, value: datetime) -> datetime:
-        """Times with no zone pass for UTC, so one that was written during the read may seem hours older."""
+        """Times with no zone are taken as UTC, so one written during the read may seem hours older."""
         offset = min((datetime.now(UTC) - value) // _ZONE_STEP * _ZONE_STEP, _WESTMOST)
         return self.began - max(offset, timedelta())
 

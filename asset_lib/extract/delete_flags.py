@@ -22,21 +22,21 @@ _TIME = (
     rf"(\d\d?\W+{_MONTH}|{_MONTH}\W+\d\d?)\W+\d{{4}}"
 )
 # What databases and languages put where there is no time: the first or last that they have, or the Unix epoch.
-_NO_TIME = (
+_PLACEHOLDER_TIME = (
     r"([^:]*[ ./-])?(0000|0001|1000|1582|1601|1753|1899|1900|1969|2099|2999|4712|9999)\b.*|"
     r"1970.0?1.0?1(\D.*)?|.*\b0?1\W\w+\W1970.*|jan\w*\W+0?1\W+1970.*"
 )
 # The same as numbers: days such as 99991231, and Unix times in seconds and milliseconds.
-_NO_UNIX_TIME = (-62135596800, -2208988800, 253402214400, 253402300799)
-_NO_NUMBERS = (
+_PLACEHOLDER_UNIX_TIMES = (-62135596800, -2208988800, 253402214400, 253402300799)
+_PLACEHOLDER_NUMBERS = (
     0,
     10101,
     19000101,
     19700101,
     99991231,
     253402300799999,
-    *_NO_UNIX_TIME,
-    *(n * 1000 for n in _NO_UNIX_TIME),
+    *_PLACEHOLDER_UNIX_TIMES,
+    *(n * 1000 for n in _PLACEHOLDER_UNIX_TIMES),
 )
 
 
@@ -47,23 +47,23 @@ def deleted_rows(name: str, flags: dict[str, pa.Array], size: int) -> Mask:
             deleted |= true_mask(array)
         elif is_number(kind):
             numbers = array.cast(pa.float64(), safe=False)
-            placeholder = true_mask(pc.is_in(numbers, pa.array(_NO_NUMBERS, pa.float64())))
+            placeholder = true_mask(pc.is_in(numbers, pa.array(_PLACEHOLDER_NUMBERS, pa.float64())))
             deleted |= true_mask(pc.greater(pc.abs(numbers), 0)) & ~placeholder
         elif kind == "binary":  # as MySQL's bit(1)
             deleted |= np.array([any(value or b"") for value in array.to_pylist()], np.bool_)
         else:
-            deleted |= _spelt_deleted(name, getattr(array, "storage", array).cast(pa.string()))
+            deleted |= _deleted_by_text(name, getattr(array, "storage", array).cast(pa.string()))
     return deleted
 
 
-def _spelt_deleted(name: str, text: pa.Array) -> Mask:
+def _deleted_by_text(name: str, text: pa.Array) -> Mask:
     words = pc.utf8_lower(pc.utf8_trim(text, ' \t\r\n"'))
 
     def matches(pattern: str) -> Mask:
         return true_mask(pc.match_substring_regex(words, f"^(?:{pattern})$"))
 
     times = matches(_TIME)
-    kept = matches("|".join([_NO, _ZERO, *map(str, _NO_NUMBERS)])) | (times & matches(_NO_TIME))
+    kept = matches("|".join([_NO, _ZERO, *map(str, _PLACEHOLDER_NUMBERS)])) | (times & matches(_PLACEHOLDER_TIME))
     deleted = ~kept & (times | matches(f"{_YES}|{_NUMBER}"))
     if (unknown := valid_mask(text) & ~kept & ~deleted).any():
         word = text[int(unknown.argmax())].as_py()

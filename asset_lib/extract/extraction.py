@@ -1,4 +1,4 @@
-"""Takes chunks through the resource's steps, judges their rows, and normalizes those that stay."""
+"""Takes chunks through the resource's steps, checks their rows, and normalizes those that stay."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Extracted:
     rows_rejected: int = 0
     final: bool = True
     """False at a checkpoint."""
-    _lanes: tuple[object, ...] = ("rejected",)
+    _rejection_keys: tuple[object, ...] = ("rejected",)
 
     def arrivals_for(self, table: str) -> Arrivals:
         if table not in self.arrivals:
@@ -60,13 +60,13 @@ class Extracted:
 
     def reject(self, rejections: list[Rejection]) -> None:
         self.rows_rejected += len(rejections)
-        self.spool.put(self._lanes[-1], rejections, _size(rejections))
+        self.spool.put(self._rejection_keys[-1], rejections, _size(rejections))
 
     def rejections(self) -> Iterator[list[Rejection]]:
         """Small groups are joined: malformed lines come one by one, and each group costs a batch to write."""
         joined: list[Rejection] = []
         size = 0
-        for group in (group for lane in self._lanes for group in self.spool.read(lane)):
+        for group in (group for key in self._rejection_keys for group in self.spool.read(key)):
             joined += group
             size += _size(group)
             if size >= _REJECTION_GROUP_BYTES:
@@ -76,8 +76,8 @@ class Extracted:
             yield joined
 
     def for_commit(self) -> Extracted:
-        """A copy that takes the rejections of one try at committing, which another try must not see."""
-        return replace(self, _lanes=(*self._lanes, object()))
+        """A copy for one try at committing. The rows that this try rejects stay out of later tries."""
+        return replace(self, _rejection_keys=(*self._rejection_keys, object()))
 
 
 class Extraction:
@@ -89,9 +89,8 @@ class Extraction:
         self.extracted = Extracted()
 
     def add_truncation(self, item: Truncate) -> None:
-        if personal := [
-            name for name in item.where if naming.find_path(name, [(each,) for each in self._resource.pii])
-        ]:
+        pii = [(name,) for name in self._resource.pii]
+        if personal := [name for name in item.where if naming.find_path(name, pii)]:
             raise DataError(
                 f"Truncate cannot pick rows by {personal[0]!r}, since pii keeps its values out of the table."
             )
@@ -106,13 +105,13 @@ class Extraction:
         )
 
     def add(self, chunk: Chunk) -> int:
-        """Returns the bytes that the chunk came to."""
+        """Returns the size of the normalized rows, in bytes."""
         self.extracted.rows_read += len(chunk)
         if self._resource.steps or self._scrubber:
-            chunk = Records(self._stepped(chunk.records()))
+            chunk = Records(self._transformed(chunk.records()))
         return sum(self._add_to(table, part) for table, part in self._routed(chunk) if len(part))
 
-    def _stepped(self, records: list[Record]) -> list[Record]:
+    def _transformed(self, records: list[Record]) -> list[Record]:
         records = apply_steps(self._resource.steps, records)
         try:
             return list(map(self._scrubber.scrub, records)) if self._scrubber else records
@@ -150,19 +149,19 @@ class Extraction:
 
     def _add_to(self, table: str, chunk: Chunk) -> int:
         batch = self._flattener.flatten(chunk)
-        verdict = self._roles.judge(batch[()])
-        for reason, rows in verdict.rejected.items():
+        outcomes = self._roles.check_rows(batch[()])
+        for reason, rows in outcomes.rejected.items():
             records = chunk.take(np.flatnonzero(rows)).records()
             self.extracted.reject([Rejection(table, "unplaced", reason, original(record)) for record in records])
-        if not verdict.keep.any():
+        if not outcomes.keep.any():
             return batch[()].nbytes
-        if not verdict.keep.all():
-            # Again, so that rows which are not loaded leave no trace in the schema.
-            chunk = chunk.take(np.flatnonzero(verdict.keep))
+        if not outcomes.keep.all():
+            # Flatten again, so that rows which are not loaded leave no trace in the schema.
+            chunk = chunk.take(np.flatnonzero(outcomes.keep))
             batch = self._flattener.flatten(chunk)
         root = batch[()]
         if self._resource.delete_flag:
-            root.marks[DELETED] = pa.array(verdict.deleted[verdict.keep])
+            root.marks[DELETED] = pa.array(outcomes.deleted[outcomes.keep])
         if self._resource.keep_omitted:
             whole = frozenset(path for path, kind in root.values if kind == "json")
             root.marks[SET_FIELDS] = set_fields_of(chunk, whole)

@@ -25,14 +25,16 @@ class Chunker:
     def cut_short(self) -> bool:
         return self._left == 0
 
-    def saw(self, rows: int, nbytes: int) -> None:
-        """Sizes later chunks by what this one weighed."""
+    def adjust_size(self, rows: int, nbytes: int) -> None:
+        """Sets the number of rows in later chunks from the bytes that these rows took."""
         self._rows = max(1, min(_MOST_ROWS, _TARGET_BYTES * rows // max(nbytes, 1)))
 
     def chunks(self, data: Any) -> Generator[Chunk | Marker]:
         items = each_item(data)
         try:
-            for item in () if self.cut_short else self._gathered(items):
+            if self.cut_short:
+                return
+            for item in self._gathered(items):
                 if self._left is not None and not isinstance(item, Marker):
                     if len(item) > self._left:
                         item = Records(item.records()[: self._left])

@@ -16,7 +16,7 @@ from asset_lib.errors import DataError
 from asset_lib.normalize.fit import cast_each, fit, matching, only
 from asset_lib.normalize.timestamps import DAY, NAIVE, ZONE, parse_timestamps
 from asset_lib.schema.arrow_arrays import array_of
-from asset_lib.schema.arrow_types import Mask, arrow_type, true_mask, valid_mask
+from asset_lib.schema.arrow_types import Mask, arrow_type, true_mask, valid_count, valid_mask
 from asset_lib.schema.types import ISO, Order, is_number, natural, order_of_type
 from asset_lib.window import Window
 
@@ -40,11 +40,16 @@ def detect_order(name: str, values: dict[str, pa.Array]) -> Order | None:
     counts: dict[Order, int] = {"time": 0, "number": 0, "text": 0}
     for kind, array in values.items():
         if order := order_of_type(kind):
-            counts[order] += _count(array)
+            counts[order] += valid_count(array)
         elif kind == "text":
-            times, numbers = _count(matching(array, f"{NAIVE}{ZONE}?|{DAY}")), _count(matching(array, _DIGITS))
-            others = _count(matching(array, "(?s:.+)")) - times - numbers - _count(matching(array, _PLACEHOLDERS))
-            if others and _count(dates := matching(array, _OTHER_DATES)):
+            times, numbers = (
+                valid_count(matching(array, f"{NAIVE}{ZONE}?|{DAY}")),
+                valid_count(matching(array, _DIGITS)),
+            )
+            others = (
+                valid_count(matching(array, "(?s:.+)")) - times - numbers - valid_count(matching(array, _PLACEHOLDERS))
+            )
+            if others and valid_count(dates := matching(array, _OTHER_DATES)):
                 raise DataError(
                     f"{name!r} holds dates such as {dates.drop_null()[0].as_py()!r}, which do not sort as text. "
                     "Turn them into datetimes or ISO text, in the resource or with add_map."
@@ -59,22 +64,22 @@ def detect_order(name: str, values: dict[str, pa.Array]) -> Order | None:
 
 
 @dataclass
-class Readings:
-    """One field of a batch, as arrays that Arrow can compare: instants, days, numbers or text."""
+class OrderedValues:
+    """A cursor, version or window field of one batch, as arrays that Arrow can compare."""
 
     size: int
     arrays: list[pa.Array]
     unreadable: Mask
 
     @classmethod
-    def of(cls, values: dict[str, pa.Array], size: int, order: Order | None) -> Readings:
-        readings = cls(size, [], np.zeros(size, np.bool_))
+    def of(cls, values: dict[str, pa.Array], size: int, order: Order | None) -> OrderedValues:
+        found = cls(size, [], np.zeros(size, np.bool_))
         for kind, array in values.items():
-            readings.arrays += [each for each in map(_in_range, _read(array, kind, order)) if _count(each)]
+            found.arrays += [each for each in map(_in_range, _as_comparable(array, kind, order)) if valid_count(each)]
             # Empty text is how many sources spell a missing value.
-            readings.unreadable |= true_mask(pc.not_equal(array, "")) if kind == "text" else valid_mask(array)
-        readings.unreadable &= ~readings.present
-        return readings
+            found.unreadable |= true_mask(pc.not_equal(array, "")) if kind == "text" else valid_mask(array)
+        found.unreadable &= ~found.present
+        return found
 
     @property
     def present(self) -> Mask:
@@ -89,13 +94,13 @@ class Readings:
             mask = valid_mask(array)
             for bound, compare in ((window.start, pc.greater_equal), (window.end, pc.less)):
                 if bound is not None:
-                    mask = mask & true_mask(compare(*_comparable(array, bound)))
+                    mask = mask & true_mask(compare(*_with_bound(array, bound)))
             inside |= mask
         return inside
 
-    def up_to(self, bound: Any) -> Readings:
-        kept = [only(array, pc.less_equal(*_comparable(array, bound))) for array in self.arrays]
-        return Readings(self.size, [array for array in kept if _count(array)], self.unreadable)
+    def up_to(self, bound: Any) -> OrderedValues:
+        kept = [only(array, pc.less_equal(*_with_bound(array, bound))) for array in self.arrays]
+        return OrderedValues(self.size, [array for array in kept if valid_count(array)], self.unreadable)
 
     def extremes(self) -> Iterator[Any]:
         for array in self.arrays:
@@ -116,7 +121,8 @@ def sort_key(value: Any) -> Any:
     return datetime.combine(value, time.min, UTC) if type(value) is date else value
 
 
-def _comparable(array: pa.Array, bound: Any) -> tuple[pa.Array, Any]:
+def _with_bound(array: pa.Array, bound: Any) -> tuple[pa.Array, Any]:
+    """The array and the bound, in types that Arrow can compare."""
     if pa.types.is_date(array.type):
         # A day has no zone: it starts at midnight on the window's own clock.
         return array.cast(pa.timestamp("us")), bound.replace(tzinfo=None)
@@ -138,7 +144,7 @@ def _in_range(array: pa.Array) -> pa.Array:
     return only(array, pc.and_(pc.greater_equal(array, bounds[0]), pc.less_equal(array, bounds[1])))
 
 
-def _read(array: pa.Array, kind: str, order: Order | None) -> Iterator[pa.Array]:
+def _as_comparable(array: pa.Array, kind: str, order: Order | None) -> Iterator[pa.Array]:
     if order == "text" and (kind == "text" or kind.startswith(ISO)):
         words = matching(array, "(?s:.+)")
         yield only(words, matching(words, _PLACEHOLDERS).is_null())
@@ -146,7 +152,7 @@ def _read(array: pa.Array, kind: str, order: Order | None) -> Iterator[pa.Array]
         yield pc.if_else(pc.is_finite(array), array, None) if kind == "double" else array
     elif order == "number" and kind == "text":
         digits = matching(array, _DIGITS)
-        small = _count(digits) == _count(matching(digits, r"-?\d{1,18}"))
+        small = valid_count(digits) == valid_count(matching(digits, r"-?\d{1,18}"))
         yield digits.cast(pa.int64() if small else pa.decimal128(38, 9))
     elif order == "time" and kind == "text":
         yield cast_each(matching(array, DAY), pa.date32())
@@ -158,7 +164,3 @@ def _read(array: pa.Array, kind: str, order: Order | None) -> Iterator[pa.Array]
         times = parse_timestamps(array, natural(kind)) if kind.startswith(ISO) else array
         # Cutting nanoseconds off only makes a cursor start a little earlier.
         yield times.cast(arrow_type("timestamp"), safe=False)
-
-
-def _count(array: pa.Array) -> int:
-    return int(len(array) - array.null_count)

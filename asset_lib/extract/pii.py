@@ -22,10 +22,10 @@ _MOST_NAMES = 5000
 
 
 class Scrubber:
-    """A rule matches at any depth and in any letter case; a dotted one, wherever the path ends so."""
+    """Applies `pii`. A name matches at any depth and in any case, and a dotted name matches the end of a path."""
 
     def __init__(self, rules: Mapping[str, str], key: str | None) -> None:
-        self._rules = {"".join(_steps(name)): (name, how) for name, how in rules.items()}
+        self._rules = {"".join(_name_parts(name)): (name, how) for name, how in rules.items()}
         self._key = key
         self._unmatched = set(rules)
         self._names: set[str] = set()
@@ -48,7 +48,7 @@ class Scrubber:
             return {"key": key, "value": self.scrub({key: value["value"]}, path, depth).get(key)}
         scrubbed = {}
         for key, item in value.items():
-            here = (*path, *_steps(str(key)))
+            here = (*path, *_name_parts(str(key)))
             rule = next(filter(None, (self._rules.get("".join(here[start:])) for start in range(len(here)))), None)
             if rule is None:
                 if len(self._names) < _MOST_NAMES:
@@ -76,9 +76,9 @@ class Scrubber:
         return {name: hashing if how == "hash" else how for name, how in rules}
 
     def check_spelling(self, known: Collection[Path], matched_before: Collection[str]) -> None:
-        """A misspelt rule would let the real field through."""
+        """Refuses a name in `pii` that looks misspelt, since the real field would be stored as it is."""
         for name in sorted(self._unmatched.difference(matched_before)):
-            near = [each for each in sorted(self._names) if _resembles(_steps(name)[-1], _steps(each)[-1])]
+            near = [each for each in sorted(self._names) if _resembles(_name_parts(name)[-1], _name_parts(each)[-1])]
             if near and not any(treatment_of(path, {name: "drop"}) for path in known):
                 raise ConfigError(
                     f"pii names {name!r}, which no record has, while {near[0]!r} would be stored as it is. "
@@ -87,10 +87,10 @@ class Scrubber:
 
 
 def treatment_of(path: Path, rules: Mapping[str, str]) -> str | None:
-    """That of the rule which matches the field at this path, if any."""
-    steps = [step for name in path for step in _steps(name)]
+    """The value in `rules` whose name matches the field at this path, if any."""
+    steps = [step for name in path for step in _name_parts(name)]
     endings = {"".join(steps[start:]) for start in range(len(steps))}
-    return next((how for name, how in reversed(dict(rules).items()) if "".join(_steps(name)) in endings), None)
+    return next((how for name, how in reversed(dict(rules).items()) if "".join(_name_parts(name)) in endings), None)
 
 
 def is_digest(value: object) -> bool:
@@ -98,11 +98,11 @@ def is_digest(value: object) -> bool:
 
 
 def _resembles(wanted: str, found: str) -> bool:
-    # A slip in a short name leaves too little in common for a ratio.
-    one_slip = len(wanted) == len(found) > 2 and (sum(map(ne, wanted, found)) == 1 or sorted(wanted) == sorted(found))
-    return one_slip or SequenceMatcher(None, wanted, found).ratio() >= 0.8
+    # One typo in a short name gives too low a ratio, so it is tested for separately.
+    one_typo = len(wanted) == len(found) > 2 and (sum(map(ne, wanted, found)) == 1 or sorted(wanted) == sorted(found))
+    return one_typo or SequenceMatcher(None, wanted, found).ratio() >= 0.8
 
 
 @lru_cache(maxsize=16384)
-def _steps(name: str) -> tuple[str, ...]:
+def _name_parts(name: str) -> tuple[str, ...]:
     return tuple(snake_case(step).replace("_", "") for step in name.replace("__", ".").split("."))

@@ -14,7 +14,7 @@ from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError, DataError, did_you_mean
 from asset_lib.extract.cursor import CursorClock, highest
 from asset_lib.extract.delete_flags import deleted_rows
-from asset_lib.extract.ordering import Readings, detect_order, sort_key
+from asset_lib.extract.ordering import OrderedValues, detect_order, sort_key
 from asset_lib.normalize.frame import Frame
 from asset_lib.schema.arrow_types import Mask, true_mask
 from asset_lib.schema.naming import PARTITION, Path, find_path
@@ -29,8 +29,8 @@ class CursorIgnoresWindow(Exception):
 
 
 @dataclass
-class Verdict:
-    """What becomes of each row of a batch."""
+class RowOutcomes:
+    """Which rows of a batch are kept, which are deletions, and which are rejected, by reason."""
 
     keep: Mask
     deleted: Mask
@@ -43,6 +43,8 @@ class Verdict:
 
 
 class Roles:
+    """Finds these fields in each batch, checks every row by them, and tracks the cursor's highest value."""
+
     def __init__(
         self,
         resource: Resource,
@@ -56,9 +58,9 @@ class Roles:
         self.key = [name for name in resource.primary_key if name != PARTITION]
         self.range = resource.partition_by or resource.cursor
         self.highest: Any = None
-        """Of the cursor's values that are not in the future."""
+        """The cursor's highest value that is not in the future."""
         self.future: Any = None
-        """The highest of the others."""
+        """The cursor's highest value in the future, if any."""
         self.ascending = True
         """Whether the cursor has only risen, so that nothing below it is likely to follow."""
         self._ordered = [*dict.fromkeys(n for n in (self.range, resource.cursor, resource.version_field) if n)]
@@ -66,33 +68,36 @@ class Roles:
         self._present: set[str] = set()
         self._rows_seen = False
 
-    def judge(self, root: Frame) -> Verdict:
+    def check_rows(self, root: Frame) -> RowOutcomes:
+        """Skips rows outside the window, and rejects those with no usable key, version or window value."""
         resource = self._resource
         self._locate(root)
         flag = resource.delete_flag or ""
-        verdict = Verdict(np.ones(root.size, np.bool_), deleted_rows(flag, root.at(self.paths.get(flag)), root.size))
-        self._rows_seen |= not verdict.deleted.all()
-        readings = {name: self._read(name, root) for name in self._ordered}
+        outcomes = RowOutcomes(
+            np.ones(root.size, np.bool_), deleted_rows(flag, root.at(self.paths.get(flag)), root.size)
+        )
+        self._rows_seen |= not outcomes.deleted.all()
+        ordered = {name: self._read(name, root) for name in self._ordered}
         if self.window and self.range:
             self._check_window_kind(self.range, self.window)
-        if self.window and self.range:
-            values = readings[self.range]
-            verdict.keep &= values.inside(self.window) | ~values.present
-            lacking = ~values.present & ~values.unreadable & ~verdict.deleted
-            verdict.reject(lacking, f"no value for {self.range}, so the row belongs to no window")
-        for name, values in readings.items():
-            verdict.reject(values.unreadable, f"{name} is not a {self.orders.get(name)}, so it cannot be compared")
+        if self.window and self.range:  # the check may have dropped the window
+            values = ordered[self.range]
+            outcomes.keep &= values.inside(self.window) | ~values.present
+            lacking = ~values.present & ~values.unreadable & ~outcomes.deleted
+            outcomes.reject(lacking, f"no value for {self.range}, so the row belongs to no window")
+        for name, values in ordered.items():
+            outcomes.reject(values.unreadable, f"{name} is not a {self.orders.get(name)}, so it cannot be compared")
         for name in self.key:
             missing = ~root.has(self.paths.get(name))
             if (numbers := root.values.get((self.paths.get(name, ()), "double"))) is not None:
                 missing |= true_mask(pc.is_nan(numbers))
-            verdict.reject(missing, f"no value for the key {name}")
+            outcomes.reject(missing, f"no value for the key {name}")
         if resource.write_disposition == "scd2" and (version := resource.version_field):
-            lacking = ~readings[version].present & ~verdict.deleted
-            verdict.reject(lacking, f"no value for {version}, so the row has no place in the history")
+            lacking = ~ordered[version].present & ~outcomes.deleted
+            outcomes.reject(lacking, f"no value for {version}, so the row has no place in the history")
         if resource.cursor:
-            self._advance(readings[resource.cursor])
-        return verdict
+            self._advance(ordered[resource.cursor])
+        return outcomes
 
     def _locate(self, root: Frame) -> None:
         names = (*self.key, *self._ordered, self._resource.delete_flag)
@@ -105,11 +110,11 @@ class Roles:
             if len(self._found) < _MOST_NAMES:
                 self._found.update(dict.fromkeys(paths))
 
-    def _read(self, name: str, root: Frame) -> Readings:
+    def _read(self, name: str, root: Frame) -> OrderedValues:
         values = root.at(self.paths.get(name))
         if name not in self.orders and (order := detect_order(name, values)):
             self.orders[name] = order
-        return Readings.of(values, root.size, self.orders.get(name))
+        return OrderedValues.of(values, root.size, self.orders.get(name))
 
     def _check_window_kind(self, name: str, window: Window) -> None:
         order, wanted = self.orders.get(name), "time" if window.is_time else "number"
@@ -125,7 +130,7 @@ class Roles:
             "Convert the field in the resource or with add_map, or partition by another."
         )
 
-    def _advance(self, cursor: Readings) -> None:
+    def _advance(self, cursor: OrderedValues) -> None:
         extremes, future = self._clock.split(cursor)
         self.future = highest(self.future, future)
         if extremes:

@@ -1,4 +1,4 @@
-"""Our own facts about each root row, which the write needs but the table does not keep."""
+"""Facts about each root row that the write needs but the table does not keep: its set fields and its record."""
 
 from __future__ import annotations
 

@@ -31,14 +31,14 @@ class _Spilled:
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        # A slice would take all of its parent's memory along.
+        # Pickling a slice would write its whole parent array.
         if isinstance(value, pa.Array) and value.get_total_buffer_size() > 2 * value.nbytes + 1024:
             return pa.concat_arrays([value]).__reduce__()
         return NotImplemented
 
 
 def _packed(item: object) -> Iterator[bytes | memoryview]:
-    """The pickle and then each array's memory as it is, all aligned, and each after its length."""
+    """The pickle, then each array's buffers uncopied. Each part follows its length, and is aligned."""
     head, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
     _Pickler(head, protocol=5, buffer_callback=buffers.append).dump(item)
     for part in (head.getbuffer(), *(buffer.raw() for buffer in buffers)):
@@ -56,20 +56,20 @@ def _unpacked(data: memoryview) -> Any:
 
 
 class Spool:
-    """Ordered lanes of items. The file has no name, so not even a killed process leaves it behind."""
+    """Lists of items, by key. The file has no name, so not even a killed process leaves it behind."""
 
     def __init__(self) -> None:
-        self._lanes: defaultdict[Hashable, list[Any]] = defaultdict(list)
+        self._items: defaultdict[Hashable, list[Any]] = defaultdict(list)
         self._held = 0
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
 
-    def put(self, lane: Hashable, item: object, nbytes: int) -> None:
+    def put(self, key: Hashable, item: object, nbytes: int) -> None:
         self._held += nbytes
-        self._lanes[lane].append(item if self._held <= MEMORY_BYTES else self._spill(item))
+        self._items[key].append(item if self._held <= MEMORY_BYTES else self._spill(item))
 
-    def read(self, lane: Hashable) -> Iterator[Any]:
-        for item in self._lanes.get(lane, ()):
+    def read(self, key: Hashable) -> Iterator[Any]:
+        for item in self._items.get(key, ()):
             yield _unpacked(self._bytes_of(item)) if isinstance(item, _Spilled) else item
 
     def _bytes_of(self, item: _Spilled) -> memoryview:
@@ -101,6 +101,6 @@ class Spool:
         return spilled
 
     def close(self) -> None:
-        self._lanes.clear()
+        self._items.clear()
         if self._file:
             self._file.close()

@@ -36,6 +36,7 @@ class Batch:
 
     @property
     def key(self) -> str:
+        """Names this batch, the same on every delivery, so that the receiver can drop a repeat."""
         return f"{self.load_id}-{self.table}-{self.number}"
 
 

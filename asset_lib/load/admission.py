@@ -11,7 +11,7 @@ from asset_lib.definitions.resources import Resource
 from asset_lib.errors import DataError, StateConflict, Violation
 from asset_lib.extract.arrivals import Arrivals
 from asset_lib.extract.extraction import Extracted, Rejection
-from asset_lib.extract.ordering import Readings
+from asset_lib.extract.ordering import OrderedValues
 from asset_lib.extract.roles import Roles
 from asset_lib.load.migration import planned_changes
 from asset_lib.load.respelling import respelt
@@ -157,7 +157,7 @@ def _check_dates_stay_inside(arrivals: Arrivals, plan: Plan, along: Field, windo
             times = (
                 {"timestamp": fit(frame.values[slot], kind, "timestamp", declared=True)} if slot in frame.values else {}
             )
-            stored = Readings.of(times, frame.size, "time")
+            stored = OrderedValues.of(times, frame.size, "time")
             if (stored.present & ~stored.inside(window)).any():
                 raise DataError(
                     f"{arrivals.table}.{along.main.name} would store a date as midnight UTC, which is outside its "

@@ -142,7 +142,7 @@ class Attempt:
                         elif isinstance(item, Unreadable):
                             extraction.add_unreadable(item, self._secrets.mask)
                         else:
-                            chunker.saw(len(item), extraction.add(item))
+                            chunker.adjust_size(len(item), extraction.add(item))
                             self._show_progress(extraction.extracted)
                 work.cut_short = chunker.cut_short
                 self._commit(extraction, ctx, scrubber, None)

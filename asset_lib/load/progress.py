@@ -53,7 +53,7 @@ class Progress:
         clock = copy(self.clock)  # a wrong value must not teach the read its unit
         clock.calibrate(future)
         if clock.is_after(future, now):
-            self._work.future_after = clock.reading(now, future)
+            self._work.future_after = clock.as_cursor(now, future)
 
     def _current(self, position: Position) -> Position:
         """Forgets a cursor that was stored for another field, or that lies in the future."""

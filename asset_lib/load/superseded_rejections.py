@@ -8,7 +8,7 @@ from typing import Any
 from asset_lib import codec
 from asset_lib.definitions.markers import Reread, Truncate
 from asset_lib.destinations import Capabilities
-from asset_lib.extract.ordering import Readings
+from asset_lib.extract.ordering import OrderedValues
 from asset_lib.load.work import Work
 from asset_lib.normalize.chunks import Records
 from asset_lib.normalize.flatten import Flattener
@@ -40,7 +40,7 @@ def _inside_window(work: Work, root: Frame) -> list[bool]:
     if not work.window or not name:
         return [True] * root.size
     values = root.at(find_path(name, root.paths))
-    return list(Readings.of(values, root.size, "time" if work.window.is_time else "number").inside(work.window))
+    return list(OrderedValues.of(values, root.size, "time" if work.window.is_time else "number").inside(work.window))
 
 
 def _truncated(root: Frame, truncations: Sequence[Truncate]) -> list[bool]:

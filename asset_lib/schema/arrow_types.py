@@ -87,6 +87,10 @@ def is_list(arrow: pa.DataType) -> bool:
     return isinstance(arrow, lists)
 
 
+def valid_count(array: pa.Array) -> int:
+    return int(len(array) - array.null_count)
+
+
 def valid_mask(array: pa.Array) -> Mask:
     if array.null_count == 0:
         return np.ones(len(array), np.bool_)

@@ -30,15 +30,17 @@ class Contract:
 
     @property
     def modes(self) -> set[Mode]:
+        """The modes that it uses."""
         return {self.tables, self.columns, self.data_type}
 
     @property
     def discards(self) -> bool:
+        """Whether it may leave out rows or values."""
         return bool(self.modes & {"discard_row", "discard_value"})
 
     @property
     def child_tables(self) -> Mode:
-        """A new list is both a new table and a new field, so the stricter mode applies."""
+        """The mode for a new list. That is both a new table and a new field, so the stricter applies."""
         return max(self.tables, self.columns, key=MODES.index)
 
 
@@ -67,5 +69,5 @@ class Expectation:
 
     @property
     def words(self) -> set[str]:
-        """Among them are the columns that it tests."""
+        """The words in its condition, which include the columns that it tests."""
         return set(re.findall(r"\w+", self.condition.lower()))

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 
 class TableName(NamedTuple):
+    """A table in the destination."""
+
     dataset: str
     name: str
 
@@ -15,6 +17,8 @@ class TableName(NamedTuple):
 
 
 class ColumnName(NamedTuple):
+    """A column of a table in the destination."""
+
     table: TableName
     name: str
 
@@ -24,6 +28,8 @@ class ColumnName(NamedTuple):
 
 @dataclass(frozen=True)
 class ColumnInfo:
+    """A column's name, type and description."""
+
     name: str
     type: str
     nullable: bool = True
@@ -34,6 +40,8 @@ class ColumnInfo:
 
 @dataclass(frozen=True)
 class TableInfo:
+    """A table that a step writes. A child table names its `parent`."""
+
     dataset: str
     name: str
     columns: tuple[ColumnInfo, ...] = ()
@@ -80,6 +88,7 @@ class Step:
 
     @property
     def partitioned(self) -> bool:
+        """Whether each run loads one window or partition."""
         return self.windowed or self.keyed
 
     def takes_window(self, *, backfill: bool = False) -> bool:

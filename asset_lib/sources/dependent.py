@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from asset_lib.definitions.context import Context
 from asset_lib.definitions.markers import Checkpoint, Unreadable
-from asset_lib.definitions.options import Options, Record
-from asset_lib.definitions.resources import Resource
-from asset_lib.errors import ConfigError, DataError, did_you_mean
-from asset_lib.schema.naming import PARTITION, Path, find_path, plain_name
+from asset_lib.definitions.options import Options, Record, as_tuple, is_name
+from asset_lib.definitions.resources import Resource, takes_context
+from asset_lib.errors import ConfigError, DataError, refuse_unknown
+from asset_lib.schema.naming import PARTITION, plain_name
 from asset_lib.sources.fan_out import FanOut
+from asset_lib.sources.record_fields import field_values, parent_field
 
 if TYPE_CHECKING:
     from asset_lib.normalize.chunks import Chunk
@@ -36,9 +37,11 @@ class Dependent(Resource):
     include_from_parent: Included = ()
     concurrency: int = CONCURRENCY
     reads_start: bool = True
+    """Whether the function can see `ctx.start`. If not, no cursor is kept for each parent."""
     own_steps: tuple[tuple[str, Callable[[Record], Any]], ...] = ()
     """Applied here and not by the load, since a step may be what makes the cursor's field."""
     included: dict[str, str] = field(init=False)
+    """The parent's field for each column that is copied from it."""
 
     def _read_options(self) -> None:
         super()._read_options()
@@ -56,27 +59,24 @@ class Dependent(Resource):
     def _columns(self, fields: Any) -> dict[str, str]:
         return {f"{self.parent.name}_{name.replace('.', '_')}": name for name in _names(fields, "include_from_parent")}
 
-    def _rules(self) -> Iterator[tuple[object, str]]:
-        yield from super()._rules()
-        yield (
-            type(self.concurrency) is not int or not 0 < self.concurrency <= MAX_CONCURRENCY,
-            f"concurrency is a whole number from 1 to {MAX_CONCURRENCY}.",
-        )
-        yield (
-            self._keeps_cursors and not self.parent_key,
-            f"it keeps a cursor for each parent, so it needs parent_key, or a primary_key on {self.parent.name!r}.",
-        )
-        yield (
-            self.parent.partitioned and not self.partitioned,
-            f"its parent {self.parent.name!r} is partitioned, so it needs partitioned=True too.",
-        )
+    def _check_options(self) -> None:
+        super()._check_options()
+        if type(self.concurrency) is not int or not 0 < self.concurrency <= MAX_CONCURRENCY:
+            raise ConfigError(f"concurrency is a whole number from 1 to {MAX_CONCURRENCY}.")
+        if self._keeps_cursors and not self.parent_key:
+            raise ConfigError(
+                f"it keeps a cursor for each parent, so it needs parent_key, or a primary_key on {self.parent.name!r}."
+            )
+        if self.parent.partitioned and not self.partitioned:
+            raise ConfigError(f"its parent {self.parent.name!r} is partitioned, so it needs partitioned=True too.")
         for column, source in self.included.items():
             for personal in self.parent.pii:
                 shorter, longer = sorted((f"{plain_name(tuple(n.split('.')))}__" for n in (source, personal)), key=len)
-                yield (
-                    longer.startswith(shorter) and column not in self.pii,
-                    f"{column!r} would copy the parent's personal field {personal!r}. Name it in this resource's pii.",
-                )
+                if longer.startswith(shorter) and column not in self.pii:
+                    raise ConfigError(
+                        f"{column!r} would copy the parent's personal field {personal!r}. "
+                        "Name it in this resource's pii."
+                    )
 
     @property
     def _keeps_cursors(self) -> bool:
@@ -91,10 +91,12 @@ class Dependent(Resource):
         from asset_lib.sources.parent_cursors import ParentCursors
 
         cursors = ParentCursors(self, ctx) if self._keeps_cursors and not ctx.window else None
-        # The fetch is closed before its threads are waited for, which ends their waits.
+        # The fetch closes first: that wakes any thread that waits to retry, before the threads are joined.
         with FanOut(self.concurrency) as fan, self.data(ctx) as fetch, closing(self._parents(ctx, fan)) as parents:
             yield from fan.merged(
-                self._lost(each) if isinstance(each, Unreadable) else self._children(fetch, *each, ctx, cursors, fan)
+                self._unreadable_parent(each)
+                if isinstance(each, Unreadable)
+                else self._children(fetch, *each, ctx, cursors, fan)
                 for each in parents
             )
         if cursors:
@@ -108,25 +110,27 @@ class Dependent(Resource):
         from asset_lib.sources.parent_cursors import parent_id
 
         parent, seen = self.parent, set()
-        whole = Context(
+        parent_ctx = Context(
             start=initial_value(parent.initial_value),
             window=ctx.window if parent.partitioned and not parent.cursor else None,
             partition=ctx.partition if parent.partitioned else None,
             secrets=ctx.secrets,
             log=ctx.log,
         )
-        with closing(Chunker(parent.limit).chunks(fan.synchronous(parent.read(whole)))) as chunks:
+        with closing(Chunker(parent.limit).chunks(fan.synchronous(parent.read(parent_ctx)))) as chunks:
             for chunk in chunks:
                 if isinstance(chunk, Unreadable):
                     yield chunk
-                for record in () if isinstance(chunk, Marker) else apply_steps(parent.steps, chunk.records()):
+                if isinstance(chunk, Marker):
+                    continue
+                for record in apply_steps(parent.steps, chunk.records()):
                     values = [parent_field(record, name) for name in self.parent_key]
                     key = parent_id(values) if values and None not in values else None
                     if key is None or key not in seen:
                         seen.add(key)
                         yield record, key
 
-    def _lost(self, parent: Unreadable) -> Generator[Unreadable]:
+    def _unreadable_parent(self, parent: Unreadable) -> Generator[Unreadable]:
         """A parent that cannot be read has children that cannot be fetched."""
         yield Unreadable("" if self.parent.pii else parent.raw, f"its parent {self.parent.name!r}: {parent.reason}")
 
@@ -189,54 +193,20 @@ def dependent(parent: Resource, function: Callable[..., Any] | None = None, **op
     `ctx.start` is that parent's own cursor. Without a function, it is a decorator.
     """
     known = {*Options.__optional_keys__, "parent_key", "include_from_parent", "concurrency"}
-    for name in options.keys() - known:
-        raise ConfigError(f"A dependent resource has no option {name!r}. {did_you_mean(name, known)}")
+    refuse_unknown("A dependent resource", options, known)
     if function is None:
         return lambda function: dependent(parent, function, **options)
-    takes_context = _takes_context(function)
-    fetch = function if takes_context else lambda record, ctx: function(record)
+    try:
+        with_context = takes_context(function, after=1)
+    except TypeError as error:
+        raise ConfigError(f"A dependent resource is a function of (record) or (record, ctx): {error}.") from None
+    fetch = function if with_context else lambda record, ctx: function(record)
     if options.setdefault("name", getattr(function, "__name__", "<lambda>")) == "<lambda>":
         raise ConfigError("This resource needs a name: dependent(parent, function, name='comments').")
     options.setdefault("description", inspect.getdoc(function) if inspect.isfunction(function) else None)
     if options.get("parent_key") is None:
         options["parent_key"] = [name for name in getattr(parent, "primary_key", ()) if name != PARTITION]
-    return Dependent(lambda ctx: nullcontext(fetch), parent=parent, reads_start=takes_context, **options)
-
-
-def parent_field(record: Record, name: str) -> Any:
-    path = _path(record, name)
-    if path is None:
-        found = [".".join(path) for path in _paths(record)]
-        raise DataError(f"A parent record has no field {name!r}. {did_you_mean(name, found, 'Fields found')}")
-    return _at(record, path)
-
-
-def field_values(records: list[Record], name: str) -> list[Any]:
-    """Each record's value for an option such as `cursor`, or `None`."""
-    path = next(filter(None, (_path(record, name) for record in records)), None)
-    return [path and _at(record, path) for record in records]
-
-
-def _path(record: Record, name: str) -> Path | None:
-    if name in record:
-        return (name,)
-    paths = list(_paths(record))
-    # A null object has each of its fields, as null.
-    null = (path for path in paths if name.startswith(".".join(path) + ".") and _at(record, path) is None)
-    return find_path(name, paths) or (tuple(name.split(".")) if any(null) else None)
-
-
-def _paths(record: Mapping[Any, Any], prefix: Path = ()) -> Iterator[Path]:
-    for key, value in record.items():
-        yield (*prefix, str(key))
-        if isinstance(value, Mapping):
-            yield from _paths(value, (*prefix, str(key)))
-
-
-def _at(value: Any, path: Path) -> Any:
-    for key in path:
-        value = value.get(key) if isinstance(value, Mapping) else None
-    return value
+    return Dependent(lambda ctx: nullcontext(fetch), parent=parent, reads_start=with_context, **options)
 
 
 def _add_fields(chunk: Chunk, fields: Record) -> None:
@@ -256,20 +226,7 @@ def _add_fields(chunk: Chunk, fields: Record) -> None:
 
 
 def _names(given: Any, option: str) -> tuple[str, ...]:
-    names = tuple(given) if isinstance(given, list | tuple) else (given,)
-    if not all(isinstance(name, str) and name for name in names):
+    names = as_tuple(given)
+    if not all(map(is_name, names)):
         raise ConfigError(f"{option} takes names of the parent's fields.")
     return names
-
-
-def _takes_context(function: Callable[..., Any]) -> bool:
-    try:
-        signature = inspect.signature(function)
-        takes = any(
-            each.name in ("ctx", "context") or (each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD)
-            for each in list(signature.parameters.values())[1:2]
-        )
-        signature.bind(*[None] * (1 + takes))
-    except TypeError as error:
-        raise ConfigError(f"A dependent resource is a function of (record) or (record, ctx): {error}.") from None
-    return takes

@@ -56,7 +56,7 @@ class FanOut:
                 item.result()
 
     def synchronous(self, data: Any) -> Any:
-        """What a function returned. Async ones all run on one loop, so that they can share clients and locks."""
+        """Makes a function's result a plain one. Async functions share one loop, and so their clients and locks."""
         if inspect.isawaitable(data):
             data = self._wait(data)
         return self._iterate(data) if isinstance(data, AsyncIterable) else data

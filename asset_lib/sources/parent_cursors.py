@@ -11,7 +11,7 @@ from typing import Any
 from asset_lib.definitions.context import Context
 from asset_lib.definitions.resources import Resource
 from asset_lib.extract.cursor import ZONE_MARGIN, CursorClock, highest
-from asset_lib.extract.ordering import Readings, detect_order
+from asset_lib.extract.ordering import OrderedValues, detect_order
 from asset_lib.load.progress import initial_value, looked_back
 from asset_lib.normalize.scalars import UnsupportedValue, arrays, json_text, plain
 from asset_lib.schema.types import Order
@@ -40,7 +40,7 @@ class ParentCursors:
 
     def advance(self, parent: str, values: Iterable[Any]) -> None:
         with self._lock:
-            self._order, found = readings(self._resource.cursor or "", values, self._order)
+            self._order, found = ordered_values(self._resource.cursor or "", values, self._order)
             seen = [value for each in found for value in self._clock.split(each)[0]]
             if seen:
                 self._reached[parent] = highest(*seen, self._reached.get(parent))
@@ -62,7 +62,9 @@ def parent_id(key: Sequence[Any]) -> str:
     return hashlib.sha256(json_text(key).encode(errors="surrogatepass")).hexdigest()[:24]
 
 
-def readings(name: str, values: Iterable[Any], order: Order | None = None) -> tuple[Order | None, list[Readings]]:
+def ordered_values(
+    name: str, values: Iterable[Any], order: Order | None = None
+) -> tuple[Order | None, list[OrderedValues]]:
     """Reads Python values as the load will read the cursor's column."""
     by_type: dict[type, list[Any]] = {}
     for value in values:
@@ -74,4 +76,4 @@ def readings(name: str, values: Iterable[Any], order: Order | None = None) -> tu
             by_type.setdefault(type(value), []).append(value)
     typed = [pair for python_type, group in by_type.items() for pair in arrays(group, python_type)]
     order = order or detect_order(name, dict(typed))
-    return order, [Readings.of({kind: array}, len(array), order) for kind, array in typed]
+    return order, [OrderedValues.of({kind: array}, len(array), order) for kind, array in typed]

@@ -45,7 +45,7 @@ def ordered(session: Session, field: Field, order: str) -> Expression | None:
 
 
 def in_window(session: Session, field: Field | None, window: Window) -> str:
-    """The stored rows that `Readings.inside` would let through."""
+    """The stored rows that `OrderedValues.inside` would let through."""
     order = "time" if window.is_time else "number"
 
     def between(sql: str, convert: Any = lambda bound: bound) -> str:

@@ -17,7 +17,7 @@ from asset_lib.destinations.duckdb.format import check_still_readable
 from asset_lib.destinations.duckdb.memory import MemoryLimit
 from asset_lib.destinations.duckdb.session import DuckDBSession, FileSession
 from asset_lib.destinations.interruption import raise_if_stopped
-from asset_lib.errors import ConfigError, DestinationError, did_you_mean
+from asset_lib.errors import ConfigError, DestinationError, refuse_unknown
 from asset_lib.schema.capabilities import Capabilities
 
 if TYPE_CHECKING:
@@ -39,8 +39,7 @@ class DuckDB(Destination):
                 "A database in memory would not outlive one commit."
             )
         options = {**_OPTIONS, **dict(parse_qsl(query, keep_blank_values=True))}
-        for name in options.keys() - _OPTIONS.keys():
-            raise ConfigError(f"A DuckDB URL has no option {name!r}. {did_you_mean(name, _OPTIONS)}")
+        refuse_unknown("A DuckDB URL", options, _OPTIONS)
         if not re.fullmatch(r"\d+(\.\d+)?", options["lock_timeout"]):
             raise ConfigError("lock_timeout is a number of seconds.")
         if not re.fullmatch(r"auto|\d+(\.\d+)? ?[MGT]i?B", options["memory_limit"], re.IGNORECASE):

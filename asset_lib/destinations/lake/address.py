@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote
 
-from asset_lib.errors import ConfigError, did_you_mean
+from asset_lib.errors import ConfigError, refuse_unknown
 from asset_lib.secrets import Secrets
 
 
@@ -33,8 +33,7 @@ class Address:
             raise ConfigError(f"A lake's path cannot hold {found[0]!r}, which engines read as a pattern or an escape.")
         self.options = dict(parse_qsl((match[3] or "").replace("+", "%2B"), keep_blank_values=True))
         known = ["memory_limit", "spark", *own_options, *(("endpoint", "region") if self.on_s3 else ())]
-        for name in self.options.keys() - set(known):
-            raise ConfigError(f"A {kind}+{match[1]} URL has no option {name!r}. {did_you_mean(name, known)}")
+        refuse_unknown(f"A {kind}+{match[1]} URL", self.options, known)
         for name, pattern, meaning in (
             ("memory_limit", r"\d+(\.\d+)? ?[MGT]i?B", "a size, such as 2GB"),
             ("endpoint", r"https?://[^@]+", "the store's address, such as https://minio.example.org:9000"),

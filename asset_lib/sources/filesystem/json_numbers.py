@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asset_lib.sources.filesystem.json_records import number
+from asset_lib.codec import exact_number
 
 _WHOLE_FLOAT = r"[:,\[]\s*-?\d+(\.0+\s*[,}\]]|(\.\d+)?[eE][+-]?\d+\s*[,}\]])"
 _NUMBER = re.compile(rb"[\d.]+[eE][+-]?\d+")
@@ -91,7 +91,7 @@ def _check_long_numbers(data: bytes) -> None:
         numbers = pieces.take(np.arange(0, len(pieces), 2)).view(pa.string())
         numbers = numbers.filter(pc.equal(pc.count_substring(numbers, "."), 1))
         suspects += numbers.filter(pc.not_equal(numbers.cast(pa.float64()).cast(pa.string()), numbers)).to_pylist()
-    if any(text.count(".") < 2 and not isinstance(number(text), float) for text in suspects):
+    if any(text.count(".") < 2 and not isinstance(exact_number(text), float) for text in suspects):
         raise Doubt
 
 

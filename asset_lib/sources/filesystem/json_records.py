@@ -4,28 +4,14 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from decimal import Decimal
 from typing import Any
 
+from asset_lib.codec import exact_number
 from asset_lib.definitions.markers import Unreadable
-
-SURE_DIGITS = 15
-"""A double gives back any number of this many digits."""
 
 
 class RepeatedKey(ValueError):
     pass
-
-
-def number(text: str) -> float | Decimal:
-    """A float, unless that would round it."""
-    value = float(text)
-    if (len(text) <= SURE_DIGITS and 1e-300 < abs(value) < 1e300) or repr(value) == text:
-        return value
-    try:
-        return value if Decimal(repr(value)) == Decimal(text) else Decimal(text)
-    except ArithmeticError:
-        raise ValueError("a number's exponent is too large") from None
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -36,7 +22,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return record
 
 
-DECODER = json.JSONDecoder(parse_float=number, object_pairs_hook=_object)
+DECODER = json.JSONDecoder(parse_float=exact_number, object_pairs_hook=_object)
 
 
 def parse_line(line: bytes, name: str, line_number: int) -> dict[str, Any] | Unreadable:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from asset_lib.definitions.options import Options
+from asset_lib.definitions.options import Options, check_counts, check_flags, check_names, prefixing_errors
 from asset_lib.errors import ConfigError, did_you_mean
 from asset_lib.schema.naming import OUR_PREFIX
 
@@ -78,41 +78,36 @@ class Settings:
     data_selector: str | None = None
 
     def __post_init__(self) -> None:
-        for broken, problem in self._rules():
-            if broken:
-                raise ConfigError(f"files: {problem}")
+        with prefixing_errors("files"):
+            self._check()
 
-    def _rules(self) -> Iterator[tuple[object, str]]:
+    def _check(self) -> None:
         for option, choices in _CHOICES.items():
             value = getattr(self, option)
             if value is not None and value not in choices:
-                yield True, f"{option} cannot be {value!r}. {did_you_mean(value, choices)}"
+                raise ConfigError(f"{option} cannot be {value!r}. {did_you_mean(value, choices)}")
         marks = [mark for mark in (self.delimiter, self.quote, self.escape) if mark is not None]
-        yield (
-            not all(isinstance(mark, str) and len(mark) == 1 and mark not in "\r\n" for mark in marks)
-            or len(set(marks)) < len(marks),
-            "delimiter, quote and escape each take one character, and a different one.",
-        )
-        for option in ("file_column", "sheet", "data_selector"):
-            value = getattr(self, option)
-            yield value is not None and not (isinstance(value, str) and value), f"{option} takes one name."
-        yield (self.file_column or "").startswith(OUR_PREFIX), f"file_column cannot start with {OUR_PREFIX}."
-        for option, least in (("skip_rows", 0), ("files_per_commit", 1)):
-            value = getattr(self, option)
-            wrong = value is not None and (type(value) is not int or value < least)
-            yield wrong, f"{option} is a whole number, {least} or more."
-        yield not _is_texts(self.null_values), "null_values is a list of texts, such as ['NULL', 'n/a']."
-        yield (
-            self.header is not None and not (self.header and _is_texts(self.header)),
-            "header is the list of column names, for files that have none.",
-        )
-        for option in ("allow_empty", "folder_columns"):
-            yield not isinstance(getattr(self, option), bool), f"{option} is True or False."
-        yield not isinstance(self.storage_options, Mapping), "storage_options is a dict of the store's options."
+        single = all(isinstance(mark, str) and len(mark) == 1 and mark not in "\r\n" for mark in marks)
+        if not single or len(set(marks)) < len(marks):
+            raise ConfigError("delimiter, quote and escape each take one character, and a different one.")
+        check_names(self, "file_column", "sheet", "data_selector")
+        check_counts(self, "skip_rows")
+        check_counts(self, "files_per_commit", least=1)
+        check_flags(self, "allow_empty", "folder_columns")
+        if (self.file_column or "").startswith(OUR_PREFIX):
+            raise ConfigError(f"file_column cannot start with {OUR_PREFIX}.")
+        if not _is_texts(self.null_values):
+            raise ConfigError("null_values is a list of texts, such as ['NULL', 'n/a'].")
+        if self.header is not None and not (self.header and _is_texts(self.header)):
+            raise ConfigError("header is the list of column names, for files that have none.")
+        if not isinstance(self.storage_options, Mapping):
+            raise ConfigError("storage_options is a dict of the store's options.")
         try:
             codecs.lookup(self.encoding)
         except (LookupError, TypeError):
-            yield True, f"{self.encoding!r} is not an encoding. Common ones are utf-8, cp1252 and utf-16."
+            raise ConfigError(
+                f"{self.encoding!r} is not an encoding. Common ones are utf-8, cp1252 and utf-16."
+            ) from None
 
 
 def _is_texts(value: object) -> bool:

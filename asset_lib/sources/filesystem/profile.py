@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from asset_lib.normalize.fit import matching, only
 from asset_lib.normalize.timestamps import first_value, text_kind
+from asset_lib.schema.arrow_types import valid_count
 from asset_lib.sources.filesystem.cells import Cells
 from asset_lib.sources.filesystem.codes import CodeSigns, code_signs
 from asset_lib.sources.filesystem.spellings import (
@@ -111,7 +112,7 @@ def _plain_profile(text: pa.Array, numbers: pa.Array | None, spellings: Sequence
         if text_kind(text) != "text":
             return BlockProfile({order: set() for order in orders}, plain=True)
         words = first_value(text).lower() in ("true", "false") and pc.ascii_lower(text)
-        if words and pc.is_in(words, pa.array(["true", "false"])).true_count == _count(text):
+        if words and pc.is_in(words, pa.array(["true", "false"])).true_count == valid_count(text):
             return BlockProfile({"bool": {"bool"}}, plain=True)
         return None
     written = text if numbers is None else text.filter(pc.invert(numbers))
@@ -137,11 +138,11 @@ def _spelled_profile(
     for family in (MARKS, ORDERS, ("bool",)):
         if not any(result.null_count == text.null_count for result in results.values()):
             results |= {spelling: respelled(text, spelling, numbers) for spelling in family if spelling in spellings}
-    best = max(results, key=lambda spelling: _count(results[spelling]))
+    best = max(results, key=lambda spelling: valid_count(results[spelling]))
     alike = [spelling for spelling in results if (spelling in MARKS) == (best in MARKS) and spelling != "bool"]
     if typed and best != "bool":
         text = only(text, pc.coalesce(*(results[spelling] for spelling in alike)).is_valid())
-    if not _count(text):
+    if not valid_count(text):
         return BlockProfile()
     whole = [spelling for spelling in results if results[spelling].null_count == text.null_count]
     if not whole:
@@ -153,7 +154,7 @@ def _spelled_profile(
         written = text if numbers is None else only(text, pc.invert(numbers))
         marked = pc.match_substring_regex(written, "[.,]")
         found.question = _first(cells, text, marked)
-        if len(whole) == 1 and marked.true_count > _count(matching(written, ONE_GROUP)):
+        if len(whole) == 1 and marked.true_count > valid_count(matching(written, ONE_GROUP)):
             found.shown = set(whole)
     elif best in ORDERS and len(alike) > 1:
         first, second = (results[order].fill_null("") for order in ORDERS)
@@ -166,15 +167,11 @@ def _spelled_profile(
 
 def _mostly_words(sample: pa.Array, spellings: Sequence[str]) -> bool:
     """Settles a text column by its first values."""
-    if 2 * _count(matching(sample, _MAY_BE_TYPED)) < len(sample):
+    if 2 * valid_count(matching(sample, _MAY_BE_TYPED)) < len(sample):
         return True
     # A sheet's numbers have a point whatever the spelling of its text.
     readable = pc.coalesce(*(respelled(sample, spelling) for spelling in {*spellings, "."}))
-    return 2 * _count(readable) < len(sample)
-
-
-def _count(array: pa.Array) -> int:
-    return int(len(array) - array.null_count)
+    return 2 * valid_count(readable) < len(sample)
 
 
 def _first(cells: Cells, text: pa.Array, rows: pa.Array) -> Example | None:

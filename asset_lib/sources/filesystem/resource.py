@@ -10,7 +10,7 @@ from typing import Any, Literal, Unpack
 from asset_lib.definitions.context import Context
 from asset_lib.definitions.markers import Checkpoint, Reread, Truncate
 from asset_lib.definitions.resources import Resource
-from asset_lib.errors import ConfigError, DataError, SourceError, did_you_mean
+from asset_lib.errors import ConfigError, DataError, SourceError, refuse_unknown
 from asset_lib.sources.filesystem.ledger import Ledger, after_reset
 from asset_lib.sources.filesystem.options import FileOptions, Settings
 from asset_lib.sources.filesystem.store import PLACEHOLDER, File, Store
@@ -23,8 +23,7 @@ _OVERWRITE_ADVICE = (
 
 def files(glob: str | os.PathLike[str], **options: Unpack[FileOptions]) -> Resource:
     """The rows of the CSV, JSON, JSON Lines, Parquet and xlsx files that `glob` matches, each file once."""
-    for name in options.keys() - FileOptions.__optional_keys__:
-        raise ConfigError(f"files has no option {name!r}. {did_you_mean(name, FileOptions.__optional_keys__)}")
+    refuse_unknown("files", options, FileOptions.__optional_keys__)
     if not isinstance(glob, str | os.PathLike) or not os.fspath(glob):
         raise ConfigError("The first argument of files is a path or a glob, such as 'data/*.csv'.")
     if "name" not in options:
@@ -44,22 +43,22 @@ class FileResource(Resource):
         self.data, self.poll = self._items, self._pending
         super().__post_init__()
 
-    def _rules(self) -> Iterator[tuple[object, str]]:
-        yield from super()._rules()
-        yield (
-            self.write_disposition == "append" and not self.origin_field,
-            "append needs the file_column, to find the earlier rows of a file that changes.",
-        )
-        yield self.origin_field in self.pii, "pii cannot name the file_column."
-        yield "{partition}" in self.glob and not self.partitioned, "{partition} in the glob needs partitioned=True."
-        yield (
-            self.partitioned and not self.partition_by and not PLACEHOLDER.search(self.glob),
-            "every partition would load the same files. Put {partition} or {start:%Y-%m-%d} in the glob.",
-        )
-        yield (
-            "{start}" in self.glob or "{end" in self.glob,
-            "the glob takes a period as {start:%Y-%m-%d}, which is filled in for each period of the window.",
-        )
+    def _check_options(self) -> None:
+        super()._check_options()
+        if self.write_disposition == "append" and not self.origin_field:
+            raise ConfigError("append needs the file_column, to find the earlier rows of a file that changes.")
+        if self.origin_field in self.pii:
+            raise ConfigError("pii cannot name the file_column.")
+        if "{partition}" in self.glob and not self.partitioned:
+            raise ConfigError("{partition} in the glob needs partitioned=True.")
+        if self.partitioned and not self.partition_by and not PLACEHOLDER.search(self.glob):
+            raise ConfigError(
+                "every partition would load the same files. Put {partition} or {start:%Y-%m-%d} in the glob."
+            )
+        if "{start}" in self.glob or "{end" in self.glob:
+            raise ConfigError(
+                "the glob takes a period as {start:%Y-%m-%d}, which is filled in for each period of the window."
+            )
 
     @property
     def guesses(self) -> bool:

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from asset_lib.codec import SURE_DIGITS
 from asset_lib.normalize.fit import INTEGER, NUMBER, cast_each, matching, only
 from asset_lib.normalize.timestamps import DAY, NAIVE, ZONE
-from asset_lib.sources.filesystem.json_records import SURE_DIGITS
 
 MARKS, ORDERS = (".", ","), ("dmy", "mdy")
 MOMENT = "moment"

@@ -15,7 +15,8 @@ from asset_lib.definitions.options import Options, Record, check_option_names
 from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError, SourceError, did_you_mean
 from asset_lib.schema.naming import PARTITION
-from asset_lib.sources.dependent import Dependent, Fetch, field_values, parent_field
+from asset_lib.sources.dependent import Dependent, Fetch
+from asset_lib.sources.record_fields import field_values, parent_field
 from asset_lib.sources.rest.client import RestClient
 from asset_lib.sources.rest.edits import with_edits
 from asset_lib.sources.rest.plain_data import build, function
@@ -110,14 +111,14 @@ class _Endpoint(Reading):
     def _passes_range(self, records: list[Record], ctx: Context) -> bool:
         """Whether the pages after this one lie outside the range."""
         from asset_lib.extract.ordering import order_of_value, sort_key
-        from asset_lib.sources.parent_cursors import readings
+        from asset_lib.sources.parent_cursors import ordered_values
 
         name, descending = (self.sorted_by or "").removeprefix("-"), (self.sorted_by or "").startswith("-")
         bound = ctx.start if descending else ctx.end
         if bound is None:
             return False
         values = field_values(records, name)
-        order, found = readings(name, values[::-1] if descending else values, order_of_value(bound))
+        order, found = ordered_values(name, values[::-1] if descending else values, order_of_value(bound))
         if not all(each.ascending for each in found):
             raise SourceError(f"The API's records are not in the order sorted_by={self.sorted_by!r}. Check its params.")
         if order == "text":

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 from asset_lib.definitions.options import Record
-from asset_lib.secrets import MASK, spellings
+from asset_lib.secrets import MASK, escaped_pattern
 
 CREDENTIAL_NAME = re.compile(r"key|token|secret|auth|passw|pwd|signature|credential|app.?id|session", re.IGNORECASE)
 """Of a parameter or header that we send."""
@@ -24,7 +24,7 @@ class Echo:
     """One credential. One that could be an ordinary word or number is masked only where it is labelled as one."""
 
     def __init__(self, value: str, sent_as: Collection[str]) -> None:
-        self._value, spelt = value, spellings(value)
+        self._value, spelt = value, escaped_pattern(value)
         # Escaping leaves letters and digits as they are.
         self._run = max(re.findall("[A-Za-z0-9]+", value), key=len, default="").encode()
         label = "|".join([_LABEL, *map(re.escape, sent_as)]) + ")"

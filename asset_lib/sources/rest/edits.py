@@ -10,7 +10,7 @@ from typing import Any
 from asset_lib.definitions.context import Context
 from asset_lib.definitions.options import Record
 from asset_lib.definitions.resources import Resource
-from asset_lib.sources.dependent import field_values
+from asset_lib.sources.record_fields import field_values
 
 Read = Callable[[Context], Iterator[list[Record]]]
 
@@ -46,4 +46,4 @@ def _is_time(name: str, value: int) -> bool:
 
     clock = CursorClock(name, datetime.now(UTC))
     clock.calibrate(value)
-    return clock.reading(clock.began, value) is not None
+    return clock.as_cursor(clock.began, value) is not None

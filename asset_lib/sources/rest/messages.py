@@ -7,11 +7,11 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote_plus, urljoin, urlsplit, urlunsplit
 
+from asset_lib.codec import exact_number
 from asset_lib.errors import SourceError
 
 _GRAPHQL = re.compile(
@@ -80,8 +80,8 @@ class Response:
     @cached_property
     def _parsed(self) -> tuple[Any, str | None]:
         try:
-            return json.loads(self.content, parse_float=_number), None
-        except (ValueError, ArithmeticError, RecursionError) as error:
+            return json.loads(self.content, parse_float=exact_number), None
+        except (ValueError, RecursionError) as error:
             return None, str(error)
 
     def __repr__(self) -> str:
@@ -114,13 +114,6 @@ def without_params(url: str, unwanted: Callable[[str, str], bool]) -> str:
     parts = urlsplit(url)
     kept = [pair for pair in parts.query.split("&") if not unwanted(*map(unquote_plus, pair.partition("=")[::2]))]
     return urlunsplit(parts._replace(query="&".join(kept)))
-
-
-def _number(text: str) -> float | Decimal:
-    value = float(text)
-    if len(text) <= 15 and 1e-300 < abs(value) < 1e300:  # a double always gives 15 digits back
-        return value
-    return value if (shown := repr(value)) == text or Decimal(shown) == Decimal(text) else Decimal(text)
 
 
 def _with_member(body: Any, path: list[str], value: Any) -> Any:

@@ -9,7 +9,7 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
-from asset_lib.errors import ConfigError, did_you_mean
+from asset_lib.errors import ConfigError, refuse_unknown
 
 T = TypeVar("T")
 _hints: Callable[[Any], dict[str, Any]] = cache(get_type_hints)
@@ -21,9 +21,7 @@ def build(cls: type[T], given: Any, what: str, also: frozenset[str] = frozenset(
     if not isinstance(given, Mapping):
         raise ConfigError(f"{what} takes a mapping, not a {type(given).__name__}.")
     known = {each.name: each for each in fields(cls) if each.init}  # type: ignore[arg-type]
-    for key in given:
-        if key not in known and key not in also:
-            raise ConfigError(f"{what} has no key {key!r}. {did_you_mean(key, {*known, *also})}")
+    refuse_unknown(what, given, {*known, *also}, "key")
     for name, each in known.items():
         hint = _hints(cls)[name]
         if name not in given and each.default is each.default_factory is MISSING:
@@ -39,8 +37,7 @@ def build_by_type(types: Mapping[str, type[T]], given: Any, what: str) -> T:
     name = given.get("type") if isinstance(given, Mapping) else None
     if not isinstance(name, str):
         raise ConfigError(f"{what} takes a mapping with a 'type': {', '.join(types)}.")
-    if name not in types:
-        raise ConfigError(f"{what} has no type {name!r}. {did_you_mean(name, types)}")
+    refuse_unknown(what, [name], types, "type")
     return build(types[name], given, f"the {name} {what}", frozenset({"type"}))
 
 

@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from asset_lib.definitions.options import Record
 from asset_lib.errors import SourceError
-from asset_lib.sources.dependent import field_values
+from asset_lib.sources.record_fields import field_values
 from asset_lib.sources.rest.messages import Request
 from asset_lib.sources.rest.pagination_hints import count, plain_key
 from asset_lib.sources.rest.paginators import Page

@@ -13,7 +13,7 @@ from urllib.parse import quote
 from asset_lib.definitions.context import Context
 from asset_lib.definitions.options import Record
 from asset_lib.errors import ConfigError, DataError, did_you_mean
-from asset_lib.sources.dependent import parent_field
+from asset_lib.sources.record_fields import parent_field
 from asset_lib.sources.rest.messages import is_graphql
 from asset_lib.sources.rest.ties import Ties
 
