@@ -115,6 +115,7 @@ def test_a_key_that_an_inheriting_table_repeats_is_refused(pg, duck):
         ("pg", "serial primary key", "truncate t restart identity"),
         ("maria", "int auto_increment primary key", "truncate t"),
         ("lite", "integer primary key autoincrement", "delete from t; delete from sqlite_sequence"),
+        ("lite", "integer primary key", "delete from t"),
     ],
 )
 def test_ids_that_start_again_are_refused_but_deleting_the_newest_rows_is_not(request, duck, kind, key, restart):
@@ -122,7 +123,7 @@ def test_ids_that_start_again_are_refused_but_deleting_the_newest_rows_is_not(re
     source.execute(f"create table t (id {key}, v text); insert into t (v) values ('a'), ('b'), ('c')")
     pipeline = duck.pipeline(sql_table(source.url, "t", cursor="id"))
     pipeline.run()
-    source.execute("delete from t where id > 1")
+    source.execute("delete from t where id = 3")
     pipeline.run()
     source.execute(f"{restart}; insert into t (v) values ('new')")
     with pytest.raises(al.ConfigError, match="started its 'id' again"):

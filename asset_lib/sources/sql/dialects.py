@@ -264,7 +264,8 @@ class SQLite(Dialect):
             counter = sa.text("select seq from sqlite_sequence where name = :table collate nocase")
             if (last := link.scalar(counter, {"table": table.name})) is not None:
                 return int(last)
-        return None  # without AUTOINCREMENT there is no counter
+        # With no counter, ids go on from the highest. One more, so that deleting only the newest row is no restart.
+        return int(link.scalar(sa.select(sa.func.max(_column(column))).select_from(table)) or 0) + 1
 
     def table_columns(self, link: sa.Connection, table: sa.TableClause, types: Mapping[str, Any]) -> list[SourceColumn]:
         def first(column: SourceColumn) -> Any:
