@@ -94,9 +94,9 @@ class AlchemyServer:
             )
 
     def highest_ids(self, selection: Selection, column: str) -> tuple[Any, int | None]:
-        table, value = sa.table(selection.table, schema=selection.schema), sa.column(column)
+        table = sa.table(selection.table, schema=selection.schema)
         with self._connect() as connection:
-            highest = connection.scalar(sa.select(sa.func.max(value)).select_from(table))
+            highest: Any = connection.scalar(sa.select(sa.func.max(sa.column(column))).select_from(table))
             if isinstance(highest, str | bytes):  # SQLite lets any value into any column
                 return None, None
             return highest, self._dialect.last_issued_id(connection, table, column)

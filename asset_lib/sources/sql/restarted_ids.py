@@ -5,7 +5,7 @@ from __future__ import annotations
 from asset_lib.definitions.context import Context
 from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError
-from asset_lib.extract.ordering import order_of_type
+from asset_lib.schema.types import order_of_type
 from asset_lib.sources.sql.ranges import Range
 from asset_lib.sources.sql.selection import Selection
 from asset_lib.sources.sql.server import Server
