@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from asset_lib.errors import ConfigError
 
 if TYPE_CHECKING:
-    from asset_lib.models.project import Project
+    from asset_lib.models.project.packages import Project
 
 Folder = str | os.PathLike[str]
 
@@ -41,7 +41,7 @@ def models(
     `packages` are further such folders, `target` is `target.name` in templates, and `threads` is how many models are
     built at once where the destination allows.
     """
-    from asset_lib.models.project import Project
+    from asset_lib.models.project.packages import Project
 
     if not isinstance(packages, list | tuple) or not all(isinstance(f, str | os.PathLike) for f in (folder, *packages)):
         raise ConfigError("al.models takes a folder's path, and for packages a list of them.")

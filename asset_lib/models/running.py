@@ -14,12 +14,10 @@ from asset_lib.definitions.resources import Resource
 from asset_lib.destinations.interruption import stopping_on
 from asset_lib.errors import Error, Violation
 from asset_lib.load.attempt import execute
-from asset_lib.load.run import Run
-from asset_lib.models.build import build
-from asset_lib.models.checking import run_tests
-from asset_lib.models.graph import Graph
-from asset_lib.models.model_run import ModelRun
-from asset_lib.models.nodes import Model
+from asset_lib.models.build.model_run import ModelRun
+from asset_lib.models.build.runner import build_model
+from asset_lib.models.checks.data_tests import run_tests
+from asset_lib.models.project.nodes import Model
 
 Asset = Resource | Model
 
@@ -59,7 +57,7 @@ def run_steps(run: ModelRun, assets: Sequence[Asset], order: Sequence[str]) -> R
             elif threads == 1 or len(chosen) == 1 or name not in graph.steps or graph.steps[name].language == "python":
                 finish(name, _run_step(run, chosen[name]))  # only the caller's thread can be interrupted in Python code
                 if name not in graph.steps:
-                    graph.functions.forget()
+                    run.forget_functions()
             else:
                 running[start(chosen[name])] = name
     return _judged([reports[name] for name in chosen if name in reports], [n for n in chosen if n not in reports])
@@ -67,8 +65,8 @@ def run_steps(run: ModelRun, assets: Sequence[Asset], order: Sequence[str]) -> R
 
 def _run_step(run: ModelRun, asset: Asset) -> LoadReport:
     def work() -> LoadReport:
-        report = execute(asset, run) if isinstance(asset, Resource) else build(asset, run)
-        report.checks |= run_tests(run.graph, asset.name, run)
+        report = execute(asset, run) if isinstance(asset, Resource) else build_model(asset, run)
+        report.checks |= run_tests(asset.name, run)
         return report
 
     return run.step(asset.name, work)
@@ -97,11 +95,11 @@ def _workers(threads: int, run: ModelRun) -> Iterator[Callable[[Asset], Future[L
             stop.set()
 
 
-def test_steps(graph: Graph, run: Run, names: Sequence[str]) -> Report:
+def test_steps(run: ModelRun, names: Sequence[str]) -> Report:
     reports = [
-        LoadReport(name, checks=run_tests(graph, name, run, alone=True), action="checked", finished=True)
+        LoadReport(name, checks=run_tests(name, run, alone=True), action="checked", finished=True)
         for name in names
-        if name in graph.tests
+        if name in run.graph.tests
     ]
     return _judged(reports, [])
 

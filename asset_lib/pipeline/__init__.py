@@ -27,7 +27,7 @@ from asset_lib.window import Window
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from asset_lib.models.graph import Graph
+    from asset_lib.models.compile.graph import Graph
     from asset_lib.models.running import Asset
     from asset_lib.schema.model import Family
 
@@ -70,10 +70,10 @@ class Pipeline:
     def _link(self) -> None:
         """Adds the models' steps, whose tables and SQL depend on the dataset and the destination."""
         if projects := [each.project for each in self._given if isinstance(each, Models)]:
-            from asset_lib.models.graph import Graph
+            from asset_lib.models.compile.validation import validated_graph
 
             self.assets = {each.name: each for each in self._given if isinstance(each, Resource)}
-            self.graph = Graph(self._context, projects, self.environment)
+            self.graph = validated_graph(self._context, projects, self.environment)
             steps = {**self.assets, **self.graph.steps}
             self.assets = {name: steps[name] for name in in_order(self.graph.needs)}
 
@@ -120,7 +120,7 @@ class Pipeline:
 
     def compile(self, select: Selection = None) -> dict[str, Any]:
         """The selected steps and their SQL as plain data, with the `problems` found anywhere in the models."""
-        from asset_lib.models.compiled import compiled
+        from asset_lib.models.compile.manifest import compiled
 
         return compiled(self.graph, self.describe(select))
 
@@ -161,7 +161,7 @@ class Pipeline:
         run.check(assets)
         with self.destination.staying_connected():
             if self.graph:
-                from asset_lib.models.model_run import ModelRun
+                from asset_lib.models.build.model_run import ModelRun
                 from asset_lib.models.running import run_steps
 
                 return run_steps(ModelRun(*arguments, graph=self.graph), assets, list(self.assets))
@@ -170,14 +170,15 @@ class Pipeline:
 
     def test(self, select: Selection = None) -> Report:
         """Runs the data tests on the tables as they are. It raises `ChecksFailed` as `run` does."""
+        from asset_lib.models.build.model_run import ModelRun
         from asset_lib.models.running import test_steps
 
         names = [asset.name for asset in self._selected(select)]
-        return test_steps(self.graph, Run(self._context), names) if self.graph else Report([])
+        return test_steps(ModelRun(self._context, graph=self.graph), names) if self.graph else Report([])
 
     def unit_test(self, select: Selection = None) -> dict[str, CheckResult]:
         """The result of each unit test of the selected models. It needs no destination."""
-        from asset_lib.models.unit_tests import run_unit_tests
+        from asset_lib.models.checks.unit_tests import run_unit_tests
 
         names = None if select is None else {asset.name for asset in self._selected(select)}
         return run_unit_tests(self.graph, names) if self.graph else {}
@@ -201,7 +202,7 @@ class Pipeline:
         asset = self._selected(name)[0]
         if isinstance(asset, Resource):
             return retry_on_conflict(lambda: count_rows(self._context, asset, windows, partition))
-        from asset_lib.models.windows import count_model_rows
+        from asset_lib.models.build.windows import count_model_rows
 
         return retry_on_conflict(lambda: count_model_rows(self._context, asset, windows))
 

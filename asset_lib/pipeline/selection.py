@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from asset_lib.errors import ConfigError, did_you_mean
 
 if TYPE_CHECKING:
-    from asset_lib.models.graph import Graph
+    from asset_lib.models.compile.graph import Graph
 
 Edges = Mapping[str, Sequence[str]]
 _SELECTOR = re.compile(r"(?:(\d*)\+)?(?:(\w+):)?(.+?)(?:\+(\d*))?")

@@ -27,7 +27,7 @@ class History:
 
 
 @dataclass
-class PlainWrite(Write):
+class ModelWrite(Write):
     """A stored row is known by its key, and in a history by its dates too."""
 
     row_id = _ROW

@@ -6,7 +6,7 @@ import pytest
 from deltalake import DeltaTable
 
 import asset_lib as al
-from asset_lib.models import evidence
+from asset_lib.models.build import evidence
 from asset_lib.testing.warehouse import Warehouse
 from tests.models.folder import Folder, configured, loaded
 

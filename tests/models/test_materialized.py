@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 import asset_lib as al
-from asset_lib.models import materialized
+from asset_lib.models.build import materialized
 from asset_lib.testing.warehouse import day, days
 from tests.models.folder import configured
 

@@ -1,0 +1,133 @@
+"""A table as the loads that brought its rows, and a model's record of those that it has seen.
+
+A load's rows land together, and later loads can only make them fewer. So counting rows by load finds all that loads
+have done, whatever the workers' clocks say and in whatever order they commit. Checksums find what others have done.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+from sqlglot import exp
+
+from asset_lib.destinations import Session
+from asset_lib.destinations.base import column_list
+from asset_lib.models.build.contracts import contracted
+from asset_lib.models.build.live_compiler import LiveCompiler
+from asset_lib.models.build.model_build import ModelBuild
+from asset_lib.models.build.warehouse_state import WarehouseState
+from asset_lib.models.project.nodes import Model
+from asset_lib.models.project.settings import BATCH_ID
+from asset_lib.models.project.sql import Query
+from asset_lib.schema.description import TableName
+from asset_lib.schema.naming import ID, LOAD_ID, ROOT_ID, shortened
+
+FROM = "_al_from"
+
+
+@dataclass(frozen=True)
+class Feed:
+    table: TableName
+    disposition: str
+    epoch: str
+    """Changes when the table is made anew."""
+    version: str
+    rows: str
+    """A relation of its rows, with each one's load in `_al_from`. That is '' for a row inserted by hand."""
+
+    def of_loads(self, columns: Iterable[str], loads: str) -> str:
+        return f"select {column_list(columns)} from {self.rows} f where {FROM} in ({loads})"
+
+
+def feed_of(session: Session, table: TableName) -> Feed | None:
+    """As it is at this moment, which on Postgres may be later than the start of the transaction."""
+    warehouse, stored = WarehouseState(session), session.at(table.dataset).table(table.name)
+    if state := warehouse.state(table):
+        if state.kind != "streaming_table":
+            return None
+        rows = f"(select *, coalesce({BATCH_ID}, '') as {FROM} from {stored})"
+        return Feed(table, state.extra["disposition"], state.extra["epoch"], state.data_version, rows)
+    if not (family := warehouse.family(table)) or all(each.name != table.name for each in family.tables.values()):
+        return None
+    rows = f"(select *, coalesce({LOAD_ID}, '') as {FROM} from {stored})"
+    if table.name != family.name:
+        root, link = session.at(table.dataset).table(family.name), f"r.{ID} = c.{ROOT_ID}"
+        rows = f"(select c.*, coalesce(r.{LOAD_ID}, '') as {FROM} from {stored} c join {root} r on {link})"
+    return Feed(table, family.disposition, family.epoch, f"{family.data_version}/{family.next_id}", rows)
+
+
+class LoadCounts:
+    """How many rows of each load the feed had at the model's last run, and has now."""
+
+    def __init__(self, build: ModelBuild, feed: Feed, *, anew: bool) -> None:
+        session = self._session = build.session
+        self._name = counts_table(build)
+        if anew:
+            session.drop_table(self._name)
+            session.create_table(self._name, {"load_id": "text", "row_count": "bigint"})
+        self.loads = session.scratch(
+            "select load_id, coalesce(s.row_count, 0) as had, coalesce(f.row_count, 0) as has "
+            f"from (select {FROM} as load_id, count(*) as row_count from {feed.rows} f group by 1) f "
+            f"full join {session.table(self._name)} s using (load_id)"
+        )
+        self.new = f"select load_id from {self.loads} where had = 0"
+        self.shrunk = f"select load_id from {self.loads} where has < had"
+        sums = ["case when had = 0 then has end", "greatest(had - has, 0)", "least(had, has)"]
+        sums.append("case when had > 0 and has > had then 1 end")
+        ((self.added, self.removed, self.kept, self.has_grown),) = session.fetch(
+            f"select {', '.join(f'cast(coalesce(sum({each}), 0) as bigint)' for each in sums)} from {self.loads}"
+        )
+
+    def save(self) -> None:
+        self._session.delete(self._name, f"load_id in (select load_id from {self.loads} where had > 0 and has <> had)")
+        changed = f"select load_id, has from {self.loads} where has > 0 and has <> had"
+        self._session.insert(self._name, ["load_id", "row_count"], changed)
+
+
+def counts_table(build: ModelBuild) -> str:
+    return shortened(f"_al_seen__{build.name}")
+
+
+def copy_table(build: ModelBuild) -> str:
+    return shortened(f"_al_inputs__{build.name}")
+
+
+def checksum_table(build: ModelBuild) -> str:
+    return shortened(f"_al_checksums__{build.name}")
+
+
+def forget_feed(build: ModelBuild) -> None:
+    for name in (counts_table(build), copy_table(build), checksum_table(build)):
+        build.session.drop_table(name)
+
+
+def bound(build: ModelBuild, text: str, views: Collection[Model], standing_in: Mapping[TableName, str]) -> str:
+    """A select on other rows than the stored ones, which it reads through `views` too."""
+    compiler = LiveCompiler(build.run, build.session, standing_in)
+    compiler.inlined = views
+    return compiler.evaluated(build.model, text)
+
+
+def under_contract(build: ModelBuild, select: str) -> str:
+    """Some of the model's rows, held to its contract."""
+    whole, build.select = build.select, select
+    try:
+        return contracted(build)
+    finally:
+        build.select = whole
+
+
+def used_columns(queries: list[Query], stored: Iterable[str]) -> list[str]:
+    """Those that the selects name, or all if they may reach them in another way."""
+    nodes = [node for query in queries if query.tree for node in query.tree.walk()]
+    named = {node.name.lower() for node in nodes if isinstance(node, exp.Identifier)} | {ID}
+    relations = {node.alias_or_name.lower() for node in nodes if isinstance(node, exp.Table | exp.Subquery)}
+    by_name = not any(query.has_star for query in queries) and not any(
+        isinstance(node, exp.PositionalColumn)
+        or (isinstance(node, exp.Column) and node.name.lower() in relations)
+        or (isinstance(node, exp.TableAlias) and node.columns)
+        or (isinstance(node, exp.Join) and node.method)
+        for node in nodes
+    )
+    return [name for name in stored if not by_name or name.lower() in named]

@@ -1,0 +1,84 @@
+"""A model's contract: exactly these columns, of these types, with these constraints. A breach writes nothing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from asset_lib.destinations import Session
+from asset_lib.destinations.base import quote
+from asset_lib.errors import ContractViolation, Violation
+from asset_lib.models.build.model_build import ModelBuild
+from asset_lib.models.project.files import Entry, listed
+from asset_lib.models.project.settings import constraints, is_enforced
+
+_TEXT = {"character varying": "text", "character": "text", "varchar": "text"}
+
+
+def contracted(build: ModelBuild) -> str:
+    """The model's rows, in its contract's order of columns if it has one."""
+    if not is_enforced(build.model):
+        return build.select
+    session, promised = build.session, build.model.columns
+    spelled = {name: "text" if e["data_type"] == "string" else e["data_type"] for name, e in promised.items()}
+    types = session.columns_of("select " + ", ".join(f"cast(null as {t}) as {quote(n)}" for n, t in spelled.items()))
+    found = {name.lower(): (name, type_) for name, type_ in session.columns_of(build.select).items()}
+    violations, values = [], []
+    for name, type_ in types.items():
+        column, actual = found.pop(name.lower(), (name, "no such column"))
+        if _family(actual) != _family(type_):
+            violations.append(Violation(build.name, name, type_.lower(), actual.lower()))
+        elif actual != type_ and (rows := changed_by_cast(session, f"({build.select}) s", column, actual, type_)):
+            violations.append(Violation(build.name, name, type_.lower(), "values that it would cut or round", rows))
+        values.append(f"cast({quote(column)} as {type_}) as {quote(column)}")
+    violations += [Violation(build.name, name, "no such column", type_.lower()) for name, type_ in found.values()]
+    _refuse(build, violations)
+    return f"select {', '.join(values)} from ({build.select}) s"
+
+
+def _family(type_: str) -> str:
+    """As in dbt, lengths and digits need not match."""
+    name = re.sub(r"\([\d, ]+\)", "", type_.lower())
+    return _TEXT.get(name, name)
+
+
+def changed_by_cast(session: Session, rows: str, column: str, own: str, other: str) -> int:
+    """How many values would not come back from the `other` type as they are."""
+    there_and_back = f"cast(cast({quote(column)} as {other}) as {own})"
+    return int(session.value(f"select count(*) from {rows} where {there_and_back} is distinct from {quote(column)}"))
+
+
+def check_constraints(build: ModelBuild) -> None:
+    found = list(constraints(build.model)) if is_enforced(build.model) else []
+    found += [
+        ("unique", list(map(quote, listed(index["columns"]))), Entry(build.model.place))
+        for index in listed(build.config.get("indexes"))
+        if index.get("unique")
+    ]
+    _refuse(build, [each for constraint in found for each in _broken(build, *constraint)])
+
+
+def _broken(build: ModelBuild, kind: str, columns: list[str], entry: Entry) -> Iterator[Violation]:
+    stored, listed_ = build.session.table(build.name), ", ".join(columns)
+    has_null = " or ".join(f"{column} is null" for column in columns)
+    tests = []
+    if kind in ("not_null", "primary_key"):
+        tests.append(("a value", "null", f"select count(*) from {stored} where {has_null}"))
+    if kind in ("unique", "primary_key"):
+        repeats = f"select count(*) as n from {stored} where not ({has_null}) group by {listed_} having count(*) > 1"
+        tests.append(("unique values", "repeats", f"select cast(sum(n) as bigint) from ({repeats}) r"))
+    if kind == "check":
+        condition = entry["expression"]
+        tests.append((condition, "otherwise", f"select count(*) from {stored} where not ({condition})"))
+    for expected, found, sql in tests:
+        if rows := build.session.value(sql):
+            yield Violation(build.name, listed_.replace('"', "") or None, expected, found, rows)
+
+
+def _refuse(build: ModelBuild, violations: list[Violation]) -> None:
+    if violations:
+        lines = "".join(f"\n  {each if each.rows else each.reason}" for each in violations)
+        raise ContractViolation(
+            f"{build.model.place.path}: {build.model.ref} broke its contract, and nothing was written:{lines}",
+            violations,
+        )

@@ -1,0 +1,111 @@
+"""What the destination itself shows of tables, views and functions. Unlike our records, it sees changes by anyone."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import cached_property
+
+from asset_lib.destinations import Session
+from asset_lib.destinations.lake import Lake
+from asset_lib.destinations.user_functions import UserFunction
+from asset_lib.models.build.checksums import Checksums
+from asset_lib.models.build.model_run import ModelRun
+from asset_lib.models.build.warehouse_state import IdUse, WarehouseState, digest
+from asset_lib.models.project.sql import Query
+from asset_lib.schema.description import TableName
+from asset_lib.schema.naming import ID, LOAD_ID, PARENT_ID, ROOT_ID
+
+MOST_ROWS_TO_SCAN = {"duckdb": 10_000_000, "postgres": 1_000_000}
+"""For a build that costs less than a scan of a large table."""
+_CALL = re.compile(r'(?<![\w$])([\w$]+)"?(?:\s|/\*(?:(?!\*/).)*\*/|--[^\n]*\n)*\(', re.DOTALL)
+_READS_TABLES = re.compile(r"(?<!distinct )\b(from|execute|table)\b")
+_EXTRACT = re.compile(r"\bextract\s*\(\s*\w+\s+from\b")
+_NEW_AT_EACH_REPLACE = (ID, LOAD_ID, PARENT_ID, ROOT_ID)
+
+
+class Evidence:
+    """Each method gives a hash that differs after a change, or nothing where it cannot tell."""
+
+    def __init__(self, run: ModelRun, session: Session, warehouse: WarehouseState) -> None:
+        self._run, self._session, self._warehouse = run, session, warehouse
+        destination = run.pipeline.destination
+        self._dialect = destination.capabilities.dialect
+        self._is_lake = isinstance(destination, Lake)
+        self.checksums = Checksums(session, self._dialect)
+        self.called: set[str] = set()
+        """The definitions of the users' functions met so far."""
+
+    @cached_property
+    def _functions(self) -> list[UserFunction]:
+        return self._run.user_functions(self._session)
+
+    def of_functions(self, texts: Iterable[str]) -> str:
+        """Of the users' functions that this SQL may call, directly or not. One may have the name of a built-in."""
+        waiting, found = [text.lower() for text in texts], set()
+        for text in waiting if waiting and self._functions else ():
+            calls = set(_CALL.findall(text))
+            for name, definition, implicit in self._functions:
+                by_text = implicit or not name.isidentifier()
+                if definition in found or name.lower() not in (text if by_text else calls):
+                    continue
+                if definition is None or not self._is_pure(definition):
+                    return ""
+                found.add(definition)
+                waiting.append(definition.lower())
+        self.called |= found
+        return digest(sorted(found))
+
+    def _is_pure(self, definition: str) -> bool:
+        """Postgres takes a function's word that it is immutable."""
+        body = re.sub(r"\$\w*\$", " ", definition.lower())
+        return not _READS_TABLES.search(_EXTRACT.sub("", body)) and not Query(body, self._dialect).reads_clock
+
+    def of_inputs(self, inputs: Iterable[tuple[TableName, int]], *, by_value: bool, only_small: bool) -> str:
+        """Of tables that have versions, each with its `IdUse`, and of all that lies beneath those that are views."""
+        waiting, found = list(dict.fromkeys(inputs)), []
+        seen = set(waiting)
+        for table, id_use in waiting:
+            state = self._warehouse.state(table)
+            if state and state.kind == "view":
+                definition = self._session.at(table.dataset).view_definition(table.name)
+                if not definition or digest(definition) != state.contents:
+                    return ""  # it may read anything
+                found += [state.contents, self.of_functions([definition])]
+                beneath = dict.fromkeys((TableName(*each), max(id_use, state.id_use)) for each in state.reads or ())
+                waiting += [each for each in beneath if each not in seen]
+                seen.update(beneath)
+                continue
+            # A replace writes equal rows anew, which is no change to a select that does not see their ids.
+            family = None if state else self._warehouse.family(table)
+            rewritten = bool(family and family.disposition == "replace" and not IdUse(id_use).sees_ids_of(family))
+            ignored = _NEW_AT_EACH_REPLACE if rewritten else ()
+            found.append(self.of_table(table, by_value=by_value or rewritten, only_small=only_small, ignored=ignored))
+            if not found[-1]:
+                return ""
+        return digest(found) if all(found) else ""
+
+    def of_view(self, view: TableName) -> str:
+        definition = self._session.at(view.dataset).view_definition(view.name)
+        return digest(definition) if definition else ""
+
+    def of_table(
+        self, table: TableName, *, by_value: bool, only_small: bool = False, ignored: Iterable[str] = ()
+    ) -> str:
+        """Unless it goes `by_value`, it is quicker, but also differs after the same rows were written again."""
+        session = self._session.at(table.dataset)
+        if not self._warehouse.exists(table) or (self._dialect != "duckdb" and session.is_view(table.name)):
+            return ""
+        columns = {name: type_ for name, type_ in session.columns(table.name).items() if name not in ignored}
+        stored, marker = session.table(table.name), None
+        if self._is_lake and not by_value:  # whose marker costs no scan
+            marker = session.change_marker(table.name)
+        if marker is None and only_small and self._is_large(stored):
+            return ""
+        if marker is None and not by_value:
+            marker = session.change_marker(table.name)
+        return digest(list(columns.items()), self.checksums.of_rows(stored, columns) if marker is None else marker)
+
+    def _is_large(self, relation: str) -> bool:
+        most = MOST_ROWS_TO_SCAN[self._dialect]
+        return bool(self._session.value(f"select count(*) > {most} from (select 1 from {relation} limit {most + 1}) r"))

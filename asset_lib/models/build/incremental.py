@@ -1,0 +1,77 @@
+"""Incremental models: the loader's replace and merge, over the rows of a select."""
+
+from __future__ import annotations
+
+from asset_lib.destinations.base import quote
+from asset_lib.errors import DataError
+from asset_lib.models.build.contracts import contracted
+from asset_lib.models.build.model_build import ModelBuild
+from asset_lib.models.build.staging import column_sql, report_write, require_keys, staged_write
+from asset_lib.models.build.tables import replace_table
+from asset_lib.models.build.windows import window_column, window_condition
+from asset_lib.write.merge import merge
+from asset_lib.write.model_write import ModelWrite
+from asset_lib.write.replace import replace
+
+
+def incremental(build: ModelBuild) -> None:
+    config, session = build.config, build.session
+    select = contracted(build)
+    one_per_key = bool(config.get("unique_key")) and (
+        "version" in config or "partition_by" in config or config.get("incremental_strategy") == "merge"
+    )
+    replaces_all = "partition_by" in config and not build.window
+    if (replaces_all or not build.keeps_rows) and not one_per_key and not build.window:
+        return replace_table(build, select)
+    rows, scope = _window_rows(build, select) if build.window else session.scratch(select), ""
+    if replaces_all or not build.keeps_rows:
+        replace_table(build, f"select * from {rows} where false")
+    default = "ignore" if build.model.project.root.is_dbt else "append_new_columns"
+    write = staged_write(build, rows, config.get("on_schema_change", default))
+    if build.window:
+        scope = window_condition(session, build.model, write.root.columns, build.window)
+        session.index(build.name, [window_column(build.model, write.root.columns)])
+    if one_per_key:
+        if setting := next((key for key in ("version", "partition_by") if key in config), None):
+            write.version = column_sql(build, config[setting], write.root.columns, setting)
+        require_keys(build, write, write.version)
+    if scope:
+        replace(write, scope)
+    elif one_per_key:
+        merge(write)
+    elif write.key and config.get("incremental_strategy") != "append":
+        scope, write.key = _arriving_keys(write), []
+        replace(write, scope)
+    else:
+        write.insert()
+    return report_write(build, write)
+
+
+def _arriving_keys(write: ModelWrite) -> str:
+    """The stored rows whose key arrives. Null is a key like any other, or each run would add its rows again."""
+    keys = ", ".join(part.sql for part in write.key)
+    has_null = " or ".join(f"{part.sql} is null" for part in write.key)
+    if write.session.value(f"select 1 from {write.staged()} where {has_null} limit 1"):
+        keys = write.session.digest.format(keys)
+    return f"({keys}) in (select {keys} from {write.staged()})"
+
+
+def _window_rows(build: ModelBuild, select: str) -> str:
+    assert build.window
+    session, along = build.session, build.config["partition_by"]
+    columns = session.columns_of(select)
+    inside = window_condition(session, build.model, columns, build.window)
+    column = quote(window_column(build.model, columns))
+    # A select that picks its own input by the window must agree with it, or a period would be stored in part.
+    wanted = "true" if build.asked_window else f"{inside} or {column} is null"
+    rows = session.scratch(f"select * from ({select}) s where {wanted}")
+    ((strays, example),) = session.fetch(
+        f"select count(*), cast(min({column}) as text) from {rows} where not coalesce({inside}, false)"
+    )
+    if strays:
+        problem = f"outside the window {build.window}, such as {example}" if example else "null, so in no window"
+        raise DataError(
+            f"{build.model.place.path}: in {strays} of its rows, {along} is {problem}. Nothing was written. "
+            "Filter those rows out, or run windows that match the model's periods."
+        )
+    return rows

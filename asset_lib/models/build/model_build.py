@@ -1,0 +1,121 @@
+"""One model's transaction: what is stored, what arrives, and the steps that every materialization shares."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from asset_lib.definitions.report import LoadReport
+from asset_lib.destinations import Session
+from asset_lib.load.work import new_load_id
+from asset_lib.models.build.evidence import Evidence
+from asset_lib.models.build.live_compiler import LiveCompiler
+from asset_lib.models.build.model_run import ModelRun
+from asset_lib.models.build.warehouse_state import ModelState, WarehouseState, digest
+from asset_lib.models.compile.rendering import Rendering
+from asset_lib.models.project.files import Code
+from asset_lib.models.project.nodes import Model
+from asset_lib.models.project.seeds import seed_select
+
+DROP_HISTORY = "a full refresh with drop_history=True (--full-refresh --drop-history)"
+_HISTORIES = ("snapshot", "scd2")
+_UNSEEN_IN_TABLE = ("tags", "docs", "group", "access", "description", "pre_hook", "post_hook")
+
+
+def definition_of(model: Model) -> str:
+    settings = {key: value for key, value in model.config.items() if key not in _UNSEEN_IN_TABLE}
+    hooks = [[hook.text for hook in model.config.get(key, ())] for key in ("pre_hook", "post_hook")]
+    promises = [[entry.get(key) for key in ("name", "data_type", "constraints")] for entry in model.columns.values()]
+    contract = (promises, model.properties and model.properties.get("constraints")) if "contract" in settings else None
+    texts = [query.text for query in model.queries] or model.code.text
+    return digest(texts, repr(sorted(settings.items())), hooks, contract)
+
+
+class ModelBuild:
+    def __init__(self, model: Model, run: ModelRun, session: Session) -> None:
+        self.model, self.run, self.session, self.graph = model, run, session, run.graph
+        self.name, self.config = model.target.name, model.config
+        self.window = run.window if "partition_by" in model.config else None
+        self.report = LoadReport(model.name, new_load_id(), self.window)
+        self.compiler = LiveCompiler(run, session)
+        self.warehouse = WarehouseState(session, self.graph.hand_written)
+        self.definition = definition_of(model)
+        self.previous = self.warehouse.state(model.target)
+        self.evidence = Evidence(run, session, self.warehouse)
+        self.refresh = bool(model.config.get("full_refresh", run.full_refresh))
+        if model.kind in _HISTORIES:
+            self.refresh &= run.drop_history
+        extra = dict(self.previous.extra) if self.previous and not self.refresh else {}
+        self.state = ModelState(model.kind, self.definition, extra=extra)
+        """What will be saved."""
+        self.edited: bool | None = False
+        """Whether its table was changed by other means since the last build. `None` if that is not known."""
+        self.exists = self.warehouse.exists(model.target)
+        self.keeps_rows = self.exists and not self.refresh and not session.is_view(self.name)
+        """There is a table to add to."""
+        if model.kind in _HISTORIES and self.previous and self.previous.kind not in _HISTORIES:
+            self.keeps_rows = False
+        self.asked_window = False
+
+    @property
+    def is_incremental(self) -> bool:
+        """With `partition_by`, a run with no window replaces everything, so it must select everything."""
+        if "partition_by" in self.config:
+            return self.window is not None
+        return self.model.kind == "incremental" and self.keeps_rows
+
+    @property
+    def can_be_view(self) -> bool:
+        """A view that borrows would draw another sample each time, or hold on to a table outside its environment."""
+        return self.run.pipeline.destination.capabilities.views and not self.compiler.borrowed
+
+    def claim_table(self) -> None:
+        """Refuses to overwrite what cannot be built again."""
+        model, previous = self.model, self.previous
+        if self.exists and not previous and self.warehouse.family(model.target):
+            raise model.place.error(f"{model.target} is a loaded table. Give the model another name, alias or schema.")
+        if self.run.full_refresh and self.run.drop_history:
+            return
+        if self.exists and not previous and not model.project.root.is_dbt:
+            raise model.place.error(
+                f"{model.target} exists already, and was not built by asset-lib. "
+                f"Give the model another name, or replace that table with {DROP_HISTORY}."
+            )
+        if previous and previous.kind in _HISTORIES and previous.kind != model.kind:
+            raise model.place.error(
+                f"{model.target} holds a history, which a {model.kind} model would replace. "
+                f"Give the model another name, or run {DROP_HISTORY}."
+            )
+        if previous and previous.kind == "streaming_table" != model.kind and previous.extra.get("outlives_stream"):
+            raise model.place.error(
+                f"{model.target} may hold rows that its stream has lost, which a {model.kind} model would replace. "
+                f"Give the model another name, or run {DROP_HISTORY}."
+            )
+
+    def rendering(self, *, incremental: bool | None = None) -> Rendering:
+        incremental = self.is_incremental if incremental is None else incremental
+        return Rendering(self.graph.names, self.model, live=self.compiler, incremental=incremental, window=self.window)
+
+    def render(self, *, incremental: bool | None = None) -> str:
+        rendering = self.rendering(incremental=incremental)
+        text = rendering.text(self.model.code)
+        self.asked_window |= rendering.asked_window
+        return text
+
+    def run_script(self, code: Code) -> None:
+        self.compiler.run_script(self.model, self.rendering().text(code))
+
+    @cached_property
+    def sql(self) -> str:
+        """The model's select, with full table names."""
+        return self.compiler.select(self.model, self.render()) if self.model.language == "sql" else ""
+
+    @cached_property
+    def select(self) -> str:
+        """The arriving rows, whatever the model's language."""
+        if self.model.language == "sql":
+            return self.session.evaluate(self.sql, list(self.compiler.reads))
+        if self.model.language == "csv":
+            return seed_select(self.model, self.session)
+        from asset_lib.models.build.python_models import python_select  # which loads DuckDB
+
+        return python_select(self.model, self.compiler, self.rendering())

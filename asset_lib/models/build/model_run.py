@@ -1,0 +1,28 @@
+"""A run of a pipeline that has models."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from asset_lib.destinations import Session
+from asset_lib.destinations.user_functions import UserFunction
+from asset_lib.load.run import Run
+from asset_lib.models.compile.graph import Graph
+
+
+@dataclass(kw_only=True)
+class ModelRun(Run):
+    """A `Run`, with what its models share."""
+
+    graph: Graph
+    _functions: list[UserFunction] | None = None
+
+    def user_functions(self, session: Session) -> list[UserFunction]:
+        """Listed once a run where that is safe: DuckDB takes longer to list them than to build a small model."""
+        if self._functions is None or self.pipeline.destination.capabilities.parallel_builds:
+            self._functions = session.user_functions()
+        return self._functions
+
+    def forget_functions(self) -> None:
+        """Call after the user's own code or statements, which may have defined some."""
+        self._functions = None

@@ -1,0 +1,163 @@
+"""Builds one model in one transaction, unless nothing that it depends on has changed."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from asset_lib.definitions.report import LoadReport, TableReport
+from asset_lib.destinations import Session
+from asset_lib.errors import DestinationError
+from asset_lib.models.build import contracts, late_rows
+from asset_lib.models.build.change_tracking import forget_feed
+from asset_lib.models.build.incremental import incremental
+from asset_lib.models.build.materialized import materialized_view
+from asset_lib.models.build.model_build import ModelBuild
+from asset_lib.models.build.model_run import ModelRun
+from asset_lib.models.build.snapshots import snapshot
+from asset_lib.models.build.staleness import Staleness
+from asset_lib.models.build.streaming import streaming_table
+from asset_lib.models.build.tables import table, view
+from asset_lib.models.build.warehouse_state import WarehouseState, transact
+from asset_lib.models.project.config import HOOKS
+from asset_lib.models.project.files import listed
+from asset_lib.models.project.nodes import CHECKS_ONLY, Model
+from asset_lib.schema.description import ColumnInfo
+from asset_lib.state.catalog import LOADS
+
+MATERIALIZATIONS: dict[str, Callable[[ModelBuild], None]] = {
+    "view": view,
+    "table": table,
+    "seed": table,
+    "incremental": incremental,
+    "streaming_table": streaming_table,
+    "materialized_view": materialized_view,
+    "snapshot": snapshot,
+    "scd2": snapshot,
+}
+
+
+def build_model(model: Model, run: ModelRun) -> LoadReport:
+    if model.kind in CHECKS_ONLY:
+        return LoadReport(model.name, action="checked")
+    started = time.perf_counter()
+    try:
+        report = transact(
+            run.pipeline.destination,
+            model.target.dataset,
+            model.target.name,
+            lambda s: _build_in(model, run, s, started),
+        )
+    except DestinationError as error:
+        if not error.retryable and (empty := _awaited(model, run)):
+            run.logger.warning("%s cannot be built until %s has loaded a row: %s", model.name, empty, error)
+            return LoadReport(model.name, action="waiting")
+        raise DestinationError(f"{model.place.path}: {error}", retryable=error.retryable) from error
+    report.commit_seconds = time.perf_counter() - started
+    return report
+
+
+def _build_in(model: Model, run: ModelRun, session: Session, started: float) -> LoadReport:
+    build, began = ModelBuild(model, run, session), datetime.now(UTC)
+    if model.kind == "operation":
+        for code in (*model.config.get("pre_hook", ()), model.code, *model.config.get("post_hook", ())):
+            build.run_script(code)
+        build.report.action, build.report.changed, build.report.data_version = "ran", True, build.report.load_id
+    else:
+        _materialize(build)
+    build.report.commit_seconds = time.perf_counter() - started
+    build.warehouse.add(model.target.dataset, LOADS, [_history_row(build, began)])
+    return build.report
+
+
+def _history_row(build: ModelBuild, began: datetime) -> dict[str, object]:
+    report, window = build.report, build.window if build.window and build.window.is_time else None
+    changes = [
+        {"kind": c.kind, "table": c.table, "column": c.column, "type": c.type, "previous_type": c.previous_type}
+        for c in report.schema_changes
+    ]
+    return {
+        "load_id": report.load_id,
+        "pipeline": build.run.pipeline.name,
+        "resource": build.model.name,
+        "run_id": build.run.run_id,
+        "scope": str(build.window or ""),
+        "table_rows": json.dumps({name: each.rows_loaded for name, each in report.tables.items()}),
+        "schema_changes": json.dumps(changes),
+        "window_start": window and window.start,
+        "window_end": window and window.end,
+        "started_at": began,
+        "committed_at": datetime.now(UTC),
+        "rows_read": report.rows_read,
+        "rows_loaded": report.rows_loaded,
+        "rows_skipped": report.rows_skipped,
+        "rows_rejected": report.rows_rejected,
+        "rows_deleted": report.rows_deleted,
+        "changed": report.changed,
+        "extract_seconds": report.extract_seconds,
+        "commit_seconds": report.commit_seconds,
+    }
+
+
+def _materialize(build: ModelBuild) -> None:
+    model, report, before = build.model, build.report, build.previous
+    build.claim_table()
+    staleness = Staleness(build)
+    by_period = model.kind == "incremental" and "partition_by" in model.config
+    if state := staleness.unchanged_state():
+        report.action = "unchanged"
+    else:
+        state = build.state
+        for hook in model.config.get("pre_hook", ()):
+            build.run_script(hook)
+        if before and before.kind != model.kind:
+            forget_feed(build)
+        new_rows = late_rows.new_input_rows(build) if by_period else None
+        MATERIALIZATIONS[model.kind](build)
+        if by_period:
+            late_rows.note_periods(build, new_rows)
+        contracts.check_constraints(build)
+        for index in listed(model.config.get("indexes")) if state.kind != "view" else ():
+            build.session.index(model.target.name, listed(index["columns"]))
+        for hook in model.config.get("post_hook", ()):
+            build.run_script(hook)
+        report.changed |= before is None or bool(build.edited) or any(key in model.config for key in HOOKS)
+        staleness.note_build()
+    if state is not before:
+        build.warehouse.save(model.target, state)
+    if by_period:
+        late_rows.check_periods(build)
+    report.data_version = state.data_version
+    if state.kind == "view":
+        report.data_version = (
+            WarehouseState(build.session, build.graph.hand_written).version(model.target) or report.load_id
+        )
+    described = {column.name.lower(): column for column in build.graph.lineage.columns(model)}
+    columns = [
+        replace(described.get(name.lower(), ColumnInfo("", "")), name=name, type=type_.lower())
+        for name, type_ in build.session.columns(model.target.name).items()
+    ]
+    report.tables[model.target.name] = TableReport(model.target.name, report.rows_loaded, tuple(columns))
+
+
+def _awaited(model: Model, run: ModelRun) -> str | None:
+    """An upstream resource that has run but never loaded a row, so that its table has no columns to select yet."""
+    graph = run.graph
+    with run.pipeline.destination.read(model.target.dataset) as session:
+        warehouse = WarehouseState(session)
+        waiting, seen = [model], {model}
+        for reader in waiting:
+            for each in graph.inputs(reader):
+                upstream = graph.names.model(each)
+                if upstream and upstream not in seen and not warehouse.exists(each):
+                    waiting.append(upstream)
+                    seen.add(upstream)
+                loaders = [graph.names.resources[name] for name in graph.names.loaders(each)]
+                for loader in (loader for loader in loaders if loader.table):
+                    family = warehouse.family(each._replace(name=str(loader.table)))
+                    if family and not family.established:
+                        return loader.name
+    return None

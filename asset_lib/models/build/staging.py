@@ -1,0 +1,163 @@
+"""Stages a model's rows beside its stored table, with the columns of the two brought into line."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+from asset_lib.definitions.report import SchemaChange
+from asset_lib.destinations.base import quote
+from asset_lib.errors import DataError, did_you_mean
+from asset_lib.models.build.contracts import changed_by_cast
+from asset_lib.models.build.model_build import ModelBuild
+from asset_lib.models.build.tables import keeping_views, replace_table
+from asset_lib.models.project.files import listed
+from asset_lib.schema.naming import snake_case
+from asset_lib.write.distinct import keys_are_unique
+from asset_lib.write.model_write import ARRIVING_ID, ModelWrite
+from asset_lib.write.target import Expression, Part
+
+_LADDERS = (
+    ("tinyint", "smallint", "integer", "bigint", "hugeint", "numeric"),
+    ("float", "real", "double", "double precision"),
+)
+_UNTYPED = '"NULL"'
+
+
+def column_sql(build: ModelBuild, given: str, columns: Mapping[str, str], setting: str) -> Expression:
+    """A setting names a column or, as dbt allows, gives an expression."""
+    name = next((name for name in columns if given in (name, quote(name)) or given.lower() == name.lower()), None)
+    if name is not None:
+        return Expression(quote(name), columns[name])
+    if re.fullmatch(r"\w+", given):
+        raise build.config.at(setting).error(f"the select has no column {given!r}. {did_you_mean(given, columns)}")
+    return Expression(f"({given})", "")
+
+
+def staged_write(
+    build: ModelBuild, rows: str, on_change: str, ours: Collection[str] = (), *, keeps_renamed: bool = False
+) -> ModelWrite:
+    """`rows` is a scratch relation, and `ours` are stored columns that the select does not give.
+
+    `keeps_renamed` accepts a column that comes while another goes, although the user has not asked for that.
+    """
+    session = build.session
+    arriving = session.columns_of(f"select * from {rows}")
+    if on_change in ("append_new_columns", "sync_all_columns"):
+        _follow_spelling(build, arriving, ours)
+    sources = _align(build, rows, arriving, on_change, ours, keeps_renamed or "on_schema_change" in build.config)
+    columns = {name: type_ for name, type_ in session.columns(build.name).items() if name in sources}
+    values = ", ".join(f"cast({quote(sources[name])} as {type_}) as {quote(name)}" for name, type_ in columns.items())
+    keys = [column_sql(build, each, columns, "unique_key") for each in listed(build.config.get("unique_key"))]
+    count = build.report.rows_read = session.value(f"select count(*) from {rows}")
+    staged = session.scratch(f"select {values}, {ARRIVING_ID} from {rows}") if keys else None
+    part = Part(build.name, columns, staged or session.scratch(f"select {values} from {rows}"), count)
+    return ModelWrite(session, part, 0, keys)
+
+
+def _follow_spelling(build: ModelBuild, arriving: Mapping[str, str], ours: Collection[str]) -> None:
+    """Renames a stored column that the select spells in another way, as `first_name` for `firstName`."""
+    stored = build.session.columns(build.name)
+    given, kept = {name.lower() for name in arriving}, {name.lower() for name in stored}
+    gone = [name for name in stored if name.lower() not in given and name not in ours]
+    come = [name for name in arriving if name.lower() not in kept]
+    pairs = [(old, new) for old in gone for new in come if snake_case(old) == snake_case(new)]
+    counts = Counter(name for pair in pairs for name in pair)
+    if renamed := {old: new for old, new in pairs if counts[old] == counts[new] == 1}:
+        values = ", ".join(f"{quote(name)} as {quote(renamed.get(name, name))}" for name in stored)
+        replace_table(build, f"select {values} from {build.session.table(build.name)}")
+        build.report.action = "updated"
+
+
+def _align(
+    build: ModelBuild,
+    rows: str,
+    arriving: Mapping[str, str],
+    on_change: str,
+    ours: Collection[str],
+    keeps_renamed: bool,
+) -> dict[str, str]:
+    """Changes the table as `on_change` allows. Returns the arriving column for each stored one."""
+    session, changes = build.session, build.report.schema_changes
+    stored = {name: type_ for name, type_ in session.columns(build.name).items() if name not in ours}
+    folded = {name.lower(): name for name in stored if name not in arriving}
+    sources = {name if name in stored else folded.pop(name.lower(), name): name for name in arriving}
+    added = {name: arriving[source] for name, source in sources.items() if name not in stored}
+    removed = [name for name in stored if name not in sources]
+    retyped = {n: arriving[s] for n, s in sources.items() if n in stored and arriving[s] not in (stored[n], _UNTYPED)}
+    if (on_change == "fail" and (added or removed or retyped)) or (on_change == "ignore" and removed):
+        found = {"new": added, "missing": removed, "retyped": retyped}
+        listing = "; ".join(f"{label}: {', '.join(names)}" for label, names in found.items() if names)
+        raise build.model.place.error(
+            f"its columns differ from those of {build.model.target} ({listing}). "
+            "Set on_schema_change to append_new_columns or sync_all_columns, or run a full refresh."
+        )
+    # One that the select had lost before this run cannot be what a new column was called.
+    just_removed = [name for name in removed if name not in build.state.extra.get("missing_columns", ())]
+    if added and just_removed and not keeps_renamed:
+        raise build.model.place.error(
+            f"its select has lost {', '.join(just_removed)} and gained {', '.join(added)}. If that is a rename, the "
+            f"stored rows would be null under the new name. Rename the column in {build.model.target} too, run a full "
+            "refresh, or set on_schema_change='append_new_columns' to keep both columns."
+        )
+    build.state.extra["missing_columns"] = removed
+    if added and on_change == "ignore":
+        build.run.logger.warning(
+            "%s: on_schema_change is ignore, so %s is left out.", build.model.name, ", ".join(added)
+        )
+        sources, added = {name: source for name, source in sources.items() if name in stored}, {}
+    converted = {}
+    for name, type_ in retyped.items():
+        if is_wider(type_, stored[name]) or (
+            on_change == "sync_all_columns"
+            and not changed_by_cast(session, session.table(build.name), name, stored[name], type_)
+        ):
+            converted[name] = type_
+        elif not is_wider(stored[name], type_) and changed_by_cast(session, rows, sources[name], type_, stored[name]):
+            raise DataError(
+                f"{build.model.target}.{name} is {stored[name].lower()}, which would change some of the arriving "
+                f"{type_.lower()} values. Cast them in the select, or run a full refresh."
+            )
+    dropped = removed if on_change == "sync_all_columns" else []
+    if added or converted or dropped:
+        after = {
+            name: type_ for name, type_ in (session.columns(build.name) | converted).items() if name not in dropped
+        }
+        with keeping_views(build, after):
+            session.add_columns(build.name, added)
+            for name, type_ in converted.items():
+                session.convert_column(build.name, name, type_)
+            for name in dropped:
+                session.drop_column(build.name, name)
+        build.report.changed = True
+    changes += [SchemaChange("new_column", build.name, name, type_.lower()) for name, type_ in added.items()]
+    changes += [SchemaChange("widened", build.name, n, t.lower(), stored[n].lower()) for n, t in converted.items()]
+    return sources
+
+
+def is_wider(one: str, other: str) -> bool:
+    one, other = one.lower(), other.lower()
+    if other == _UNTYPED.lower():
+        return True
+    if sized := re.fullmatch(r"(numeric|decimal|character varying)\((\d+)(,\d+)?\)", other):
+        larger = re.fullmatch(rf"{sized[1]}\((\d+){sized[3] or ''}\)", one)
+        unbounded = ("numeric",) if sized[3] else ("text", "character varying")
+        return one in unbounded or bool(larger and int(larger[1]) > int(sized[2]))
+    return any(one in ladder and other in ladder[: ladder.index(one)] for ladder in _LADDERS)
+
+
+def require_keys(build: ModelBuild, write: ModelWrite, version: Expression | None = None) -> None:
+    """A select's rows have no order, so nothing could choose between two of one key and version."""
+    probe = ModelWrite(build.session, write.root, 0, [*write.key, *filter(None, [version])])
+    if not keys_are_unique(probe, write.staged()):
+        named = ", ".join(part.sql.strip('"') for part in probe.key)
+        raise DataError(f"{build.model.place.path}: ({named}) is null or repeated in its select. Nothing was written.")
+
+
+def report_write(build: ModelBuild, write: ModelWrite) -> None:
+    report = build.report
+    report.rows_loaded, report.rows_deleted = write.tally.inserted[build.name], write.tally.deleted
+    report.rows_skipped = max(0, report.rows_read - report.rows_loaded)
+    report.changed |= write.tally.changed
+    report.action = report.action or "updated"

@@ -1,0 +1,155 @@
+"""Decides whether a model must be built. It is skipped only if our records and the destination's evidence agree."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from asset_lib.models.build.hidden_inputs import hook_inputs, is_behind
+from asset_lib.models.build.model_build import ModelBuild
+from asset_lib.models.build.warehouse_state import IdUse, ModelState, digest, next_version
+from asset_lib.models.compile.rendering import Rendering
+from asset_lib.models.project.config import HOOKS
+from asset_lib.schema.description import TableName
+from asset_lib.state.catalog import LOADS
+
+_REMEMBERED_WINDOWS = _REMEMBERED_RUNS = 1000
+
+
+class Staleness:
+    """Making one fills in `build.state`. It looks at the inputs before the build reads them, so no change slips by."""
+
+    def __init__(self, build: ModelBuild) -> None:
+        self._build, model, state, before = build, build.model, build.state, build.previous
+        self._is_view = False
+        keyed = build.config.get("unique_key") and build.config.get("incremental_strategy") != "append"
+        self._appends = model.kind == "incremental" and not keyed and "partition_by" not in build.config
+        # Such a build can be repeated freely, and costs less than a scan of a large table.
+        self._only_small = model.kind == "incremental" and bool(keyed or build.window)
+        # A pre-hook may make what a template or a view looks at, so these cannot be judged before it has run.
+        looks_ahead = model.dynamic or model.kind == "view"
+        self._is_known = model.language != "python" and not (looks_ahead and "pre_hook" in build.config)
+        self._work = self._work_of(build.sql) if self._is_known else ""
+        if self._is_known:
+            self._look_at_inputs()
+        state.checksum_method = build.evidence.checksums.method()
+        self._comparable = bool(before and before.checksum_method == state.checksum_method)
+        self._same_versions = bool(before and state.inputs and before.inputs == state.inputs and not build.refresh)
+        if before and before.contents and before.kind == state.kind and self._comparable and not build.refresh:
+            build.edited = self._follows_own_table() and self._contents() != before.contents
+        elif before and not build.refresh:
+            build.edited = None
+        self._rows_before = ""
+
+    def _look_at_inputs(self) -> None:
+        build, state, compiler, hooks = self._build, self._build.state, self._build.compiler, self._hooks()
+        reads = [each for each in compiler.reads if each != build.model.target]
+        unknown = {name for query in compiler.queries for name in query.functions}
+        steady = not any(query.volatile for query in compiler.queries)
+        steady = steady and (not unknown or build.session.builtin_functions(unknown) == unknown)
+        functions = build.evidence.of_functions([*(query.text for query in compiler.queries), *hooks]) if steady else ""
+        state.reads, state.id_use = [list(each) for each in reads] if functions else None, IdUse.of(compiler.queries)
+        if build.model.kind == "view" and build.can_be_view:
+            # Its rows follow its inputs. Its columns do not, where it has a star.
+            state.inputs = digest(build.definition, state.reads, build.session.columns_of(build.select))
+            state.evidence, self._is_view = functions or "none needed", True
+            return
+        if build.model.kind == "view":
+            state.kind = "table"
+        if not functions or (hooked := hook_inputs(build, hooks)) is None:
+            return
+        inputs: list[tuple[TableName, int]] = [(each, state.id_use) for each in reads]
+        inputs += [(each, IdUse.BY_STAR) for each in hooked]
+        if None in (versions := [build.warehouse.version(*each) for each in inputs]):
+            return
+        state.inputs = digest(build.definition, [query.text for query in compiler.queries[1:]], reads, versions)
+        # A needless build of this kind would repeat rows, so that a rewrite of equal rows must not count.
+        by_value = self._appends and not self._reads_itself()
+        if tables := build.evidence.of_inputs(inputs, by_value=by_value, only_small=self._only_small):
+            state.evidence = digest(tables, functions)
+
+    def _reads_itself(self) -> bool:
+        model, names = self._build.model, self._build.graph.names
+        return any(names.resolve(each, model) == model.target for query in model.queries for each in query.mentions)
+
+    def _follows_own_table(self) -> bool:
+        build = self._build
+        if build.model.kind == "streaming_table":
+            return not build.config.get("ignore_changes") and build.model.target not in build.graph.hand_written
+        return bool(build.state.evidence) and not self._appends  # appending again would mend nothing
+
+    def _contents(self, *, by_value: bool = False) -> str:
+        build = self._build
+        if build.state.kind == "view":
+            return build.evidence.of_view(build.model.target)
+        by_value |= build.model.kind == "streaming_table"
+        return build.evidence.of_table(build.model.target, by_value=by_value, only_small=self._only_small)
+
+    def _same_inputs(self) -> bool:
+        build, before = self._build, self._build.previous
+        if not before or not self._same_versions:
+            return False
+        if self._appends and not self._comparable:
+            return True  # the versions are all there is to go by, and a needless build would repeat rows
+        same_table = build.edited is False or not self._follows_own_table()
+        return bool(build.state.evidence) and build.state.evidence == before.evidence and same_table
+
+    def unchanged_state(self) -> ModelState | None:
+        """The state to keep if nothing needs building."""
+        build, state, before = self._build, self._build.state, self._build.previous
+        if not before:
+            return None
+        is_done = self._work in before.done
+        if is_done and self._same_inputs() and not (is_behind(build) and not self._has_run()):
+            if self._comparable or not state.evidence:
+                return before
+            return replace(before, evidence=state.evidence, checksum_method=state.checksum_method)
+        # With no key and no window, only the run's id can tell that these rows were appended already.
+        if self._appends and build.is_incremental and not (before.inputs and state.evidence) and self._has_run():
+            return before
+        if is_done and self._same_versions and state.evidence and not (self._is_view and self._comparable):
+            self._rows_before = self._contents(by_value=True)
+        return None
+
+    def _has_run(self) -> bool:
+        build, run = self._build, self._build.run
+        if not run.run_id or not build.previous:
+            return False
+        if self._run_key() in build.previous.runs:
+            return True
+        catalog = build.warehouse.catalog(build.model.target.dataset)  # which may reach further back
+        same = catalog.where(pipeline=run.pipeline.name, resource=build.model.name, run_id=run.run_id)
+        return bool(catalog.select(LOADS, ["load_id"], same))
+
+    def _run_key(self) -> str:
+        return digest(self._build.run.pipeline.name, self._build.run.run_id)[:16]
+
+    def note_build(self) -> None:
+        """Completes `build.state` after a build and its hooks."""
+        build, model, state, before = self._build, self._build.model, self._build.state, self._build.previous
+        if self._rows_before:  # only the evidence asked for this build, and may have been wrong
+            build.report.changed = self._contents(by_value=True) != self._rows_before
+        last_version = before.data_version if before else ""
+        state.data_version = next_version(last_version) if build.report.changed else last_version
+        if model.kind == "incremental" and not build.is_incremental and self._is_known and not model.dynamic:
+            # The next run will render the other branch, which has nothing to add to a full build.
+            state.done.append(self._work_of(build.compiler.select(model, build.render(incremental=True))))
+        # Other windows stay as they were built. Any other work replaces what came before it.
+        if before and build.window and not model.dynamic and self._same_inputs():
+            state.done += before.done[-_REMEMBERED_WINDOWS:]
+        state.done.append(self._work)
+        if self._follows_own_table() or state.kind == "view":
+            build.warehouse.note_table(model.target)
+            state.contents = self._contents()
+        if model.kind == "incremental" and (self._appends or self._reads_itself()):
+            runs = [*(before.runs if before else ()), *([self._run_key()] if build.run.run_id else ())]
+            state.runs = list(dict.fromkeys(runs))[-_REMEMBERED_RUNS:]
+
+    def _work_of(self, sql: str) -> str:
+        return digest(sql, self._hooks(), str(self._build.window))
+
+    def _hooks(self) -> list[str]:
+        build = self._build
+        outline = Rendering(
+            build.graph.names, build.model, window=build.window
+        )  # which runs no query of a hook's macros
+        return [outline.text(hook) for key in HOOKS for hook in build.config.get(key, ())]

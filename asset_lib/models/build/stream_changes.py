@@ -1,0 +1,67 @@
+"""Finds out whether rows that a streaming table has read were changed in place afterwards."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from asset_lib.destinations.base import quote
+from asset_lib.models.build.change_tracking import FROM, Feed, LoadCounts, checksum_table, used_columns
+from asset_lib.models.build.model_build import ModelBuild
+from asset_lib.models.project.sql import Query
+
+
+class ReadRows:
+    """One checksum of all the rows read will do, unless rows may be deleted: then it keeps one for each."""
+
+    def __init__(
+        self, build: ModelBuild, feed: Feed, counts: LoadCounts, before: Mapping[str, Any], queries: list[Query]
+    ) -> None:
+        self._build, self._feed, self._counts, self._before = build, feed, counts, before
+        self._checksums, self._name = build.evidence.checksums, checksum_table(build)
+        stored = build.session.at(feed.table.dataset).columns(feed.table.name)
+        self._columns = {name: stored[name] for name in used_columns(queries, stored)}
+        self._earlier = dict(before.get("columns", ()))
+        self._has_columns = "columns" in before and self._earlier.keys() <= stored.keys()
+        same_method = build.previous and build.previous.checksum_method == build.state.checksum_method
+        self._comparable = bool(self._has_columns and same_method and self._earlier.items() <= stored.items())
+        self._has_table = self._name in build.session.tables()
+        self._is_old = f"{FROM} in (select load_id from {counts.loads} where had > 0)"
+        self._is_new = f"{FROM} in ({counts.new})"
+
+    def were_edited(self) -> bool:
+        session, rows = self._build.session, self._feed.rows
+        if self._counts.has_grown:
+            return True
+        if not self._comparable:  # a load that retypes a column may also move values into it from its variants
+            return self._has_columns and self._count_values(self._earlier, self._is_old) > self._before["values"]
+        total = None if self._counts.removed else self._checksums.of_rows(rows, self._earlier, self._is_old)
+        if total == self._before["checksum"]:
+            return False
+        if not self._has_table:
+            return total is not None
+        now = f"select {self._checksums.of_row(self._earlier)} from {rows} r where {self._is_old}"
+        known = f"select checksum from {session.table(self._name)}"
+        return bool(session.value(f"select 1 from ({now} except {known}) r limit 1"))
+
+    def _count_values(self, columns: Iterable[str], where: str) -> int:
+        counts = ", ".join(f"count({quote(name)})" for name in columns) or "0 * count(*)"
+        return int(sum(self._build.session.fetch(f"select {counts} from {self._feed.rows} r where {where}")[0]))
+
+    def save(self) -> dict[str, Any]:
+        """Returns what to pass as `before` next time."""
+        build, session, rows = self._build, self._build.session, self._feed.rows
+        keeps_table = bool(build.config.get("unique_key") or build.config.get("ignore_deletes"))
+        adds = self._comparable and self._earlier == self._columns and self._has_table == keeps_table
+        adds = adds and not self._counts.removed
+        where = self._is_new if adds else f"{self._is_new} or {self._is_old}"
+        each = f"select {self._checksums.of_row(self._columns)} as checksum from {rows} r where {where}"
+        if not adds:
+            session.drop_table(self._name)
+        if keeps_table and not adds:
+            session.create_table(self._name, {"checksum": "bigint"})
+        if keeps_table:
+            session.insert(self._name, ["checksum"], each)
+        total = self._checksums.of_rows(rows, self._columns, where) + (self._before["checksum"] if adds else 0)
+        values = self._count_values(self._columns, where) + (self._before["values"] if adds else 0)
+        return {"columns": [list(pair) for pair in self._columns.items()], "checksum": total, "values": values}

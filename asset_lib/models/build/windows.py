@@ -1,0 +1,57 @@
+"""Which rows of a model with `partition_by` belong to a window: the same ones as in a loaded table."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+from asset_lib.destinations import Session
+from asset_lib.errors import ConfigError, did_you_mean
+from asset_lib.load.counts import check_windows, window_place
+from asset_lib.load.run import PipelineContext
+from asset_lib.models.project.nodes import Model
+from asset_lib.schema.model import Column, Field
+from asset_lib.window import Window
+from asset_lib.write.fields import in_window
+
+_OUR_TYPES = {
+    "timestamp": r"timestamp.* with time zone|timestamptz.*",
+    "timestamp_ntz": r"timestamp.*",
+    "date": r"date",
+    "double": r"u?(tiny|small|big|huge)int|u?integer|(numeric|decimal|double).*|float|real",
+    "text": r"text|varchar|character.*",
+}
+
+
+def window_column(model: Model, columns: Mapping[str, str]) -> str:
+    along = model.config["partition_by"]
+    for name in (name for name in columns if name.lower() == along.lower()):
+        return name
+    raise model.config.at("partition_by").error(f"the select has no column {along!r}. {did_you_mean(along, columns)}")
+
+
+def window_condition(session: Session, model: Model, columns: Mapping[str, str], window: Window) -> str:
+    name = window_column(model, columns)
+    type_ = next((ours for ours, theirs in _OUR_TYPES.items() if re.fullmatch(theirs, columns[name].lower())), None)
+    if type_ is None or (type_ != "text" and window.is_time == (type_ == "double")):
+        raise model.config.at("partition_by").error(
+            f"{name} is {columns[name].lower()}, which cannot be compared with the window {window}."
+        )
+    return in_window(session, Field((name,), Column(name, type_)), window)
+
+
+def count_model_rows(pipeline: PipelineContext, model: Model, windows: Sequence[Window] | None) -> list[dict[str, int]]:
+    if windows is not None and "partition_by" not in model.config:
+        raise ConfigError(f"Model {model.name!r} has no partition_by to count windows by.")
+    check_windows(windows or ())
+    name, places = model.target.name, range(1 if windows is None else len(windows))
+    with pipeline.destination.read(model.target.dataset) as session:
+        if not places or name not in session.tables():
+            return [{} for _ in places]
+        columns, place = session.columns(name), "0"
+        if windows:
+            place = window_place(windows, places, lambda each: window_condition(session, model, columns, each))
+        found = dict(
+            session.fetch(f"select p, count(*) from (select {place} as p from {session.table(name)}) r group by p")
+        )
+    return [{name: found.get(place, 0)} for place in places]

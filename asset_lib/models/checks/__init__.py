@@ -1,0 +1,1 @@
+"""Runs data tests on stored tables, and unit tests on given rows."""

@@ -1,0 +1,150 @@
+"""Runs a step's data tests after its commit, and keeps their results and failing rows."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+from asset_lib.definitions.report import CheckResult
+from asset_lib.destinations import Session
+from asset_lib.errors import DestinationError
+from asset_lib.models.build.live_compiler import LiveCompiler
+from asset_lib.models.build.model_run import ModelRun
+from asset_lib.models.build.warehouse_state import CHECKS, WarehouseState, transact
+from asset_lib.models.compile.data_tests import FRESHNESS, test_sql
+from asset_lib.models.compile.rendering import Rendering
+from asset_lib.models.project.nodes import DataTest
+from asset_lib.schema.description import TableName
+from asset_lib.schema.model import Family
+from asset_lib.schema.naming import LOAD_ID, shortened
+from asset_lib.state.catalog import LOADS
+
+
+def run_tests(step: str, run: ModelRun, *, alone: bool = False) -> dict[str, CheckResult]:
+    """`alone` is a run of tests only, which builds nothing."""
+    graph = run.graph
+    # A backfill's rows are old, and say nothing of the source's freshness.
+    tests = [test for test in graph.tests.get(step, ()) if test.generic != FRESHNESS or not run.window]
+    if not tests:
+        return {}
+    dataset = (
+        graph.steps[step].target.dataset if step in graph.steps else graph.names.in_environment(run.pipeline.dataset)
+    )
+    begun: list[DataTest] = []
+
+    def work(session: Session) -> dict[str, CheckResult]:
+        checking, results = _Checking(step, run, session, alone), {}
+        for test in tests:
+            begun.append(test)
+            if result := checking.result(test):
+                results[test.name] = result
+        checking.record(results)
+        return results
+
+    try:
+        return transact(run.pipeline.destination, dataset, f"tests of {step}", work)
+    except DestinationError as error:
+        if error.retryable or not begun:
+            raise
+        raise DestinationError(f"{begun[-1].place}: the test {begun[-1].name} cannot run. {error}") from error
+
+
+class _Checking:
+    def __init__(self, step: str, run: ModelRun, session: Session, alone: bool) -> None:
+        self._graph, self._step, self._run, self._session, self._alone = run.graph, step, run, session, alone
+        self._warehouse = WarehouseState(session)
+
+    def result(self, test: DataTest) -> CheckResult | None:
+        compiler = LiveCompiler(self._run, self._session)
+        if reason := self._not_ready(test, compiler):
+            self._run.logger.warning("The test %s did not run: %s.", test.name, reason)
+            return None
+        return self._freshness(test, compiler) if test.generic == FRESHNESS else self._test(test, compiler)
+
+    def _not_ready(self, test: DataTest, compiler: LiveCompiler) -> str | None:
+        names = self._graph.names
+        for table in self._graph.inputs(test):
+            is_ours = names.model(table) or names.loaders(table)
+            if is_ours and not self._warehouse.exists(compiler.stored_as(table)):
+                return f"{table} does not exist yet"
+            family = self._warehouse.family(table) if names.loaders(table) and test.generic != FRESHNESS else None
+            if family and not family.established:
+                return f"{table} has had no rows yet"
+        return None
+
+    def _select(self, test: DataTest, compiler: LiveCompiler) -> str:
+        return compiler.evaluated(test, test_sql(test, Rendering(self._graph.names, test, live=compiler)))
+
+    def _test(self, test: DataTest, compiler: LiveCompiler) -> CheckResult:
+        session, config = self._session, test.config
+        limit = f" limit {config['limit']}" if "limit" in config else ""
+        rows = f"select * from ({self._select(test, compiler)}) s{limit}"
+        ((count, warns, fails),) = session.fetch(
+            f"select cast(ceil(n) as bigint), n {config.get('warn_if', '!= 0')}, n {config.get('error_if', '!= 0')} "
+            f"from (select coalesce({config.get('fail_calc', 'count(*)')}, 0) as n from ({rows}) s) s"
+        )
+        environment = self._graph.names.environment
+        # Samples of two tables need not hold each other's keys.
+        sampled = environment and environment.sample is not None and len(self._graph.inputs(test)) > 1
+        is_error = fails and test.blocking and not sampled
+        failures = TableName(session.dataset, shortened(f"_al_failed__{self._step}__{test.name}"))
+        if not (warns or (fails and test.blocking)):
+            if self._warehouse.exists(failures):
+                session.drop_table(failures.name)
+            return CheckResult(test.name)
+        session.replace_table(failures.name, rows)
+        detail = f"{count} failing {'row' if count == 1 else 'rows'}, kept in {failures}"
+        return CheckResult(test.name, max(1, count), (detail,), "error" if is_error else "warn", failures)
+
+    def _freshness(self, test: DataTest, compiler: LiveCompiler) -> CheckResult:
+        assert test.subject
+        session, warehouse = self._session, self._warehouse
+        family = warehouse.family(test.subject)
+        if family and not family.established:
+            newest = None
+        elif test.arguments["loaded_at_field"] == "null":
+            newest = self._last_load(test.subject, family)
+        else:
+            select = self._select(test, compiler)
+            newest = session.value(f"select {session.cast('newest', 'timestamp')} from ({select}) s")
+        age = datetime.now(UTC) - newest if newest else timedelta.max
+        exceeded = [key for key in ("error_after", "warn_after") if age > test.arguments.get(key, timedelta.max)]
+        if not exceeded:
+            return CheckResult(test.name)
+        found = f"the newest row is from {newest:%Y-%m-%d %H:%M} UTC" if newest else "there are no rows"
+        # `dbt build` does not look at freshness, so in a dbt project it stops nothing.
+        stops = exceeded[0] == "error_after" and (self._alone or not test.project.root.is_dbt)
+        severity: Literal["warn", "error"] = "error" if stops else "warn"
+        return CheckResult(test.name, 1, (f"{found}, and {exceeded[0]} is {test.arguments[exceeded[0]]}",), severity)
+
+    def _last_load(self, table: TableName, family: Family | None) -> datetime | None:
+        catalog = self._warehouse.catalog(table.dataset)
+        session, newest = catalog.session, None
+        if LOADS in catalog.tables:
+            loaders = session.one_of("resource", self._graph.names.loaders(table))
+            newest = session.value(f"select max(committed_at) from {session.table(LOADS)} where changed and {loaders}")
+        if newest or not family:
+            return newest
+        # The history may be pruned. A load's id starts with its time.
+        ids = session.table(family.name)
+        load_id = session.value(f"select max({LOAD_ID}) from {ids} where length({LOAD_ID}) = 21")
+        return datetime.fromtimestamp(int(load_id[:11], 16) / 1000, UTC) if load_id else None
+
+    def record(self, results: dict[str, CheckResult]) -> None:
+        session, key = self._session, {"pipeline": self._run.pipeline.name, "step": self._step}
+        current = [test.name for test in self._graph.tests[self._step]]
+        replaced = f"({session.one_of('check_name', results)} or not {session.one_of('check_name', current)})"
+        session.delete(CHECKS, f"{self._warehouse.catalog(session.dataset).where(**key)} and {replaced}")
+        rows = [
+            {
+                **key,
+                "check_name": result.name,
+                "status": "pass" if result.passed else result.severity,
+                "details": "; ".join(result.details) or None,
+                "failures": result.failures and result.failures.name,
+                "failed_rows": result.failed_rows,
+                "checked_at": datetime.now(UTC),
+            }
+            for result in results.values()
+        ]
+        self._warehouse.add(session.dataset, CHECKS, rows)

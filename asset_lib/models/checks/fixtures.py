@@ -1,0 +1,146 @@
+"""The rows that a unit test gives, as tables. With no warehouse to ask, types come from the project or the values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import date
+from typing import Any
+
+import duckdb
+import sqlglot
+
+from asset_lib.destinations.base import quote
+from asset_lib.destinations.duckdb.session import DuckDBSession
+from asset_lib.errors import did_you_mean
+from asset_lib.models.compile.compiler import Compiler
+from asset_lib.models.compile.graph import Graph
+from asset_lib.models.project.files import Code, Entry
+from asset_lib.models.project.nodes import Model
+from asset_lib.models.project.seeds import cell_value, csv_lines, inferred_type, seed_select
+from asset_lib.normalize.scalars import json_text
+from asset_lib.schema.description import TableName
+
+_UNTYPED = '"NULL"'
+_TIME_TYPES = ("date", "timestamp", "timestamptz")
+
+
+class Fixtures:
+    def __init__(self, graph: Graph, tested: Model, session: DuckDBSession) -> None:
+        self._graph, self._tested, self._session = graph, tested, session
+        self._types: dict[TableName, dict[str, str]] = {}
+        if graph.names.dialect == "postgres":
+            session.execute("set integer_division = true")  # sqlglot leaves `/` alone where it knows no types
+
+    def translated(self, sql: str) -> str:
+        dialect = self._graph.names.dialect
+        return sql if dialect == "duckdb" else _as_duckdb(sql, dialect)
+
+    def table(self, table: TableName, given: Entry) -> str:
+        """The columns that the rows leave out are null."""
+        session, shape = self._session, self._graph.lineage.table_shape(table)
+        select = self.select(given)
+        found = {name.lower(): type_ for name, type_ in session.columns_of(select).items()} if select else {}
+        for name in (name for name in found if shape.find(name) is None and not name.startswith("_al_")):
+            raise given.place.error(f"{table.name} has no column {name!r}. {did_you_mean(name, shape.columns)}")
+        known, guessed = self.types(table), self._guessed(given)
+        values = []
+        for name in dict.fromkeys([*known, *found]):
+            type_ = known.get(name, _UNTYPED)
+            type_ = guessed.get(name, _UNTYPED) if type_ == _UNTYPED else type_
+            value = quote(name) if name in found else "null"
+            values.append(f"{value if type_ == _UNTYPED else f'cast({value} as {type_})'} as {quote(name)}")
+        rows = f"from ({select}) s" if select else "where false"
+        return f"(select {', '.join(values) or 'null as _al_nothing'} {rows}) s"
+
+    def select(self, given: Entry) -> str | None:
+        """Of the rows as they are written, each value as text. `None` if there are none."""
+        if given.get("format") == "sql":
+            return self.translated(self._text(given).text.strip().rstrip(";")) + "\n"
+        records = self._records(given)
+        names = list(dict.fromkeys(name for record in records for name in record))
+        rows = ", ".join(
+            "(" + ", ".join(f"cast({self._session.literal(_text(row.get(name)))} as text)" for name in names) + ")"
+            for row in records
+        )
+        return f"select * from (values {rows}) v({', '.join(map(quote, names))})" if names else None
+
+    def _text(self, given: Entry) -> Code:
+        if "fixture" not in given:
+            return Code(str(given.get("rows") or ""), given.at("rows"))
+        name, files = f"{given['fixture']}.{given.get('format', 'csv')}", self._tested.package.fixtures
+        if name not in files:
+            raise given.at("fixture").error(f"there is no tests/fixtures/{name}. {did_you_mean(name, files)}")
+        return files[name]
+
+    def _records(self, given: Entry) -> list[dict[str, Any]]:
+        form = given.get("format", "csv" if "fixture" in given else "dict")
+        if form == "csv":
+            header, *lines = csv_lines(self._text(given))
+            return [{n.strip().lower(): cell_value(v) for n, v in zip(header, line, strict=True)} for line in lines]
+        if form != "dict":
+            raise given.at("format").error(f"format {form!r} is not supported. Choose from: csv, dict, sql.")
+        return [{str(name).lower(): value for name, value in row.items()} for row in given.entries("rows", None)]
+
+    def _guessed(self, given: Entry) -> dict[str, str]:
+        records = [] if given.get("format") == "sql" else self._records(given)
+        guessed = {}
+        for name in {name for record in records for name in record}:
+            values = [record[name] for record in records if record.get(name) is not None]
+            type_ = inferred_type([_text(each) for each in values]) if values else _UNTYPED
+            if any(isinstance(each, Mapping | list) for each in values):
+                type_ = "json"
+            elif isinstance(given.get("rows"), list) and any(isinstance(each, str) for each in values):
+                type_ = type_ if type_ in _TIME_TYPES else "text"  # YAML has told numbers from text already
+            guessed[name] = "bigint" if type_ == "integer" else type_
+        return guessed
+
+    def types(self, table: TableName) -> dict[str, str]:
+        """Every column that the project knows of or reads, with its type where that can be worked out."""
+        if table in self._types:
+            return self._types[table]
+        graph, names, model = self._graph, self._graph.names, self._graph.names.model(table)
+        used = sorted(column.name for each in graph.lineage.used.values() for column in each if column.table == table)
+        types = self._types[table] = dict.fromkeys([*graph.lineage.table_shape(table).columns, *used], _UNTYPED)
+        if model:
+            types |= self._derived(model)
+        elif table.dataset == names.dataset and table.name in names.loaded:
+            types |= {each.name: self._session.sql_type(each.type) for each in names.loaded[table.name][0].columns}
+        for owner in [model] if model else [each for each in names.sources.values() if each.table == table]:
+            types |= {name.lower(): entry["data_type"] for name, entry in owner.columns.items() if "data_type" in entry}
+        return types
+
+    def _derived(self, model: Model) -> dict[str, str]:
+        """By binding its select to empty inputs."""
+        if model.language == "csv":
+            select = seed_select(model, self._session)
+        elif model.language == "sql" and not model.dynamic:
+            empty = {}
+            for table in self._graph.inputs(model):
+                nulls = [f"cast(null as {type_}) as {quote(name)}" for name, type_ in self.types(table).items()]
+                empty[table] = f"select {', '.join(nulls) or 'null as _al_nothing'}".replace(
+                    f"cast(null as {_UNTYPED})", "null"
+                )
+            select = self.translated(Compiler(self._graph, empty).select(model, model.queries[0].text))
+        else:
+            return {}
+        try:
+            found = self._session.columns_of(select)
+        except duckdb.Error:
+            return {}  # its inputs' types are not known well enough, so the values decide
+        # A type that an untyped input decided would be a guess.
+        untyped = {
+            column.name.lower()
+            for column in self._graph.lineage.columns(model)
+            if any(self.types(each.table).get(each.name.lower(), _UNTYPED) == _UNTYPED for each in column.sources)
+        }
+        return {name.lower(): _UNTYPED if name.lower() in untyped else type_ for name, type_ in found.items()}
+
+
+def _as_duckdb(sql: str, dialect: str) -> str:
+    return sqlglot.transpile(sql, read=dialect, write="duckdb", unsupported_level=sqlglot.ErrorLevel.RAISE)[0]
+
+
+def _text(value: Any) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return value.isoformat() if isinstance(value, date) else json_text(value)

@@ -1,0 +1,141 @@
+"""Unit tests: a model's select over given rows, in a DuckDB database in memory."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import sqlglot
+
+from asset_lib.definitions.report import CheckResult
+from asset_lib.destinations.base import column_list, quote
+from asset_lib.destinations.duckdb.session import DuckDBSession
+from asset_lib.errors import did_you_mean
+from asset_lib.models.build.python_models import call_model
+from asset_lib.models.checks.fixtures import Fixtures
+from asset_lib.models.compile.compiler import Compiler
+from asset_lib.models.compile.graph import Graph
+from asset_lib.models.compile.rendering import Rendering
+from asset_lib.models.project.files import Entry
+from asset_lib.models.project.nodes import Model
+from asset_lib.models.project.sql import relation
+from asset_lib.schema.description import TableName
+
+_KEYS = {"name", "model", "given", "expect", "overrides", "description", "config"}
+_SHOWN_ROWS = 10
+
+
+def run_unit_tests(graph: Graph, steps: Collection[str] | None) -> dict[str, CheckResult]:
+    results = {}
+    for model, entry in unit_tests(graph):
+        if steps is None or model.name in steps:
+            with duckdb.connect(config={"enable_external_access": False}) as connection:
+                try:
+                    differences = _run(graph, model, entry, DuckDBSession(connection, graph.names.dataset))
+                except (duckdb.Error, sqlglot.errors.SqlglotError) as error:
+                    raise entry.place.error(f"the unit test {entry['name']} cannot run: {error}") from error
+            name = f"{model.ref}.{entry['name']}"
+            results[name] = CheckResult(name, len(differences), tuple(differences[:_SHOWN_ROWS]), "error")
+    return results
+
+
+def unit_tests(graph: Graph) -> Iterator[tuple[Model, Entry]]:
+    names, seen = graph.names, set()
+    packages = [package for project in graph.projects for package in project.packages.values()]
+    for entry in (e for package in packages for _, file in package.properties for e in file.entries("unit_tests")):
+        name = entry.only(_KEYS, "a unit test").get("model")
+        if name in names.disabled or not entry.child("config").get("enabled", True):
+            continue
+        if name not in names.models:
+            raise entry.at("model").error(f"there is no model {name!r}. {did_you_mean(name, names.models)}")
+        if "expect" not in entry or (name, entry["name"]) in seen:
+            raise entry.place.error("a unit test needs a name of its own, and the rows to expect.")
+        seen.add((name, entry["name"]))
+        yield names.models[name], entry
+
+
+def _run(graph: Graph, model: Model, entry: Entry, session: DuckDBSession) -> list[str]:
+    overrides = entry.child("overrides").only({"macros", "vars", "env_vars"}, "overrides")
+    overridden = {key: overrides.child(key) for key in overrides}
+    incremental = bool(overrides.child("macros").get("is_incremental"))
+    rendering = Rendering(graph.names, model, incremental=incremental, overrides=overridden)
+    fixtures, given = Fixtures(graph, model, session), {}
+    for each in entry.entries("given", "input"):
+        named = rendering.value(f"{{{{ {each['input']} }}}}", each.at("input")) if _is_call(each["input"]) else None
+        table = TableName(named.schema, named.name) if named else _plain(graph, each)
+        given[table] = (
+            f"select * from {fixtures.table(table, each.only({'input', 'rows', 'format', 'fixture'}, 'given'))}"
+        )
+
+    def rows_of(text: str) -> str:
+        compiler = Compiler(graph, given)
+        sql = compiler.select(model, text)
+        for table in compiler.reads:
+            raise entry.place.error(f"{model.ref} reads {table.name}, and the test gives no rows for it.")
+        return fixtures.translated(sql)
+
+    if model.language == "python":
+        result = call_model(model, rendering, lambda table: session.arrow(rows_of(f"select * from {relation(table)}")))
+        session.connection.register("result", result)
+        actual = session.scratch("select * from result")
+    else:
+        text = rendering.text(model.code)
+        if rendering.dynamic:
+            raise entry.place.error(f"{model.ref} asks the destination for its SQL. Override the macro that does so.")
+        actual = session.scratch(rows_of(text))
+    expect = entry.child("expect").only({"rows", "format", "fixture"}, "expect")
+    return _differences(session, actual, fixtures, expect)
+
+
+def _is_call(text: str) -> bool:
+    return text.strip() == "this" or "(" in text
+
+
+def _plain(graph: Graph, given: Entry) -> TableName:
+    dataset, _, name = given["input"].rpartition(".")
+    if dataset:
+        model = graph.names.model(TableName(dataset, name))
+        return model.target if model else TableName(dataset, name)
+    return graph.projects[0].templates.invoke(graph.names.ref, given.at("input"), name)  # type: ignore[no-any-return]
+
+
+def _differences(session: DuckDBSession, actual: str, fixtures: Fixtures, expect: Entry) -> list[str]:
+    """Only the columns that the expected rows name are compared. The order of rows is not."""
+    types = {name.lower(): type_ for name, type_ in session.columns_of(f"select * from {actual}").items()}
+    expected = session.scratch(fixtures.select(expect) or f"select * from {actual} where false")
+    names = [name.lower() for name in session.columns_of(f"select * from {expected}")]
+    for name in (name for name in names if name not in types):
+        raise expect.place.error(f"the model has no column {name!r}. {did_you_mean(name, types)}")
+    found = session.arrow(f"select {column_list(names)} from {actual}")
+    # A cast would round an expected 2.5 to the integer that the model gave, or cut a time to its date.
+    exact = {name for name, kind in zip(names, found.schema.types, strict=True) if _is_number(kind)}
+    types |= {name: "timestamp" for name, type_ in types.items() if type_ == "DATE"} | dict.fromkeys(exact, "text")
+    values = ", ".join(f"cast({quote(name)} as {types[name]}) as {quote(name)}" for name in names)
+
+    def counted(rows: str) -> Counter[str]:
+        cells = session.fetch(f"select cast(columns(*) as text) from (select {values} from {rows})")
+        return Counter(
+            ", ".join(f"{n}={_shown(v, n in exact)}" for n, v in zip(names, row, strict=True)) for row in cells
+        )
+
+    got, wanted = counted(actual), counted(expected)
+    missing = [f"missing: {row}" for row in (wanted - got).elements()]
+    return missing + [f"unexpected: {row}" for row in (got - wanted).elements()]
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def _shown(text: Any, is_number: bool) -> str:
+    if text is None:
+        return "null"
+    try:
+        digits = f"{Decimal(text):f}" if is_number else None
+    except InvalidOperation:
+        digits = None
+    return repr(text) if digits is None else digits.rstrip("0").rstrip(".") if "." in digits else digits

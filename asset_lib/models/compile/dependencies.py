@@ -1,0 +1,117 @@
+"""Finds the tables that each model and test reads: from `ref`, `source` and plain names."""
+
+from __future__ import annotations
+
+from asset_lib.errors import did_you_mean
+from asset_lib.models.compile.data_tests import FRESHNESS, is_built_in, test_sql
+from asset_lib.models.compile.names import Names
+from asset_lib.models.compile.rendering import Rendering
+from asset_lib.models.project.config import HOOKS
+from asset_lib.models.project.files import Code, Place
+from asset_lib.models.project.nodes import DataTest, Model, Node
+from asset_lib.models.project.python_source import PythonSource
+from asset_lib.models.project.sql import Query
+from asset_lib.schema.description import TableName
+
+_ENDS_TRANSACTION = {"BEGIN", "START", "COMMIT", "END", "ROLLBACK", "ABORT", "VACUUM", "CHECKPOINT"}
+_SETS_UP_SESSION = {"SET", "USE", "ATTACH", "LOAD", "PRAGMA"}
+
+
+class Dependencies:
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self.problems: list[str] = []
+        """Unknown tables, gathered so that one error can name them all."""
+        self.hand_written: set[TableName] = set()
+        """Tables that a hook or an operation changes, which therefore have no version to trust."""
+
+    def of_model(self, model: Model) -> None:
+        if model.language == "python":
+            for each in PythonSource(model.code).inputs:
+                rendering = Rendering(self._names, model)
+                model.project.templates.invoke(getattr(rendering, each.kind), each.place, *each.names)
+                model.reads |= dict.fromkeys(rendering.reads, each.place)
+        elif model.kind == "operation":
+            model.queries = [self._script(model, model.code, model.reads)]
+        elif model.language == "sql":
+            for incremental in (False, True):
+                rendering = Rendering(self._names, model, incremental=incremental)
+                self._select(model, rendering, rendering.text(model.code))
+                if not (rendering.asked_incremental and model.kind == "incremental"):
+                    break
+        for hook in (hook for key in HOOKS for hook in model.config.get(key, ())):
+            self._script(model, hook, model.hook_reads)
+        model.hook_reads.pop(model.target, None)
+        if model.target in model.reads and "partition_by" in model.config:
+            raise model.reads[model.target].error(
+                "a model with partition_by cannot read itself: its rows would depend on the order of its windows."
+            )
+        if model.kind in ("incremental", "operation"):
+            model.reads.pop(model.target, None)
+
+    def of_test(self, test: DataTest) -> None:
+        rendering = Rendering(self._names, test)
+        text = test_sql(test, rendering)
+        if test.subject:
+            test.reads[test.subject] = test.place
+        # There are often more of these than of models, and what they read is known without parsing.
+        is_plain = test.generic == FRESHNESS or is_built_in(test)
+        if is_plain and "where" not in test.config and ("to" not in test.arguments or rendering.reads):
+            test.reads |= dict.fromkeys(rendering.reads, test.place)
+        else:
+            self._select(test, rendering, text)
+
+    def of_run_hook(self, step: Model, code: Code) -> None:
+        query = self._script(step, code, {})
+        for verb in _SETS_UP_SESSION.intersection(query.verbs):
+            raise code.place.error(
+                f"{verb} is not supported here: each model has a connection of its own. Use a pre_hook."
+            )
+        step.queries.append(query)
+
+    def _select(self, node: Node, rendering: Rendering, text: str) -> None:
+        query = node.project.query(text, self._names.dialect)
+        node.queries.append(query)
+        node.dynamic |= rendering.dynamic
+        if not query.is_select and not node.dynamic:
+            problem = query.problem[0] if query.problem else "this must be one select"
+            advice = "" if query.problem else " Other statements go in a hook, or in materialized='operation'."
+            raise node.place.error(f"{problem}.{advice}")
+        self._note(node, node.code, rendering, query, node.reads)
+
+    def _script(self, model: Model, code: Code, reads: dict[TableName, Place]) -> Query:
+        rendering = Rendering(self._names, model)
+        query = model.project.query(rendering.text(code), self._names.dialect)
+        for verb in _ENDS_TRANSACTION.intersection(query.verbs):
+            raise code.place.error(f"{verb} is not supported: a step's statements run in its one transaction.")
+        self._note(model, code, rendering, query, reads, strict=False)
+        for mention in (each for each in query.mentions if each.written):
+            if (table := self._names.resolve(mention, model)) and table != model.target:
+                self.hand_written.add(table)
+        return query
+
+    def _note(
+        self,
+        node: Node,
+        code: Code,
+        rendering: Rendering,
+        query: Query,
+        reads: dict[TableName, Place],
+        strict: bool = True,
+    ) -> None:
+        def first_use(word: str) -> Place:
+            text = code.text
+            found = [text.find(each) for each in (f"'{word}'", f'"{word}"', f" {word}", f".{word}")]
+            return code.place.below(text.count("\n", 0, next((each for each in found if each >= 0), 0)))
+
+        for table, name in rendering.reads.items():
+            reads.setdefault(table, first_use(name))
+        for mention in query.mentions:
+            name = mention.parts[-1]
+            if found := self._names.resolve(mention, node):
+                reads.setdefault(found, first_use(name))
+            elif strict and mention.certain and not rendering.dynamic:
+                self.problems.append(
+                    f"{query.place(mention.start, name, code)}: there is no table {name!r}. For one made elsewhere, "
+                    f"give its schema or declare a source. {did_you_mean(name, self._names.plain_names)}"
+                )

@@ -1,0 +1,210 @@
+"""Joins a pipeline's resources, models and tests into one graph of steps. It touches no destination."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+
+from asset_lib.definitions.environment import Environment
+from asset_lib.errors import ConfigError
+from asset_lib.load.run import PipelineContext
+from asset_lib.models.compile.data_tests import FRESHNESS, define_tests
+from asset_lib.models.compile.definitions import Definitions
+from asset_lib.models.compile.dependencies import Dependencies
+from asset_lib.models.compile.lineage import Lineage
+from asset_lib.models.compile.names import Names
+from asset_lib.models.project.config import Config, hooks
+from asset_lib.models.project.files import Code
+from asset_lib.models.project.nodes import CHECKS_ONLY, DataTest, Model, Node
+from asset_lib.models.project.packages import Package, Project
+from asset_lib.schema.description import CheckInfo, ColumnInfo, Step, TableInfo, TableName
+
+
+class Graph:
+    def __init__(self, pipeline: PipelineContext, projects: Sequence[Project], environment: Environment | None) -> None:
+        self.projects = projects
+        self.names = names = Names(pipeline, environment)
+        definitions = [Definitions(names, project) for project in projects]
+        for each in definitions:
+            each.add_to_names()
+        tests = [test for pair in zip(projects, definitions, strict=True) for test in define_tests(names, *pair)]
+        dependencies = Dependencies(names)
+        for model in names.models.values():
+            dependencies.of_model(model)
+        for test in tests:
+            dependencies.of_test(test)
+        if dependencies.problems:
+            raise ConfigError("\n".join(dict.fromkeys(dependencies.problems)))
+        self.ordered = self._ordered()
+        """The models, ephemeral ones included, each after those it reads."""
+        self.steps = {model.name: model for model in self.ordered if model.kind != "ephemeral"}
+        self._through: dict[Node, dict[TableName, None]] = {}
+        for model in self.ordered:
+            self.inputs(model)
+        self.parents: dict[str, list[str]] = {name: [] for name in names.resources}
+        """By step: those whose tables it reads."""
+        self.parents |= {name: self._writers(self.inputs(model), but=name) for name, model in self.steps.items()}
+        self.needs = {name: list(parents) for name, parents in self.parents.items()}
+        """By step: its parents, and the steps whose tables its tests read."""
+        self.tests: dict[str, list[DataTest]] = {}
+        for test in tests:
+            self._attach(test)
+        self._add_run_hooks(dependencies)
+        self.hand_written = dependencies.hand_written
+
+    def __deepcopy__(self, memo: object) -> Graph:
+        return self
+
+    def _ordered(self) -> list[Model]:
+        def read_by(model: Model) -> dict[Model, str]:
+            reads = model.hook_reads | model.reads
+            return {found: str(place) for table, place in reads.items() if (found := self.names.model(table))}
+
+        edges = {model: read_by(model) for model in self.names.models.values()}
+        try:
+            return list(TopologicalSorter(edges).static_order())
+        except CycleError as error:
+            steps = [f"{edges[a][b]}: {a.ref} reads {b.ref}" for a, b in pairwise(reversed(error.args[1]))]
+            raise ConfigError("These models form a cycle:\n" + "\n".join(steps)) from None
+
+    def inputs(self, node: Node) -> list[TableName]:
+        """What it reads, looking through ephemeral models."""
+        if node not in self._through:
+            found: dict[TableName, None] = {}
+            for table in [*node.reads, *(node.hook_reads if isinstance(node, Model) else ())]:
+                model = self.names.model(table)
+                found |= dict.fromkeys(self.inputs(model) if model and model.kind == "ephemeral" else [table])
+            self._through[node] = found
+        return list(self._through[node])
+
+    def _writers(self, tables: Iterable[TableName], but: str = "") -> list[str]:
+        found = []
+        for table in tables:
+            model = self.names.model(table)
+            found += [model.name] if model else self.names.loaders(table)
+        return [name for name in dict.fromkeys(found) if name != but]
+
+    def ancestors(self, step: str) -> set[str]:
+        found: set[str] = set()
+        waiting = [step]
+        while waiting:
+            new = set(self.needs[waiting.pop()]) - found
+            found |= new
+            waiting += new
+        return found
+
+    def _attach(self, test: DataTest) -> None:
+        """A test runs with the step that it tests, or with a later one whose table it reads too."""
+        tables = self.inputs(test)
+        if test.subject and not self._writers([test.subject]):
+            self._source_step(test.subject, test)
+        own = [str(test.subject)] if test.subject and str(test.subject) in self.needs else []
+        steps = list(dict.fromkeys([*own, *self._writers(tables)])) or [self._add_step(test.name, "test", test).name]
+        if len(tables) > 1:
+            before = set().union(*map(self.ancestors, steps))
+            owner = next(name for name in (steps if test.subject else reversed(steps)) if name not in before)
+            self.needs[owner] += [name for name in steps if name != owner and name not in self.needs[owner]]
+            steps = [owner]
+        taken = {each.name for step in steps for each in self.tests.get(step, ())}
+        spellings = (test.name, *(f"{test.name}_{number}" for number in range(2, len(taken) + 2)))
+        test.name = next(name for name in spellings if name not in taken)
+        for step in steps:
+            self.tests.setdefault(step, []).append(test)
+
+    def _source_step(self, table: TableName, test: DataTest) -> None:
+        """A table made elsewhere gets a step for its tests, which its readers wait for."""
+        if str(table) in self.steps:
+            return
+        readers = [name for name, model in self.steps.items() if table in self.inputs(model)]
+        step = self._add_step(str(table), "source", test)
+        step.reads[table] = test.place
+        for name in readers:
+            self.parents[name].append(step.name)
+            self.needs[name].append(step.name)
+
+    def _add_step(self, name: str, kind: str, like: Node) -> Model:
+        if name in self.needs:
+            raise like.place.error(f"another asset is named {name!r}.")
+        config = Config(like.place)
+        config["materialized"] = kind
+        home = TableName(self.names.dataset, name)
+        target = TableName(self.names.in_environment(home.dataset), name)
+        step = self.steps[name] = Model(
+            name, like.project, like.package, Code("", like.place), config, name, "", home, target
+        )
+        self.parents[name], self.needs[name] = [], []
+        return step
+
+    def _add_run_hooks(self, dependencies: Dependencies) -> None:
+        """A host runs each step on its own, so `on-run-start` and `on-run-end` are steps too."""
+        built = [name for name, model in self.steps.items() if model.kind not in CHECKS_ONLY]
+        for project, package, key in self._run_hooks():
+            place = package.settings.at(key)
+            name = key.replace("-", "_") + (f"_{package.name}" if package is not self.projects[0].root else "")
+            step = self._add_step(name, "operation", Node(name, project, package, Code("", place), Config(place)))
+            step.config["pre_hook"] = list(hooks(package.settings[key], place))
+            for code in step.config["pre_hook"]:
+                dependencies.of_run_hook(step, code)
+            for earlier, later in ((name, each) if key == "on-run-start" else (each, name) for each in built):
+                self.parents[later].append(earlier)
+                self.needs[later].append(earlier)
+
+    def _run_hooks(self) -> Iterator[tuple[Project, Package, str]]:
+        for project in self.projects:
+            for package in project.packages.values():
+                yield from ((project, package, k) for k in ("on-run-start", "on-run-end") if package.settings.get(k))
+
+    def tags(self, step: str) -> tuple[str, ...]:
+        if step in self.steps and self.steps[step].kind != "source":
+            return self.steps[step].tags
+        sources = [s for s in self.names.sources.values() if step in (str(s.table), *self.names.loaders(s.table))]
+        return tuple(dict.fromkeys(tag for source in sources for tag in source.config.get("tags", ())))
+
+    @cached_property
+    def lineage(self) -> Lineage:
+        return Lineage(self.names, self.ordered)
+
+    def step(self, model: Model) -> Step:
+        tables = [TableInfo(*model.target, self.lineage.columns(model))] if model.has_table else []
+        return Step(
+            model.name,
+            tuple(tables),
+            model.description,
+            windowed="partition_by" in model.config,
+            kind=model.kind,
+            upstream=tuple(self.inputs(model)),
+            path=model.place.path,
+        )
+
+    def completed(self, step: Step) -> Step:
+        """Adds what the project says about a step: its place in the graph, its tests and its descriptions."""
+        checks = [
+            CheckInfo(test.name, test.description or _summary(test), test.blocking, tuple(self.inputs(test)))
+            for test in self.tests.get(step.name, ())
+        ]
+        tables, description = list(step.tables), step.description
+        for source in self.names.sources.values() if step.kind == "resource" else ():
+            for place, table in enumerate(tables):
+                if (table.dataset, table.name) == source.table:
+                    texts = {name: entry["description"] for name, entry in source.columns.items()}
+                    columns = [replace(c, description=c.description or texts.get(c.name)) for c in table.columns]
+                    tables[place] = replace(table, columns=tuple[ColumnInfo, ...](columns))
+                    description = description or (None if table.parent else source.description)
+        return replace(
+            step,
+            tables=tuple(tables),
+            description=description,
+            checks=(*step.checks, *checks),
+            needs=tuple(self.needs[step.name]),
+            tags=self.tags(step.name),
+        )
+
+
+def _summary(test: DataTest) -> str:
+    if test.generic is None:
+        return f"The select in {test.place.path} returns no rows."
+    shown = {name: value for name, value in test.arguments.items() if (test.generic, value) != (FRESHNESS, "null")}
+    return f"{test.generic}({', '.join(f'{name}={value}' for name, value in shown.items())})"

@@ -1,0 +1,1 @@
+"""Reads a project's files: models, seeds, macros and YAML. Nothing is rendered yet."""

@@ -1,0 +1,95 @@
+"""What a project defines: models, sources and data tests."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from asset_lib.models.project.config import Config
+from asset_lib.models.project.files import Code, Entry, Place
+from asset_lib.models.project.packages import Package, Project
+from asset_lib.models.project.sql import Query
+from asset_lib.schema.description import TableName
+
+CHECKS_ONLY = ("source", "test")
+
+
+@dataclass(eq=False)
+class Node:
+    name: str
+    project: Project
+    package: Package
+    code: Code
+    config: Config
+    reads: dict[TableName, Place] = field(default_factory=dict, kw_only=True)
+    """Each table that it may read, and where it says so."""
+    queries: list[Query] = field(default_factory=list, kw_only=True)
+    """Its SQL for a first build and, where that differs, for a later one."""
+    dynamic: bool = field(default=False, kw_only=True)
+    """Its SQL depends on what the destination holds, so `queries` is only an outline."""
+    description: str | None = field(default=None, kw_only=True)
+
+    @property
+    def place(self) -> Place:
+        return self.code.place
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return tuple(self.config.get("tags", ()))
+
+
+@dataclass(eq=False)
+class Model(Node):
+    """A step other than a resource. `name` is the step's, which differs from `ref` only if a resource has that."""
+
+    ref: str
+    language: str
+    """`sql`, `python`, `csv`, or nothing for a step that only runs checks."""
+    home: TableName
+    """Its table outside any environment."""
+    target: TableName
+    columns: dict[str, Entry] = field(default_factory=dict)
+    """As its YAML describes them."""
+    properties: Entry | None = None
+    hook_reads: dict[TableName, Place] = field(default_factory=dict)
+
+    @property
+    def kind(self) -> str:
+        return str(self.config["materialized"])
+
+    @property
+    def has_table(self) -> bool:
+        return self.kind not in ("ephemeral", "operation", *CHECKS_ONLY)
+
+    def __deepcopy__(self, memo: object) -> Model:
+        return self
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r}, {self.kind})"
+
+
+@dataclass(eq=False)
+class Source:
+    source: str
+    name: str
+    table: TableName
+    database: str | None
+    properties: Entry
+    config: Config
+    project: Project
+    package: Package
+    description: str | None = None
+    columns: dict[str, Entry] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class DataTest(Node):
+    """An assertion in `code`, a use of the generic test `generic`, or a source's freshness."""
+
+    generic: str | None = None
+    subject: TableName | None = None
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def blocking(self) -> bool:
+        return bool(self.config.get("severity", "error") == "error")

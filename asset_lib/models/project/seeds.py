@@ -1,0 +1,101 @@
+"""Seeds: small CSV files. They get dbt's types wherever those change no value."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from decimal import Decimal
+
+from asset_lib.destinations import Rows, Session
+from asset_lib.destinations.base import quote
+from asset_lib.errors import did_you_mean
+from asset_lib.models.project.files import Code
+from asset_lib.models.project.nodes import Model
+
+_INTEGER = re.compile(r"-?(0|[1-9][0-9]*)")
+_NUMBER = re.compile(rf"{_INTEGER.pattern}(\.[0-9]+)?([eE][-+]?[0-9]{{1,3}})?")
+_DECIMAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
+_DAY = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_MOMENT = rf"{_DAY}[ T][0-9]{{2}}:[0-9]{{2}}(:[0-9]{{2}}(\.[0-9]{{1,6}})?)?"
+_TIMES = {"date": _DAY, "timestamp": f"{_DAY}|{_MOMENT}", "timestamptz": rf"{_MOMENT}(Z|[-+][0-9]{{2}}(:?[0-9]{{2}})?)"}
+
+
+def csv_lines(code: Code, delimiter: str = ",") -> Iterator[list[str]]:
+    """The header, then the rows."""
+    reader = csv.reader(io.StringIO(code.text), delimiter=delimiter, strict=True)
+    width = 0
+    try:
+        for cells in filter(None, reader):
+            if not width and len({cell.strip().lower() for cell in cells} - {""}) < len(cells):
+                raise csv.Error("each column needs a name of its own")
+            if len(cells) != (width := width or len(cells)):
+                raise csv.Error(f"this row has {len(cells)} values, and the header {width}")
+            yield cells
+    except csv.Error as error:
+        raise code.place.below(reader.line_num - 1).error(f"{error}.") from None
+    if not width:
+        raise code.place.error("a CSV file needs a header.")
+
+
+def seed_header(model: Model) -> list[str]:
+    header = next(csv_lines(model.code, model.config.get("delimiter", ",")))
+    return [name.strip() if model.config.get("quote_columns", True) else name.strip().lower() for name in header]
+
+
+def cell_value(text: str) -> str | None:
+    return None if text.lower() in ("", "null") else text
+
+
+def inferred_type(cells: Sequence[str | None]) -> str:
+    values = {cell.strip() for cell in cells if cell is not None}
+    if all(_INTEGER.fullmatch(each) and len(each) <= 38 for each in values):
+        widest = max((max(int(each), ~int(each)) for each in values), default=0)
+        return "integer" if widest < 2**31 else "bigint" if widest < 2**63 else "decimal(38,0)"
+    if all(_NUMBER.fullmatch(each) for each in values):
+        numbers = [Decimal(each) for each in values]
+        if all(Decimal(repr(float(each))) == each for each in numbers):
+            return "float8"
+        scale = max(0, *(-int(each.as_tuple().exponent) for each in numbers))
+        return f"decimal(38,{scale})" if max(0, *(each.adjusted() + 1 for each in numbers)) + scale <= 38 else "text"
+    if all(each.lower() in ("true", "false") for each in values):
+        return "boolean"
+    return next((type_ for type_, form in _TIMES.items() if all(_is_time(form, each) for each in values)), "text")
+
+
+def _is_time(form: str, text: str) -> bool:
+    try:
+        return bool(re.fullmatch(form, text) and datetime.fromisoformat(text))
+    except ValueError:
+        return False
+
+
+def _nulls(types: Mapping[str, str]) -> str:
+    return "select " + ", ".join(f"cast(null as {type_}) as {quote(name)}" for name, type_ in types.items())
+
+
+def _is_cut(cell: str, type_: str) -> bool:
+    """A cast would shorten this text, or round this number to a whole one, and say nothing."""
+    if length := re.fullmatch(r"(?:character|varchar)[a-z ]*\((\d+)\)", type_):
+        return len(cell.rstrip(" ")) > int(length[1])
+    if re.fullmatch(r"u?((tiny|small|big|huge)int|integer)", type_) and _DECIMAL.fullmatch(cell.strip()):
+        return Decimal(cell) != Decimal(cell).to_integral_value()
+    return False
+
+
+def seed_select(model: Model, session: Session) -> str:
+    header = seed_header(model)
+    _, *lines = csv_lines(model.code, model.config.get("delimiter", ","))
+    records = [dict(zip(header, map(cell_value, cells), strict=True)) for cells in lines]
+    declared = model.config.get("column_types", {})
+    for name in declared.keys() - set(header):
+        raise model.config.at("column_types").error(f"{model.ref} has no column {name!r}. {did_you_mean(name, header)}")
+    types = {name: declared.get(name) or inferred_type([record[name] for record in records]) for name in header}
+    for name, type_ in session.columns_of(_nulls(declared)).items() if declared else ():
+        for cell in (each[name] for each in records):
+            if cell is not None and _is_cut(cell, type_.lower()):
+                raise model.place.error(f"{cell!r} does not fit {name}, which is {type_}. Change its column_types.")
+    values = ", ".join(f"cast({quote(name)} as {type_}) as {quote(name)}" for name, type_ in types.items())
+    return f"select {values} from {session.stage(Rows.of(dict.fromkeys(header, 'text'), records))}"

@@ -1,0 +1,44 @@
+"""What a model's settings mean for its columns, which both compiling and building need to know."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from asset_lib.destinations.base import quote
+from asset_lib.models.project.config import SNAPSHOT_COLUMNS
+from asset_lib.models.project.files import Entry, listed
+from asset_lib.models.project.nodes import Model
+from asset_lib.schema.naming import VALID_FROM, VALID_TO
+
+BATCH_ID = "_al_batch_id"
+
+
+def is_enforced(model: Model) -> bool:
+    return bool(model.config.get("contract", {}).get("enforced"))
+
+
+def history_columns(model: Model) -> dict[str, str]:
+    """The columns that a history adds to its select's, by dbt's names for them."""
+    if model.kind == "scd2":
+        return {"dbt_valid_from": VALID_FROM, "dbt_valid_to": VALID_TO}
+    renamed = model.config.get("snapshot_meta_column_names", {})
+    return {name: renamed.get(name) or name for name in SNAPSHOT_COLUMNS} if model.kind == "snapshot" else {}
+
+
+def constraints(model: Model) -> Iterator[tuple[str, list[str], Entry]]:
+    """The kind and columns of each constraint in an enforced contract. It refuses a contract that is incomplete."""
+    if not model.properties or not model.columns:
+        raise model.config.at("contract").error("an enforced contract needs columns, each with a data_type.")
+    for owner in (*model.columns.values(), model.properties):
+        own = []
+        if owner is not model.properties:
+            own = [quote(owner["name"]) if owner.get("quote") else owner["name"]]
+            if not owner.get("data_type"):
+                raise owner.place.error(f"{owner['name']} needs a data_type, since the contract is enforced.")
+        for entry in owner.entries("constraints", "type"):
+            kind, columns = entry["type"], own or listed(entry.get("columns"))
+            if kind not in ("not_null", "unique", "primary_key", "check"):
+                raise entry.place.error(f"the constraint {kind!r} is not supported. Use a test, such as relationships.")
+            if not (entry.get("expression") if kind == "check" else columns):
+                raise entry.place.error(f"{kind} needs {'an expression' if kind == 'check' else 'columns'}.")
+            yield kind, columns, entry
