@@ -179,7 +179,8 @@ def quote(name: str) -> str:
 
 
 def column_list(names: Iterable[str], alias: str = "") -> str:
-    return ", ".join(f"{alias}{'.' * bool(alias)}{quote(name)}" for name in names)
+    prefix = f"{alias}." if alias else ""
+    return ", ".join(f"{prefix}{quote(name)}" for name in names)
 
 
 class Session(ABC):

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Callable, Iterable
-from datetime import UTC, datetime
-from typing import Any
 
 import pyarrow as pa
 
 from asset_lib.definitions.report import CheckResult, LoadReport, TableReport
 from asset_lib.destinations import Session
-from asset_lib.destinations.base import Pending
 from asset_lib.errors import ConfigError, ContractViolation, Violation
 from asset_lib.extract.extraction import Extracted
 from asset_lib.extract.roles import Roles
@@ -26,8 +22,9 @@ from asset_lib.load.work import Work, new_load_id
 from asset_lib.schema.contract import REJECTED_CHECK
 from asset_lib.schema.model import Family
 from asset_lib.state.catalog import LOADS, REJECTED, WRITES, Catalog, state_lock
+from asset_lib.state.load_records import load_record
 from asset_lib.state.position import Position
-from asset_lib.write.target import Write
+from asset_lib.write.tally import Tally
 
 Advance = Callable[[Position, str], Position]
 """From the stored position and the load's id, the position to store."""
@@ -45,31 +42,7 @@ def commit(
     started = time.perf_counter()
 
     def transaction(session: Session) -> tuple[LoadReport, dict[str, pa.Table]]:
-        if not (resource.is_snapshot or extracted.truncations):  # these go through all that is stored
-            session.expect_rows(
-                sum(shape.rows for each in extracted.arrivals.values() for shape in each.shapes.values())
-            )
-        catalog = Catalog(session)
-        catalog.create()
-        state = StoredState(catalog, work, extracted.arrivals)
-        first_rows = _ask_first_rows(catalog, work, extracted)
-        known = state.families
-        latest = max((family.data_version for family in known.values()), default="")
-        report = LoadReport(resource.name, new_load_id(latest), work.window, work.partition)
-        report.extract_seconds, report.data_version = extract_seconds, latest
-        families = _families(catalog, work, {name: known.get(name) for name in extracted.arrivals})
-        stored = state.position
-        position = advance(stored, report.load_id)
-        tried = extracted.for_commit()
-        rejected = RejectedRows(catalog, work, tried, report.load_id, waiting=state.has_rejected_rows)
-        loads = _write(catalog, work, roles, tried, families, first_rows, rejected, position, report)
-        if position != stored:
-            catalog.save_position(pipeline.name, resource.name, work.partition or "", position)
-        report.cursor = position.cursor
-        report.commit_seconds = time.perf_counter() - started
-        _record(catalog, work, report)
-        matching = [] if extracted.final else loads
-        return report, {load.family.name: session.arrow(load.matched_ids) for load in matching if load.matched_ids}
+        return _Commit(session, work, roles, extracted.for_commit()).run(advance, extract_seconds, started)
 
     locks = [*extracted.arrivals, state_lock(pipeline.name, resource.name)]
     report, matched = pipeline.destination.transact(pipeline.dataset, locks, transaction)
@@ -81,11 +54,153 @@ def commit(
     return report
 
 
-def _ask_first_rows(catalog: Catalog, work: Work, extracted: Extracted) -> dict[str, Pending[Any]]:
-    """Whether each table is empty, where that can share a request with the state."""
-    session = catalog.session
-    tables = extracted.arrivals.keys() & catalog.tables if session.batching and not work.run.full_refresh else ()
-    return {name: session.ask(f"select 1 from {session.table(name)} limit 1") for name in tables}
+class _Commit:
+    """One try at the transaction. On a distant server it takes three requests: read, write, and record."""
+
+    def __init__(self, session: Session, work: Work, roles: Roles, extracted: Extracted) -> None:
+        self._session, self._work, self._resource = session, work, work.resource
+        self._roles, self._extracted = roles, extracted
+        if not (work.resource.is_snapshot or extracted.truncations):  # these go through all that is stored
+            session.expect_rows(sum(s.rows for each in extracted.arrivals.values() for s in each.shapes.values()))
+        self._catalog = Catalog(session)
+        self._catalog.create()
+        self._state = StoredState(self._catalog, work, extracted.arrivals)
+        # Whether each table is empty is asked now, where that can share a request with the state.
+        asked = (
+            extracted.arrivals.keys() & self._catalog.tables if session.batching and not work.run.full_refresh else ()
+        )
+        self._first_rows = {name: session.ask(f"select 1 from {session.table(name)} limit 1") for name in asked}
+        latest = max((family.data_version for family in self._state.families.values()), default="")
+        self._report = LoadReport(work.resource.name, new_load_id(latest), work.window, work.partition)
+        self._report.data_version = latest
+
+    def run(self, advance: Advance, extract_seconds: float, started: float) -> tuple[LoadReport, dict[str, pa.Table]]:
+        """Also returns, at a checkpoint, the stored rows that stood in for appended ones."""
+        work, report, stored = self._work, self._report, self._state.position
+        families = self._families()
+        position = advance(stored, report.load_id)
+        admissions = self._admit(families, position)
+        loads = self._write(admissions, position)
+        if position != stored:
+            new = not self._state.has_position
+            self._catalog.save_position(work.run.pipeline.name, report.name, work.partition or "", position, new=new)
+        report.cursor, report.extract_seconds = position.cursor, extract_seconds
+        report.commit_seconds = time.perf_counter() - started
+        self._record()
+        matching = [] if self._extracted.final else [load for load in loads if load.matched_ids]
+        return report, {load.family.name: self._session.arrow(load.matched_ids or "") for load in matching}
+
+    def _families(self) -> dict[str, Family]:
+        """The stored schemas, after clearing away what a full refresh or a dropped root table leaves."""
+        catalog, families = self._catalog, {}
+        for name in self._extracted.arrivals:
+            family = self._state.families.get(name)
+            if family is None and name in catalog.tables:
+                raise ConfigError(
+                    f"{self._session.dataset}.{name} exists already, and is not a root table that asset-lib loads. "
+                    f"Give resource {self._resource.name!r} another table_name or dataset, or drop that table."
+                )
+            if family and (self._work.run.drops(family) or name not in catalog.tables):
+                for table in family.layout():
+                    self._session.drop_table(table)
+                    catalog.tables.discard(table)
+                self._session.delete(REJECTED, catalog.where(table_name=name))
+            elif family:
+                families[name] = family
+        return families
+
+    def _admit(self, families: dict[str, Family], position: Position) -> list[Admission]:
+        """Plans each table's schema, and holds its rows against the contract."""
+        work, resource, known = self._work, self._resource, self._work.run.pipeline.known
+        roots = [family.root for family in (*families.values(), *known.values())]
+        stored_paths = {path for root in roots for path in (*root.fields, *root.untyped)}
+        declared = [column.path for column in resource.declared if not column.table]
+        self._roles.check(stored_paths, declared, work.borrowed_version)
+        first_load = bool(resource.table) or work.run.full_refresh or not self._has_routed(position)
+        admissions = [
+            admit(self._catalog, work, self._roles, rows, families.get(name), may_be_new=first_load or name in known)
+            for name, rows in self._extracted.arrivals.items()
+        ]
+        self._violations = [found for admission in admissions for found in admission.violations(self._roles)]
+        if fatal := [violation for mode, violation in self._violations if mode == "freeze"]:
+            raise _broken(work, admissions, fatal)
+        return admissions
+
+    def _has_routed(self, position: Position) -> bool:
+        if position.tables or self._work.run.pipeline.known:
+            return True
+        return any(family.contract_owner == self._resource.name for family in self._catalog.families().values())
+
+    def _write(self, admissions: list[Admission], position: Position) -> list[TableLoad]:
+        work, extracted, load_id = self._work, self._extracted, self._report.load_id
+        loads = [(each, TableLoad(self._catalog, work, self._roles, extracted, each, load_id)) for each in admissions]
+        discarded = sum(each.arrived.rows - (0 if each.refused else each.admitted.rows) for each in admissions)
+        not_loaded = extracted.rows_rejected + discarded
+        for admission, load in loads:
+            admission.keep_rejected(extracted, load.stager)
+        rejected = RejectedRows(self._catalog, work, extracted, load_id, waiting=self._state.has_rejected_rows)
+        writes = [
+            (admission, load.write(rejected, self._first_rows.get(load.family.name)))
+            for admission, load in loads
+            if not admission.refused
+        ]
+        rejected.save()
+        for admission, write in writes:  # the first count that is read sends all of the above
+            if isinstance(destination := work.run.pipeline.destination, FunctionDestination):
+                destination.put_in_outbox(write, work.owner, load_id)
+            self._finish_table(admission, write.tally)
+            position.tables[write.root.name] = admission.plan.family.epoch
+        self._finish_report(not_loaded)
+        return [load for _, load in loads]
+
+    def _finish_table(self, admission: Admission, tally: Tally) -> None:
+        resource, report, family, inserted = self._resource, self._report, admission.plan.family, tally.inserted
+        changes = planned_changes(admission.layout, admission.plan)
+        family.epoch = family.epoch or report.load_id
+        if resource.contract or family.contract_owner == resource.name:
+            family.contract, family.contract_owner = resource.contract, resource.name if resource.contract else None
+        if tally.changed or changes:
+            family.data_version = report.data_version = report.load_id
+            report.changed = True
+        if family != admission.stored:
+            self._catalog.save_family(family, new=family.name not in self._state.families)
+        self._catalog.tables.update(family.layout())
+        report.schema_changes += changes
+        report.rows_loaded += inserted[family.name]
+        report.rows_deleted += tally.deleted
+        for table in family.tables.values():
+            parent = family.parent(table)
+            report.tables[table.name] = TableReport(
+                table.name, inserted[table.name], family.column_info(table), parent.name if parent else None
+            )
+
+    def _finish_report(self, not_loaded: int) -> None:
+        report, extracted = self._report, self._extracted
+        report.rows_read, report.rows_rejected = extracted.rows_read, extracted.rows_rejected
+        deletions = report.rows_deleted if self._resource.delete_flag and not extracted.truncations else 0
+        report.rows_skipped = max(0, extracted.rows_read - report.rows_loaded - not_loaded - deletions)
+        for check in self._resource.checks():
+            found = [violation for _, violation in self._violations if violation.check == check.name]
+            rows = extracted.rows_rejected if check.name == REJECTED_CHECK else sum(each.rows for each in found)
+            report.checks[check.name] = CheckResult(check.name, rows, tuple(map(str, found)))
+
+    def _record(self) -> None:
+        work, report, catalog = self._work, self._report, self._catalog
+        if not report.changed and (work.window or work.partition):
+            same = f"{catalog.where(resource=report.name)} and changed and {_touches_scope(catalog, work)}"
+            newest = f"select max(load_id) from {self._session.table(WRITES)} where {same}"
+            report.data_version = self._session.value(newest) or "none"
+        record = load_record(
+            report,
+            pipeline=work.run.pipeline.name,
+            run_id=work.run.run_id,
+            scope=work.scope,
+            window=work.run.window,
+            started_at=work.started_at,
+        )
+        catalog.add(LOADS, [record])
+        if report.changed or report.rows_loaded:
+            catalog.add(WRITES, [record])
 
 
 def _check_routes(work: Work, extracted: Extracted) -> None:
@@ -95,101 +210,6 @@ def _check_routes(work: Work, extracted: Extracted) -> None:
                 f"Resource {work.resource.name!r} routes a record to {table}, which is the table of {other.name!r}. "
                 "Give its table_name a prefix of its own, as in 'events_{type}'."
             )
-
-
-def _families(catalog: Catalog, work: Work, stored: dict[str, Family | None]) -> dict[str, Family]:
-    """The stored schemas, after clearing away what a full refresh or a dropped root table leaves."""
-    families = {name: family for name, family in stored.items() if family}
-    for name in stored:
-        if name in families and (work.run.drops(families[name]) or name not in catalog.tables):
-            for table in families.pop(name).layout():
-                catalog.session.drop_table(table)
-                catalog.tables.discard(table)
-            catalog.session.delete(REJECTED, catalog.where(table_name=name))
-        elif name in catalog.tables and name not in families:
-            raise ConfigError(
-                f"{catalog.session.dataset}.{name} exists already, and is not a root table that asset-lib loads. "
-                f"Give resource {work.resource.name!r} another table_name or dataset, or drop that table."
-            )
-    return families
-
-
-def _write(
-    catalog: Catalog,
-    work: Work,
-    roles: Roles,
-    extracted: Extracted,
-    families: dict[str, Family],
-    first_rows: dict[str, Pending[Any]],
-    rejected: RejectedRows,
-    position: Position,
-    report: LoadReport,
-) -> list[TableLoad]:
-    resource, known = work.resource, work.run.pipeline.known
-    roots = [family.root for family in (*families.values(), *known.values())]
-    declared = [column.path for column in resource.declared if not column.table]
-    roles.check({path for root in roots for path in (*root.fields, *root.untyped)}, declared, work.borrowed_version)
-    first_load = bool(resource.table) or work.run.full_refresh or not _has_routed(catalog, work, position)
-    admissions = [
-        admit(catalog, work, roles, arrivals, families.get(name), may_be_new=first_load or name in known)
-        for name, arrivals in extracted.arrivals.items()
-    ]
-    violations = [found for admission in admissions for found in admission.violations(roles)]
-    if fatal := [violation for mode, violation in violations if mode == "freeze"]:
-        raise _broken(work, admissions, fatal)
-    loads = [(each, TableLoad(catalog, work, roles, extracted, each, report.load_id)) for each in admissions]
-    not_loaded = extracted.rows_rejected + sum(
-        a.arrived.rows - (0 if a.refused else a.admitted.rows) for a in admissions
-    )
-    for admission, load in loads:
-        admission.keep_rejected(extracted, load.stager)
-    writes = [
-        (each, load.write(rejected, first_rows.get(load.family.name))) for each, load in loads if not each.refused
-    ]
-    rejected.save()
-    for admission, write in writes:  # the first count that is read sends all of the above
-        if isinstance(destination := work.run.pipeline.destination, FunctionDestination):
-            destination.put_in_outbox(write, work.owner, report.load_id)
-        _finish_table(catalog, work, admission, write, report)
-        position.tables[write.root.name] = admission.plan.family.epoch
-
-    report.rows_read, report.rows_rejected = extracted.rows_read, extracted.rows_rejected
-    deletions = report.rows_deleted if resource.delete_flag and not extracted.truncations else 0
-    report.rows_skipped = max(0, extracted.rows_read - report.rows_loaded - not_loaded - deletions)
-    for check in resource.checks():
-        found = [violation for _, violation in violations if violation.check == check.name]
-        rows = extracted.rows_rejected if check.name == REJECTED_CHECK else sum(each.rows for each in found)
-        report.checks[check.name] = CheckResult(check.name, rows, tuple(map(str, found)))
-    return [load for _, load in loads]
-
-
-def _has_routed(catalog: Catalog, work: Work, position: Position) -> bool:
-    if position.tables or work.run.pipeline.known:
-        return True
-    return any(family.contract_owner == work.resource.name for family in catalog.families().values())
-
-
-def _finish_table(catalog: Catalog, work: Work, admission: Admission, write: Write, report: LoadReport) -> None:
-    resource, family = work.resource, admission.plan.family
-    changes = planned_changes(admission.layout, admission.plan)
-    family.epoch = family.epoch or report.load_id
-    if resource.contract or family.contract_owner == resource.name:
-        family.contract, family.contract_owner = resource.contract, resource.name if resource.contract else None
-    if write.tally.changed or changes:
-        family.data_version, report.changed = report.load_id, True
-    if family != admission.stored:
-        catalog.save_family(family)
-    catalog.tables.update(family.layout())
-    report.schema_changes += changes
-    inserted = write.tally.inserted
-    report.rows_loaded += inserted[family.name]
-    report.rows_deleted += write.tally.deleted
-    report.data_version = max(report.data_version, family.data_version)
-    for table in family.tables.values():
-        parent = family.parent(table)
-        report.tables[table.name] = TableReport(
-            table.name, inserted[table.name], family.column_info(table), parent.name if parent else None
-        )
 
 
 def _broken(work: Work, admissions: list[Admission], violations: list[Violation]) -> ContractViolation:
@@ -216,40 +236,3 @@ def _touches_scope(catalog: Catalog, work: Work) -> str:
         sides = (("window_start <", window.end), ("window_end >", window.start))
         tests += [f"coalesce({test} {literal(bound)}, true)" for test, bound in sides if bound]
     return " and ".join(tests)
-
-
-def _record(catalog: Catalog, work: Work, report: LoadReport) -> None:
-    if not report.changed and (work.window or work.partition):
-        same = f"{catalog.where(resource=report.name)} and changed and {_touches_scope(catalog, work)}"
-        newest = f"select load_id from {catalog.session.table(WRITES)} where {same} order by load_id desc limit 1"
-        report.data_version = catalog.session.value(newest) or "none"
-    window = work.run.window if work.run.window and work.run.window.is_time else None
-    changes = [
-        {"kind": c.kind, "table": c.table, "column": c.column, "type": c.type, "previous_type": c.previous_type}
-        for c in report.schema_changes
-    ]
-    record = {
-        "load_id": report.load_id,
-        "pipeline": work.run.pipeline.name,
-        "resource": report.name,
-        "run_id": work.run.run_id,
-        "partition_key": work.partition,
-        "scope": work.scope,
-        "window_start": window and window.start,
-        "window_end": window and window.end,
-        "started_at": work.started_at,
-        "committed_at": datetime.now(UTC),
-        "rows_read": report.rows_read,
-        "rows_loaded": report.rows_loaded,
-        "rows_skipped": report.rows_skipped,
-        "rows_rejected": report.rows_rejected,
-        "rows_deleted": report.rows_deleted,
-        "changed": report.changed,
-        "extract_seconds": report.extract_seconds,
-        "commit_seconds": report.commit_seconds,
-        "table_rows": json.dumps({name: table.rows_loaded for name, table in report.tables.items()}),
-        "schema_changes": json.dumps(changes),
-    }
-    catalog.add(LOADS, [record])
-    if report.changed or report.rows_loaded:
-        catalog.add(WRITES, [record])

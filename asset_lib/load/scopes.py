@@ -71,7 +71,9 @@ class Scopes:
             *others, (name, value) = list(each.where.items()) or [("", None)]
             grouped.setdefault((each.version, tuple(others), name), []).append(value)
         for (version, others, name), values in grouped.items():
-            wanted = [*((other, [value]) for other, value in others), *[(name, values)] * bool(name)]
+            wanted = [(other, [value]) for other, value in others]
+            if name:
+                wanted.append((name, values))
             yield _all_of([self.own(), *(self._has_value(*each, empty) for each in wanted)]), version
 
     def _has_value(self, name: str, values: list[Any], empty: bool) -> str:

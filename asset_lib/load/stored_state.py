@@ -57,6 +57,10 @@ class StoredState:
         return {name: family for name, family in self.families.items() if name in self._catalog.tables}
 
     @property
+    def has_position(self) -> bool:
+        return bool(self._answer()[STATE])
+
+    @property
     def has_rejected_rows(self) -> bool:
         return bool(self._answer()[REJECTED])
 

@@ -215,7 +215,9 @@ class TableLoad:
         resource, work = self._resource, self._work
         if resource.write_disposition == "replace" and not (work.window or work.partition):
             return
-        lookups = [self.family.key, *[[ID]] * write.found_by_id] if write.key else []
+        lookups = [self.family.key] if write.key else []
+        if write.key and write.found_by_id:
+            lookups.append([ID])
         if (along := self._fields.find(self._range)) and (not write.key or resource.is_whole):
             lookups.append([along.main.name])
         if resource.partitioned:

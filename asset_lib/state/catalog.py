@@ -93,8 +93,9 @@ class Catalog:
     def add(self, table: str, rows: list[dict[str, Any]]) -> None:
         self.session.append(table, Rows.of(TABLES[table], [{**row, "format_version": FORMAT_VERSION} for row in rows]))
 
-    def _put(self, table: str, content: str, **key: str) -> None:
-        self.session.send(Delete(table, self.where(**key)))
+    def _put(self, table: str, content: str, new: bool, **key: str) -> None:
+        if not new:
+            self.session.send(Delete(table, self.where(**key)))
         self.add(table, [{**key, "content": content}])
 
     def families(self, names: Iterable[str] | None = None, *, dropped: bool = False) -> dict[str, Family]:
@@ -106,8 +107,8 @@ class Catalog:
             if dropped or name in self.tables
         }
 
-    def save_family(self, family: Family) -> None:
-        self._put(SCHEMAS, json.dumps(family.to_json()), table_name=family.name)
+    def save_family(self, family: Family, *, new: bool = False) -> None:
+        self._put(SCHEMAS, json.dumps(family.to_json()), new, table_name=family.name)
 
     def positions(self, pipeline: str, resource: str, partition: str | None = None) -> dict[str, Position]:
         """By partition key, which is "" for none."""
@@ -122,8 +123,10 @@ class Catalog:
     def position(self, pipeline: str, resource: str, partition: str) -> Position:
         return self.positions(pipeline, resource, partition).get(partition, Position())
 
-    def save_position(self, pipeline: str, resource: str, partition: str, position: Position) -> None:
-        self._put(STATE, position.encode(), pipeline=pipeline, resource=resource, partition_key=partition)
+    def save_position(
+        self, pipeline: str, resource: str, partition: str, position: Position, *, new: bool = False
+    ) -> None:
+        self._put(STATE, position.encode(), new, pipeline=pipeline, resource=resource, partition_key=partition)
 
     def loaded_by(self, where: str) -> str:
         """A condition on root rows: they came with one of these loads."""

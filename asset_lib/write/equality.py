@@ -41,7 +41,7 @@ def _by_fingerprint(write: Write, pairs: str) -> str:
 
 def _by_columns(write: Write, pairs: str, names: list[str]) -> str:
     lookup = "true" if write.found_by_id else on_key(write)  # whichever has an index
-    # As a column, since a planner takes so many conditions to leave hardly a row.
+    # Project the comparison: in WHERE, the planner underestimates the rows.
     judged = write.session.scratch(
         f"select p.id, p.ours, {same_values(write, write.root, names)} as same "
         f"from {pairs} p join {keyed(write, write.staged())} a on a.{ID} = p.id "

@@ -58,7 +58,8 @@ def event_columns(key: Sequence[Expression], version: Expression | None) -> dict
 
 
 def key_list(write: Write, alias: str = "") -> str:
-    return ", ".join(f"{alias}{'.' * bool(alias)}key_{number}" for number in range(len(write.key)))
+    prefix = f"{alias}." if alias else ""
+    return ", ".join(f"{prefix}key_{number}" for number in range(len(write.key)))
 
 
 def same_key(write: Write, left: str, right: str) -> str:
@@ -88,9 +89,8 @@ def gather(write: Write, feed: Feed, stored_where: str = "true", withdrawn: str 
     if withdrawn:
         counted = f"case when {write.row_id} not in ({withdrawn}) then {version} end"
         shape = f"{key_values(write)}, {counted} as version, {write.row_id} as id, false as trails"
-    known = [f"(select {shape}, false as deleted, 'row' as origin from {write.numbered} where {stored_where})"] * (
-        not write.empty
-    )
+    stored = f"(select {shape}, false as deleted, 'row' as origin from {write.numbered} where {stored_where})"
+    known = [] if write.empty else [stored]
     if feed.tombstones:
         known.append(
             f"(select {keys}, version, id, trails, true as deleted, 'tombstone' as origin "

@@ -98,6 +98,20 @@ class _Turn:
 _TURNS: dict[tuple[int, Path], _Turn] = {}
 
 
+def _close_before_fork() -> None:
+    """A child would inherit the open database, and might write to the file as it exits."""
+    for (process, _), turn in list(_TURNS.items()):
+        if process == os.getpid() and turn.kept and turn.lock.acquire(blocking=False):
+            try:
+                turn.close()
+            finally:
+                turn.lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_close_before_fork)
+
+
 class DatabaseFile:
     def __init__(self, path: Path, lock_timeout: float) -> None:
         self.path, self._lock_timeout = path, lock_timeout

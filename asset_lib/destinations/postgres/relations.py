@@ -45,7 +45,8 @@ class RelationSession(PostgresSession):
         for name, type_ in columns.items():
             if type_.removesuffix("[]") in _READ_EXACTLY:
                 values.append(quote(name))
-                garbled += [f"array_ndims({quote(name)}) > 1"] * type_.endswith("[]")
+                if type_.endswith("[]"):
+                    garbled.append(f"array_ndims({quote(name)}) > 1")
             elif type_.startswith(_TIMES) and not type_.endswith(("[]", "range")):
                 values.append(quote(name))
                 garbled.append(f"not isfinite({quote(name)})")
