@@ -124,8 +124,11 @@ def pick_winners(write: Write, events: str, slot: str, feed: Feed) -> str:
     A stored row wins in place of an arriving one of equal content, so a repeated load changes nothing.
     """
     session = write.session
+    order = NEWEST_FIRST
+    if write.version and write.version.nanoseconds:
+        events, order = _with_nanoseconds(write, events), order.replace("id desc", "nanoseconds desc, id desc")
     ranked = session.scratch(
-        f"select *, row_number() over (partition by {slot} order by {NEWEST_FIRST}) = 1 as newest, "
+        f"select *, row_number() over (partition by {slot} order by {order}) = 1 as newest, "
         f"max(case when origin = 'row' then id end) over (partition by {slot}) as ours, "
         f"max(case when origin = 'row' then version end) over (partition by {slot}) as our_version from {events} e"
     )
@@ -139,6 +142,19 @@ def pick_winners(write: Write, events: str, slot: str, feed: Feed) -> str:
     return session.scratch(
         f"select r.*, case when e.ours is null then r.newest else r.origin = 'row' end as wins "
         f"from {ranked} r left join {equal} e on e.ours = r.ours"
+    )
+
+
+def _with_nanoseconds(write: Write, events: str) -> str:
+    """A tombstone has none, so it ties with the newest row of its microsecond."""
+    assert write.version
+    digits = f"select {key_values(write)}, {write.row_id} as id, {write.version.nanoseconds} as digits from"
+    same_row = "{0}.id = e.id and " + same_key(write, "{0}", "e")
+    return (
+        f"(select e.*, coalesce(n.digits, s.digits, max(coalesce(n.digits, s.digits)) "
+        f"over (partition by {key_list(write, 'e')}, e.version), '000') as nanoseconds from {events} e "
+        f"left join ({digits} {write.staged()}) n on e.origin = 'new' and {same_row.format('n')} "
+        f"left join ({digits} {write.numbered}) s on e.origin = 'row' and {same_row.format('s')})"
     )
 
 

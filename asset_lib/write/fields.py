@@ -41,7 +41,10 @@ def ordered(session: Session, field: Field, order: str) -> Expression | None:
         return None
     sql = _first(_read(session, column, ORDER_TYPES[order]) for column in columns)
     sql = f"({session.bytewise.format(sql)})" if order == "text" else sql
-    return Expression(sql, ORDER_TYPES[order], tuple(column.name for column in columns))
+    texts = [quote(column.name) for column in columns if column.type == "text" and order == "time"]
+    fraction = rf"regexp_replace(coalesce({''.join(f'{each}, ' for each in texts)}''), '^[^.]*[.]?(\d*).*$', '\1')"
+    nanoseconds = f"rpad(substring({fraction}, 7, 3), 3, '0')" if texts else None
+    return Expression(sql, ORDER_TYPES[order], tuple(column.name for column in columns), nanoseconds)
 
 
 def in_window(session: Session, field: Field | None, window: Window) -> str:

@@ -14,7 +14,8 @@ def merge(write: Write, feed: Feed = Feed()) -> None:  # noqa: B008
         return
     session, keys = write.session, key_list(write)
     plain = feed == Feed(correctable=feed.correctable)
-    if plain and not session.batching and merge_distinct(write, skip_older=not feed.correctable):
+    exact = not (write.version and write.version.nanoseconds)
+    if plain and exact and not session.batching and merge_distinct(write, skip_older=not feed.correctable):
         return
     write.found_by_id = not (plain or write.empty)
     events = gather(write, feed, withdrawn=withdraw_corrected(write, feed, history=False))

@@ -19,6 +19,8 @@ class Expression:
     type: str
     reads: tuple[str, ...] = ()
     """The columns in it, where they are known."""
+    nanoseconds: str | None = None
+    """For a time that is stored as text: SQL for the three digits that `sql` cuts off."""
 
 
 @dataclass

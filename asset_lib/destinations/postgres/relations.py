@@ -48,7 +48,7 @@ class RelationSession(PostgresSession):
                 if type_.endswith("[]"):
                     garbled.append(f"array_ndims({quote(name)}) > 1")
             elif type_.startswith(_TIMES) and not type_.endswith(("[]", "range")):
-                values.append(quote(name))
+                values.append(f"case when isfinite({quote(name)}) then {quote(name)} end as {quote(name)}")
                 garbled.append(f"not isfinite({quote(name)})")
             else:
                 values.append(f"cast({quote(name)} as text) as {quote(name)}")

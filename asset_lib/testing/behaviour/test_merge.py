@@ -178,3 +178,11 @@ def test_a_key_or_cursor_that_the_source_renames_is_an_error(db, renamed):
     assert db.load([{"id": 2}], **MERGE).rows_loaded == 1
     with pytest.raises(al.ConfigError, match="no record has"):
         db.load([renamed], **MERGE)
+
+
+@pytest.mark.parametrize("options", [MERGE, FEED], ids=["plain", "feed"])
+def test_versions_that_differ_only_in_nanoseconds(db, options):
+    rows = {n: {"id": 1, "u": f"2024-03-01T12:00:00.000000{n}Z", "n": n} for n in (100, 200, 300)}
+    for load, newest in (([200, 100], 200), ([100], 200), ([300], 300), ([200], 300)):
+        db.load([rows[n] for n in load], **options)
+        assert db.column("select n from t") == [newest]
