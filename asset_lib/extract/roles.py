@@ -66,16 +66,16 @@ class Roles:
         self._ordered = [*dict.fromkeys(n for n in (self.range, resource.cursor, resource.version_field) if n)]
         self._found: dict[Path, None] = {}
         self._present: set[str] = set()
+        self._met: set[frozenset[Path]] = set()
         self._rows_seen = False
 
     def check_rows(self, root: Frame) -> RowOutcomes:
         """Skips rows outside the window, and rejects those with no usable key, version or window value."""
         resource = self._resource
         self._locate(root)
+        self._met |= root.met
         flag = resource.delete_flag or ""
-        outcomes = RowOutcomes(
-            np.ones(root.size, np.bool_), deleted_rows(flag, root.at(self.paths.get(flag)), root.size)
-        )
+        outcomes = RowOutcomes(np.ones(root.size, np.bool_), deleted_rows(flag, self._values(flag, root), root.size))
         self._rows_seen |= not outcomes.deleted.all()
         ordered = {name: self._read(name, root) for name in self._ordered}
         if self.window and self.range:
@@ -88,8 +88,9 @@ class Roles:
         for name, values in ordered.items():
             outcomes.reject(values.unreadable, f"{name} is not a {self.orders.get(name)}, so it cannot be compared")
         for name in self.key:
-            missing = ~root.has(self.paths.get(name))
-            if (numbers := root.values.get((self.paths.get(name, ()), "double"))) is not None:
+            key = root.field_at(path := self.paths.get(name), self._met)
+            missing = ~key.has(path)
+            if (numbers := key.at(path).get("double")) is not None:
                 missing |= true_mask(pc.is_nan(numbers))
             outcomes.reject(missing, f"no value for the key {name}")
         if resource.write_disposition == "scd2" and (version := resource.version_field):
@@ -110,8 +111,12 @@ class Roles:
             if len(self._found) < _MOST_NAMES:
                 self._found.update(dict.fromkeys(paths))
 
+    def _values(self, name: str, root: Frame) -> dict[str, Any]:
+        path = self.paths.get(name)
+        return root.field_at(path, self._met).at(path)
+
     def _read(self, name: str, root: Frame) -> OrderedValues:
-        values = root.at(self.paths.get(name))
+        values = self._values(name, root)
         if name not in self.orders and (order := detect_order(name, values)):
             self.orders[name] = order
         return OrderedValues.of(values, root.size, self.orders.get(name))

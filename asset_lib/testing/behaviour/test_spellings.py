@@ -65,3 +65,16 @@ def test_a_respelt_record_is_rejected_as_it_came(duck):
     report = duck.load([{"first_name": "Bo", "new": 1}, {"first_name": "Cy"}], contract={"columns": "discard_row"})
     assert (report.rows_rejected, duck.column("select first_name from t order by 1")) == (1, ["Ann", "Cy"])
     assert "first_name" in duck.value("select record from _al_rejected")
+
+
+def test_a_key_cursor_and_delete_flag_may_be_respelt_within_a_run(duck):
+    options = {"write_disposition": "merge", "primary_key": "user_id", "cursor": "rev_no", "delete_flag": "is_gone"}
+    before = [{"userId": number, "revNo": 1, "isGone": False} for number in (1, 2)]
+    report = duck.load([*before, {"user_id": 1, "rev_no": 2, "is_gone": True}, {"user_id": 3, "rev_no": 2}], **options)
+    assert (duck.column("select user_id from t order by 1"), report.rows_rejected) == ([2, 3], 0)
+
+
+def test_another_field_spelt_like_the_key_does_not_stand_in_for_it(duck):
+    duck.load([{"id": 1, "ID": 7}], write_disposition="merge", primary_key="id")
+    with pytest.raises(al.DataError, match="in place of the key"):
+        duck.load([{"id": 2}, {"ID": 8}], write_disposition="merge", primary_key="id")
