@@ -40,8 +40,8 @@ class FileWatch:
 
 
 def _listing(glob: str, options: dict[str, Any], secrets: Secrets) -> str:
-    from asset_lib.sources.filesystem.store import Store
+    from asset_lib.sources.filesystem.storage import FileStorage
 
     with secrets.masking():
-        files = Store(glob, options, Context(secrets=secrets)).files()
+        files = FileStorage(glob, options, Context(secrets=secrets)).files()
     return hashlib.sha256(ascii([(file.name, file.size, file.stamp) for file in files]).encode()).hexdigest()

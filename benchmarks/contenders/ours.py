@@ -7,7 +7,7 @@ from benchmarks import records
 
 MERGE: Any = {"write_disposition": "merge", "primary_key": "id"}
 IMPORTS = {
-    "file": ["asset_lib.sources.filesystem.reading", "clevercsv", "fsspec"],
+    "file": ["asset_lib.sources.filesystem.reader", "clevercsv", "fsspec"],
     "table": ["asset_lib.sources.sql.postgres"],
     "api": ["asset_lib.sources.rest.client"],
     "postgresql": ["psycopg"],

@@ -18,9 +18,9 @@ from asset_lib.normalize.chunks import Columns, Records
 from asset_lib.normalize.flatten import Flattener
 from asset_lib.schema.types import ISO
 from asset_lib.sources import files
-from asset_lib.sources.filesystem import blocks, codes, csv_file, profile, reading
+from asset_lib.sources.filesystem import blocks, codes, csv_file, profile, reader
 from asset_lib.sources.filesystem.json_lines import read_lines
-from asset_lib.sources.filesystem.survey import Survey
+from asset_lib.sources.filesystem.type_inference import TypeInference
 
 SEED = 0
 JSON_VALUES = [
@@ -104,12 +104,12 @@ def test_json_lines(monkeypatch):
 
 def read_csv(data, options):
     resource = files("f", name="t", delimiter=";", skip_rows=0, **options)
-    survey = Survey(resource, {}, logging.getLogger("test"))
+    inference = TypeInference(resource, resource.settings, {}, logging.getLogger("test"))
     rejected = []
-    for item in csv_file.read_csv(io.BytesIO(data), "f", resource.settings, survey):
-        (rejected.append if isinstance(item, al.Unreadable) else survey.add)(item)
+    for item in csv_file.read_csv(io.BytesIO(data), "f", resource.settings, inference):
+        (rejected.append if isinstance(item, al.Unreadable) else inference.add)(item)
     try:
-        return flattened([*rejected, *(columns for _, columns in survey.typed())])
+        return flattened([*rejected, *(columns for _, columns in inference.typed())])
     except al.DataError as error:
         return str(error)
 
@@ -151,13 +151,16 @@ def test_a_digest_taken_while_reading_is_that_of_the_whole_file(duck, tmp_path, 
 
 def surveyed(texts, options, stored, guess):
     resource = files("f", name="t", delimiter=";", skip_rows=0, **options)
-    survey, items = Survey(resource, stored := dict(stored), logging.getLogger("test"), guess=guess), []
+    inference, items = (
+        TypeInference(resource, resource.settings, stored := dict(stored), logging.getLogger("test"), guess=guess),
+        [],
+    )
     try:
         for name, data in texts.items():
-            for item in csv_file.read_csv(io.BytesIO(data), name, resource.settings, survey):
-                items.append(item if isinstance(item, al.Unreadable) else survey.add(item))
+            for item in csv_file.read_csv(io.BytesIO(data), name, resource.settings, inference):
+                items.append(item if isinstance(item, al.Unreadable) else inference.add(item))
         early = any(isinstance(item, Columns) for item in items)
-        return (flattened([*items, *(columns for _, columns in survey.typed())]), stored), early
+        return (flattened([*items, *(columns for _, columns in inference.typed())]), stored), early
     except al.DataError as error:
         return str(error), False
 
@@ -202,7 +205,7 @@ def test_a_load_whose_last_cell_proves_the_guess_wrong(duck, tmp_path, monkeypat
     path.write_text("id,n\n" + "".join(f"{n},{n}\n" for n in range(300)) + f"1,2,3\n300,{last}\n")
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 500)
     plain = stored()
-    monkeypatch.setattr(reading, "GUESSED_BYTES", 0)
+    monkeypatch.setattr(reader, "GUESSED_BYTES", 0)
     with caplog.at_level("INFO"):
         assert stored() == plain
     assert plain[1:4] == (302, 1, 300)
@@ -212,7 +215,7 @@ def test_a_load_whose_last_cell_proves_the_guess_wrong(duck, tmp_path, monkeypat
 def test_a_cursor_is_not_refused_for_what_it_was_guessed_to_be(duck, tmp_path, monkeypatch):
     (tmp_path / "f.csv").write_text("A,b\n" + "true,1\n" * 40 + "x,1\n")
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 50)
-    monkeypatch.setattr(reading, "GUESSED_BYTES", 0)
+    monkeypatch.setattr(reader, "GUESSED_BYTES", 0)
     assert duck.pipeline(files(tmp_path / "f.csv", name="t", cursor="a")).run()["t"].cursor == "x"
 
 
@@ -224,4 +227,4 @@ def test_keys_that_are_data_are_kept_from_arrow():
 def test_amounts_are_told_from_codes_by_their_first_values(monkeypatch):
     monkeypatch.setattr(codes.pc, "unique", None)
     amounts = pa.array([f"{cents / 100}" for cents in range(100, 5000)])
-    assert codes.code_signs(amounts, identifier=False).quantity
+    assert codes.code_evidence(amounts, identifier=False).quantity

@@ -8,7 +8,7 @@ import pytest
 
 import asset_lib as al
 from asset_lib.sources import RestClient
-from asset_lib.sources.rest import pacing
+from asset_lib.sources.rest import rate_limits
 from tests.sources.http_server import DROP, Reply, api_fixture, context, things  # noqa: F401
 
 NOON = {"Date": "Fri, 01 Mar 2024 12:00:00 GMT"}
@@ -19,16 +19,16 @@ GRAPHQL = {"json": {"query": "{ things {id} }"}, "data_selector": "data.things"}
 @pytest.fixture
 def clock(monkeypatch):
     """The pacer's time, which passes only when it waits."""
-    clock = SimpleNamespace(now=0.0, time=pacing.time.time)
+    clock = SimpleNamespace(now=0.0, time=rate_limits.time.time)
     clock.monotonic = lambda: clock.now
 
-    class Skipping(pacing.Condition):
+    class Skipping(rate_limits.Condition):
         def wait(self, timeout=None):
             clock.now += timeout or 0
             return super().wait(timeout and 0)
 
-    monkeypatch.setattr(pacing, "time", clock)
-    monkeypatch.setattr(pacing, "Condition", Skipping)
+    monkeypatch.setattr(rate_limits, "time", clock)
+    monkeypatch.setattr(rate_limits, "Condition", Skipping)
     return clock
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from asset_lib.errors import DataError
-from asset_lib.sources.filesystem.options import Settings
+from asset_lib.sources.filesystem.options import FileSettings
 
 Row = tuple[int, list[str]]
 """The line on which a row starts, and its cells."""
@@ -45,7 +45,7 @@ class Cells:
 
 
 class Header:
-    def __init__(self, cells: Sequence[str], settings: Settings) -> None:
+    def __init__(self, cells: Sequence[str], settings: FileSettings) -> None:
         given = [cell.strip() for cell in cells]
         self.names: list[str] = []
         taken, seen = set(given), {""}
@@ -84,7 +84,7 @@ def check_width(cells: Sequence[str], place: str) -> None:
         )
 
 
-def check_header(rows: Sequence[Row], name: str, unit: str, settings: Settings) -> None:
+def check_header(rows: Sequence[Row], name: str, unit: str, settings: FileSettings) -> None:
     """Refuses a first row that is a title or data. `rows` are the first that are not blank."""
     (line, header), *rest = rows
     named = _filled(header)
@@ -116,7 +116,7 @@ def looks_like_data(cell: str) -> bool:
     return bool(_LOOKS_LIKE_DATA.fullmatch(cell.strip()))
 
 
-def _is_units(cells: list[str], below: list[list[str]], settings: Settings) -> bool:
+def _is_units(cells: list[str], below: list[list[str]], settings: FileSettings) -> bool:
     if len(cells) < 2 or any(cell.strip().lstrip("-+")[:1].isdigit() for cell in cells):
         return False
     words = {at for at in _filled(cells) if not (_NO_VALUE.fullmatch(cells[at]) or cells[at] in settings.null_values)}

@@ -35,13 +35,13 @@ _QUANTITY = "|".join(
 
 
 @dataclass
-class CodeSigns:
-    """What speaks for and against a column of codes. The signs of blocks add up to the same in any order."""
+class CodeEvidence:
+    """What speaks for and against a column of codes. Blocks can be added in any order."""
 
     not_whole: bool = False
     """The column is an identifier, and some value has a fraction or an exponent."""
     quantity: bool = False
-    """Some value is written as only a quantity is, which outweighs the signs below."""
+    """Some value is written as only a quantity is, which outweighs the fields below."""
     fraction: bool = False
     """Some value has one mark, so that `2E3` or `+5` beside it is a number."""
     only_cents: bool = True
@@ -53,7 +53,7 @@ class CodeSigns:
     padded: dict[str, int] = field(default_factory=dict)
     """By whole part, the length of its longest fraction that ends in a zero."""
 
-    def add(self, other: CodeSigns) -> None:
+    def add(self, other: CodeEvidence) -> None:
         self.not_whole |= other.not_whole
         self.quantity |= other.quantity
         self.fraction |= other.fraction
@@ -74,35 +74,37 @@ class CodeSigns:
         return not self.quantity and any(length > self.shortest[whole] for whole, length in self.padded.items())
 
 
-def code_signs(text: pa.Array, *, identifier: bool) -> CodeSigns:
+def code_evidence(text: pa.Array, *, identifier: bool) -> CodeEvidence:
     """`text` is trimmed, and can be read as numbers. Most amounts show what they are in their first values."""
-    signs = CodeSigns(quantity=_has_quantity(text[:_SAMPLE]))
-    signs.not_whole = identifier and matching(text, _NOT_WHOLE).null_count < len(text)
-    if signs.quantity:
-        return signs
+    evidence = CodeEvidence(quantity=_has_quantity(text[:_SAMPLE]))
+    evidence.not_whole = identifier and matching(text, _NOT_WHOLE).null_count < len(text)
+    if evidence.quantity:
+        return evidence
     # Fractions of one digit all say the same, and a column of them has many values.
     values = pc.unique(pc.replace_substring_regex(pc.unique(text).drop_null(), r"\.[1-9]$", ".1"))
-    signs.quantity = _has_quantity(values)
-    if signs.quantity:
-        return signs
-    signs.odd = {kind for kind, pattern in _ODD.items() if len(_those(values, pattern))}
-    signs.fraction = bool(len(_those(_others(values, rf"{_PHONE}|\d{{3}}[.,]\d{{3}}"), r"\+?\d*[.,]\d+([eE]\d+)?")))
-    signs.only_cents = not len(_others(_those(values, ".*,.*"), r"\d+,\d\d"))
-    for value in _those(values, r"\d+\.\d+").to_pylist():
+    evidence.quantity = _has_quantity(values)
+    if evidence.quantity:
+        return evidence
+    evidence.odd = {kind for kind, pattern in _ODD.items() if len(_matches(values, pattern))}
+    evidence.fraction = bool(
+        len(_matches(_non_matches(values, rf"{_PHONE}|\d{{3}}[.,]\d{{3}}"), r"\+?\d*[.,]\d+([eE]\d+)?"))
+    )
+    evidence.only_cents = not len(_non_matches(_matches(values, ".*,.*"), r"\d+,\d\d"))
+    for value in _matches(values, r"\d+\.\d+").to_pylist():
         whole, _, digits = value.partition(".")
-        signs.shortest[whole] = min(len(digits), signs.shortest.get(whole, len(digits)))
+        evidence.shortest[whole] = min(len(digits), evidence.shortest.get(whole, len(digits)))
         if len(digits) > 1 and digits.endswith("0"):
-            signs.padded[whole] = max(len(digits), signs.padded.get(whole, 0))
-    return signs
+            evidence.padded[whole] = max(len(digits), evidence.padded.get(whole, 0))
+    return evidence
 
 
 def _has_quantity(text: pa.Array) -> bool:
-    return bool(pc.match_substring_regex(_others(text, f"{_ADDRESS}|{_PHONE}"), _QUANTITY).true_count)
+    return bool(pc.match_substring_regex(_non_matches(text, f"{_ADDRESS}|{_PHONE}"), _QUANTITY).true_count)
 
 
-def _those(text: pa.Array, pattern: str) -> pa.Array:
+def _matches(text: pa.Array, pattern: str) -> pa.Array:
     return matching(text, pattern).drop_null()
 
 
-def _others(text: pa.Array, pattern: str) -> pa.Array:
+def _non_matches(text: pa.Array, pattern: str) -> pa.Array:
     return text.filter(matching(text, pattern).is_null())

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, islice
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -31,10 +31,8 @@ from asset_lib.sources.filesystem.cells import (
     is_blank,
 )
 from asset_lib.sources.filesystem.footer import without_footer
-from asset_lib.sources.filesystem.options import Settings
-
-if TYPE_CHECKING:
-    from asset_lib.sources.filesystem.survey import Survey
+from asset_lib.sources.filesystem.options import FileSettings
+from asset_lib.sources.filesystem.type_inference import TypeInference
 
 _HEAD_BYTES, _SNIFFED_CHARACTERS = 256 << 10, 8000
 _DELIMITERS = ",;\t|"
@@ -42,8 +40,10 @@ _EXCEL_HINT = re.compile(r"sep=(.)\s*")
 Items = list[Cells | Unreadable]
 
 
-def read_csv(stream: IO[bytes], name: str, settings: Settings, survey: Survey) -> Iterator[Cells | Unreadable]:
-    # Python has one limit for all readers. It is only ever raised here.
+def read_csv(
+    stream: IO[bytes], name: str, settings: FileSettings, inference: TypeInference
+) -> Iterator[Cells | Unreadable]:
+    # This limit is shared by the whole process, so it is never lowered.
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_BYTES))
     head = stream.read(_HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
     while count_lines(head) < (settings.skip_rows or 0) + SAMPLE_ROWS and len(head) < MAX_RECORD_BYTES:
@@ -51,7 +51,7 @@ def read_csv(stream: IO[bytes], name: str, settings: Settings, survey: Survey) -
             break
         head += more
     lines = head.splitlines(keepends=True)
-    reader = _Reader(name, settings, survey)
+    reader = _Reader(name, settings, inference)
     start = reader.read_header([line.decode() for line in lines[: -1 if len(head) >= _HEAD_BYTES - 3 else None]])
     if start is None:
         yield Unreadable("", f"{name}: the file has no header")
@@ -61,8 +61,8 @@ def read_csv(stream: IO[bytes], name: str, settings: Settings, survey: Survey) -
 
 
 class _Reader:
-    def __init__(self, name: str, settings: Settings, survey: Survey) -> None:
-        self._name, self._settings, self._survey = name, settings, survey
+    def __init__(self, name: str, settings: FileSettings, inference: TypeInference) -> None:
+        self._name, self._settings, self._inference = name, settings, inference
         self._delimiter, self._spaced = settings.delimiter or ",", False
         self._header = Header(settings.header or (), settings)
 
@@ -72,7 +72,7 @@ class _Reader:
         if lines and (hint := _EXCEL_HINT.fullmatch(lines[0])):
             self._delimiter, skipped = settings.delimiter or hint[1], max(skipped, 1)
         elif not settings.delimiter:
-            self._delimiter = self._detected(lines[skipped : skipped + SAMPLE_ROWS])
+            self._delimiter = self._detect_delimiter(lines[skipped : skipped + SAMPLE_ROWS])
         if settings.header:
             return skipped
         first = next(self._rows(lines[skipped:], skipped + 1, final=True), None)
@@ -82,8 +82,7 @@ class _Reader:
         if isinstance(cells, str):
             raise DataError(f"{self._name}, line {line}: the header cannot be read: {cells}.")
         check_width(cells, f"{self._name}, line {line}")
-        if len(cells) > 1 and self._delimiter != " " and all(cell.startswith(" ") for cell in cells[1:]):
-            self._spaced = True
+        self._spaced = len(cells) > 1 and self._delimiter != " " and all(cell.startswith(" ") for cell in cells[1:])
         sample = islice(self._rows(lines[skipped:], skipped + 1, final=True), SAMPLE_ROWS)
         rows: list[Row] = [(line, cells) for line, _, cells in sample if isinstance(cells, list)]
         if settings.skip_rows is None:
@@ -91,7 +90,7 @@ class _Reader:
         self._header = Header(rows[0][1], settings)
         return end - 1
 
-    def _detected(self, lines: list[str]) -> str:
+    def _detect_delimiter(self, lines: list[str]) -> str:
         from clevercsv import Detector
 
         ends = np.cumsum([len(line) for line in lines])
@@ -114,13 +113,13 @@ class _Reader:
             data = rest + block
             if end := self._regular_end(data):
                 data, rest = data[:end], data[end:]
-                yield partial(self._columnar, data, line)
+                yield partial(self._with_arrow, data, line)
                 line += count_lines(data)
             else:
-                items, line, rest = self._plain(data, line, final=False)
+                items, line, rest = self._with_python(data, line, final=False)
                 yield partial(list, items)
         if rest:
-            yield partial(list, self._plain(rest, line, final=True)[0])
+            yield partial(list, self._with_python(rest, line, final=True)[0])
 
     def _regular_end(self, data: bytes) -> int:
         """Where the last whole record ends, or 0 unless every quote opens a field, closes one or is doubled."""
@@ -143,7 +142,7 @@ class _Reader:
         outside = feeds[np.searchsorted(quotes, feeds) % 2 == 0]
         return int(outside[-1]) + 1 if len(outside) else 0
 
-    def _columnar(self, data: bytes, line: int) -> Items:
+    def _with_arrow(self, data: bytes, line: int) -> Items:
         header = self._header
         try:
             table = pa_csv.read_csv(
@@ -162,7 +161,7 @@ class _Reader:
         except pa.ArrowInvalid:
             table = None
         if table is None or data.startswith(codecs.BOM_UTF8) or _may_have_blank_row(table):
-            return self._plain(data, line, final=True)[0]
+            return self._with_python(data, line, final=True)[0]
 
         def line_of(row: int) -> int:
             return next(islice(self._rows(_lines(data), line, final=True), row, None))[0]
@@ -172,10 +171,10 @@ class _Reader:
 
     def _cells(self, columns: dict[str, pa.Array], size: int, line_of: Callable[[int], int]) -> Cells:
         cells = Cells(self._name, columns, size, line_of, self._delimiter, unnamed=self._header.unnamed)
-        return self._survey.profiled(cells)
+        return self._inference.profiled(cells)
 
-    def _plain(self, data: bytes, first_line: int, *, final: bool) -> tuple[Items, int, bytes]:
-        """Returns too the number of the first line that it left for the next block, and the text from there."""
+    def _with_python(self, data: bytes, first_line: int, *, final: bool) -> tuple[Items, int, bytes]:
+        """Returns the rows, then the line number and text of an unfinished record that the next block completes."""
         lines, header = _lines(data), self._header
         items: Items = []
         good: list[list[str]] = []

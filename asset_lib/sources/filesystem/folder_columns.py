@@ -47,7 +47,7 @@ class FolderColumns:
 
 def _typed(texts: set[str], type_: str | None) -> Mapping[str, Any]:
     """The value of each text that does not stay text."""
-    if type_:  # the core reads text as a declared type, but for the leading zero of `month=01`
+    if type_:  # the load converts text to a declared type, except with a leading zero as in `month=01`
         return {text: int(text) for text in texts if is_number(type_) and re.fullmatch("[0-9]{1,18}", text)}
     for pattern, convert in _CONVERSIONS.items():
         if all(re.fullmatch(pattern, text) for text in texts):

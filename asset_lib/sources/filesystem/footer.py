@@ -15,8 +15,8 @@ from asset_lib.definitions.markers import Unreadable
 from asset_lib.errors import DataError
 from asset_lib.normalize.fit import matching
 from asset_lib.sources.filesystem.cells import Cells
-from asset_lib.sources.filesystem.options import Settings
-from asset_lib.sources.filesystem.spellings import MARKS, respelled, trimmed
+from asset_lib.sources.filesystem.notations import DECIMAL_MARKS, standardized, trimmed
+from asset_lib.sources.filesystem.options import FileSettings
 
 FOOTER_ROWS = 20
 _TOTAL_WORD = r"(grand |sub[- ]?|zwischen|gesamt|end)?(totals?|totale|totaal|totalt|sum|summe|suma|somme|gesamt)"
@@ -52,7 +52,7 @@ class _Row:
         return any(map(_NUMBER.fullmatch, self.filled[1:]))
 
 
-def without_footer(items: Iterable[Cells | Unreadable], settings: Settings) -> Iterator[Cells | Unreadable]:
+def without_footer(items: Iterable[Cells | Unreadable], settings: FileSettings) -> Iterator[Cells | Unreadable]:
     held: deque[Cells] = deque()
     whole_table = True
     for item in items:
@@ -88,17 +88,19 @@ def _refusal(place: str, label: str) -> DataError:
     )
 
 
-def _without_subtotals(table: Cells, settings: Settings) -> Cells:
+def _without_subtotals(table: Cells, settings: FileSettings) -> Cells:
     """Finds rows such as `North Total` that hold the sum of those since the last one."""
     if settings.totals_row == "load":
         return table
     labels = pc.utf8_trim_whitespace(pc.coalesce(*table.columns.values()))
     candidates = pc.indices_nonzero(matching(labels, _MAY_BE_TOTAL.pattern).is_valid()).to_pylist()
+    if not candidates:
+        return table
     found: set[int] = set()
-    for name, column in table.columns.items() if candidates else ():
+    for name, column in table.columns.items():
         if not any(_NUMBER.fullmatch((cell or "").strip()) for cell in column.take(candidates[:5]).to_pylist()):
             continue
-        for mark in MARKS:
+        for mark in DECIMAL_MARKS:
             amounts, start, sums = _amounts([table], name, mark), 0, set()
             for at in candidates:
                 # One row above is enough only for a label that can hardly be a name.
@@ -114,12 +116,12 @@ def _without_subtotals(table: Cells, settings: Settings) -> Cells:
 
 
 def _amounts(blocks: list[Cells], name: str, mark: str) -> list[str | None]:
-    parts = (respelled(trimmed(b.columns[name]), mark, b.numbers.get(name)) for b in blocks if name in b.columns)
+    parts = (standardized(trimmed(b.columns[name]), mark, b.numbers.get(name)) for b in blocks if name in b.columns)
     return [each for part in parts for each in part.to_pylist()]
 
 
 def _is_sum(amounts: list[str | None], least: int) -> bool:
-    """Whether the last is the sum of the others, of which there are at `least` so many."""
+    """Whether the last is the sum of the others, and those are at least `least` in number."""
     total, parts = Decimal(amounts[-1] or 0), [Decimal(each) for each in amounts[:-1] if each]
     return bool(total) and len(parts) >= least and abs(sum(parts) - total) <= abs(total) * Decimal("1e-12")
 
@@ -155,7 +157,7 @@ def _adds_up(row: _Row, table: list[Cells]) -> bool:
         return False
     above = row.at + sum(map(len, table[: [block is row.block for block in table].index(True)]))
     names = [name for name, cell in zip(row.block.columns, row.cells, strict=True) if _NUMBER.fullmatch(cell)]
-    return any(_is_sum(_amounts(table, name, mark)[: above + 1], 2) for name in names for mark in MARKS)
+    return any(_is_sum(_amounts(table, name, mark)[: above + 1], 2) for name in names for mark in DECIMAL_MARKS)
 
 
 def _is_note(row: _Row, above: list[_Row]) -> bool:

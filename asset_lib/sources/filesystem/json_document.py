@@ -1,4 +1,7 @@
-"""Streams the records of a JSON document: the items of an array, or objects one after another."""
+"""Streams the records of a JSON document: the items of an array, or objects one after another.
+
+ijson would not do: it turns a lone surrogate into `?`, refuses NaN, and gives no line or text for a bad record.
+"""
 
 from __future__ import annotations
 

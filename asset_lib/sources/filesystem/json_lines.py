@@ -19,11 +19,11 @@ from asset_lib.normalize.flatten import MAX_DEPTH
 from asset_lib.schema.arrow_types import Positions
 from asset_lib.sources.filesystem.blocks import count_lines, in_one_piece, in_threads, line_blocks
 from asset_lib.sources.filesystem.json_document import read_document
-from asset_lib.sources.filesystem.json_numbers import Doubt, with_exact_numbers
+from asset_lib.sources.filesystem.json_numbers import NeedsPlainParser, with_exact_numbers
 from asset_lib.sources.filesystem.json_records import DECODER, parse_line
 
 _HEAD_BYTES = 1024
-# Arrow gives each key a cell in every object, so keys that are data must show while its input is short.
+# Arrow allocates a cell for each key in every object, so keys that are data (such as ids) must be noticed early.
 _INFERENCE_BYTES, _MOST_FIELDS, _MOST_CELLS = 64 << 10, 2000, 16 << 20
 
 
@@ -56,7 +56,7 @@ def read_lines(stream: IO[bytes], name: str, *, columnar: bool) -> Iterator[Any]
         try:
             if columnar:
                 return iter([parser.parse(data)])
-        except (Doubt, pa.ArrowException, UnicodeError):
+        except (NeedsPlainParser, pa.ArrowException, UnicodeError):
             pass
         return _records(data, name, line)  # lazily, since threads would only take turns at it
 
@@ -96,11 +96,11 @@ class _ArrowParser:
             own = _inferred(data, spans)
             try:
                 schema = _unified(schema, own)
-            except (Doubt, pa.ArrowException):
+            except (NeedsPlainParser, pa.ArrowException):
                 schema = own
             table, self._schema = _read(data, schema), schema
         if table.num_rows != len(spans):
-            raise Doubt
+            raise NeedsPlainParser
         table.validate(full=True)
         arrays = with_exact_numbers(list(map(in_one_piece, table.columns)), data, schema)
         return LineColumns(dict(zip(schema.names, arrays, strict=True)), len(spans), data, spans)
@@ -116,14 +116,14 @@ def _object_lines(data: bytes) -> Positions:
     starts = np.append(0, ends[:-1] + 1)
     spans: Positions = np.column_stack((starts, ends))[ends > starts]
     if not (len(spans) and (codes[spans[:, 0]] == ord("{")).all() and (codes[spans[:, 1] - 1] == ord("}")).all()):
-        raise Doubt
+        raise NeedsPlainParser
     return spans
 
 
 def _read(data: bytes, schema: pa.Schema | None) -> pa.Table:
     fields = _count_keys(data) if schema is None else _count_fields(pa.struct(schema))
     if fields * np.count_nonzero(np.frombuffer(data, np.uint8) == ord("{")) > _MOST_CELLS:
-        raise Doubt
+        raise NeedsPlainParser
     return pj.read_json(
         pa.BufferReader(data),
         pj.ReadOptions(use_threads=False, block_size=len(data) + 1),
@@ -145,7 +145,7 @@ def _inferred(data: bytes, spans: Positions) -> pa.Schema:
 def _unified(first: pa.Schema, second: pa.Schema) -> pa.Schema:
     schema = pa.unify_schemas([first, second], promote_options="permissive")
     if _count_fields(pa.struct(schema)) > _MOST_FIELDS:
-        raise Doubt
+        raise NeedsPlainParser
     return schema
 
 
@@ -160,7 +160,7 @@ def _count_fields(arrow: pa.DataType) -> int:
 
 def _with_text_for_times(arrow: pa.DataType, depth: int) -> pa.DataType:
     if depth > MAX_DEPTH // 2:
-        raise Doubt
+        raise NeedsPlainParser
     if pa.types.is_struct(arrow):
         return pa.struct([(each.name, _with_text_for_times(each.type, depth + 1)) for each in arrow])
     if pa.types.is_list(arrow):

@@ -14,22 +14,22 @@ from asset_lib.codec import exact_number
 
 _WHOLE_FLOAT = r"[:,\[]\s*-?\d+(\.0+\s*[,}\]]|(\.\d+)?[eE][+-]?\d+\s*[,}\]])"
 _NUMBER = re.compile(rb"[\d.]+[eE][+-]?\d+")
-_MOST_ZEROS = 12
+_MAX_ZEROS = 12
 
 
-class Doubt(Exception):
-    """Arrow may read this block otherwise than the plain parser."""
+class NeedsPlainParser(Exception):
+    """Arrow might read this block differently from Python's parser."""
 
 
 def with_exact_numbers(arrays: list[pa.Array], data: bytes, schema: pa.Schema) -> list[pa.Array]:
-    """The same arrays, with numbers that were written as integers being integers again. Raises `Doubt`."""
+    """The same arrays, with numbers that were written as integers being integers again. Raises `NeedsPlainParser`."""
     leaves = [leaf for array in arrays for leaf in _leaves(array)]
     doubles = [leaf.drop_null().to_numpy() for leaf in leaves if pa.types.is_floating(leaf.type)]
     if not any(map(len, doubles)):
         return arrays
     sizes = np.abs(np.concatenate(doubles))
     if not ((sizes < 2.0**53) & ((sizes > 1e-300) | (sizes == 0))).all():
-        raise Doubt
+        raise NeedsPlainParser
     _check_long_numbers(data)
     whole = np.count_nonzero(sizes == np.floor(sizes))
     if not whole:
@@ -40,7 +40,7 @@ def with_exact_numbers(arrays: list[pa.Array], data: bytes, schema: pa.Schema) -
         if not any(_count_point_zeros(text) for text in (*texts, " ".join(_keys(pa.struct(schema))).encode()) if text):
             return arrays
     if pc.match_substring_regex(pa.array([data], pa.binary()), _WHOLE_FLOAT).true_count:
-        raise Doubt
+        raise NeedsPlainParser
     return list(map(_with_integers, arrays))
 
 
@@ -64,7 +64,7 @@ def _count_point_zeros(data: Any) -> int:
     """Counts what looks like the end of 12.0 or 12.00."""
     codes = np.frombuffer(data, np.uint8)
     after, count = np.flatnonzero(codes == ord(".")) + 1, 0
-    for _ in range(_MOST_ZEROS):
+    for _ in range(_MAX_ZEROS):
         after = after[after < len(codes) - 1]
         after = after[codes[after] == ord("0")] + 1
         following = codes[after]
@@ -73,7 +73,7 @@ def _count_point_zeros(data: Any) -> int:
 
 
 def _check_long_numbers(data: bytes) -> None:
-    """Doubts a number with more digits than its double gives back."""
+    """Raises `NeedsPlainParser` for a number with more digits than its double gives back."""
     codes = np.frombuffer(data, np.uint8)
     run = (codes - np.uint8(ord(".")) <= ord("9") - ord(".")) & (codes != ord("/"))
     for width in (1, 2, 4, 8):
@@ -92,7 +92,7 @@ def _check_long_numbers(data: bytes) -> None:
         numbers = numbers.filter(pc.equal(pc.count_substring(numbers, "."), 1))
         suspects += numbers.filter(pc.not_equal(numbers.cast(pa.float64()).cast(pa.string()), numbers)).to_pylist()
     if any(text.count(".") < 2 and not isinstance(exact_number(text), float) for text in suspects):
-        raise Doubt
+        raise NeedsPlainParser
 
 
 def _with_integers(array: pa.Array) -> pa.Array:

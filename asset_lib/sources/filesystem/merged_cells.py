@@ -41,7 +41,9 @@ class MergedCells:
             return cells
         # A title or a note that is spread over the table's width stays one cell.
         alone = sum(map(bool, cells)) == 1 and all(each.first_row == number for each in self._open)
-        for each, value in () if alone else self._open.items():
+        if alone:
+            return cells
+        for each, value in self._open.items():
             cells += [""] * (each.columns.stop - len(cells))
             cells[each.columns.start : each.columns.stop] = [value] * len(each.columns)
         return cells
@@ -64,8 +66,9 @@ def _ranges(xml: IO[bytes]) -> Iterator[_Range]:
     text = b""
     while data := xml.read(1 << 20):
         text = text[-_OVERLAP:] + data
-        for left, top, right, bottom in _MERGE.findall(text) if b"mergeCell" in text else ():
-            yield _Range(range(_column(left) - 1, _column(right)), int(top), int(bottom))
+        if b"mergeCell" in text:  # much quicker than the pattern
+            for left, top, right, bottom in _MERGE.findall(text):
+                yield _Range(range(_column(left) - 1, _column(right)), int(top), int(bottom))
 
 
 def _column(letters: bytes) -> int:

@@ -30,7 +30,7 @@ _CHOICES = {
 
 
 class FileOptions(Options, total=False):
-    """The options of `files`: those of `resource`, and those of `Settings`."""
+    """The options of `files`: those of `resource`, and those of `FileSettings`."""
 
     format: Literal["csv", "json", "jsonl", "parquet", "xlsx"] | None
     storage_options: Mapping[str, Any]
@@ -55,7 +55,7 @@ class FileOptions(Options, total=False):
 
 
 @dataclass(frozen=True)
-class Settings:
+class FileSettings:
     format: str | None = None
     storage_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     file_column: str | None = "source_file"

@@ -1,4 +1,4 @@
-"""What the cells of one column could be. Profiles of blocks add up to the same, wherever the blocks end."""
+"""Which types and notations fit a column's cells. The result is the same wherever the blocks are cut."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from asset_lib.normalize.fit import matching, only
 from asset_lib.normalize.timestamps import first_value, text_kind
 from asset_lib.schema.arrow_types import valid_count
 from asset_lib.sources.filesystem.cells import Cells
-from asset_lib.sources.filesystem.codes import CodeSigns, code_signs
-from asset_lib.sources.filesystem.spellings import (
-    MARKS,
-    ONE_GROUP,
-    ORDERS,
+from asset_lib.sources.filesystem.codes import CodeEvidence, code_evidence
+from asset_lib.sources.filesystem.notations import (
+    AMBIGUOUS_NUMBER,
+    DATE_ORDERS,
+    DECIMAL_MARKS,
     plain_types,
-    respelled,
+    standardized,
     trimmed,
     types_of,
 )
@@ -34,77 +34,81 @@ _NEARLY_TYPED = r"\d\d?/\d\d?/\d\d( .*)?|-?[$€£¥₹] ?-?[\d.,]+|-?[\d.,]+( ?
 
 @dataclass
 class Profile:
-    readings: dict[str, set[str]] | None = None
-    """Each spelling that reads every value, with the types that hold them all. `None` while there is no value."""
-    shown: set[str] = field(default_factory=set)
-    """The spellings that some value leaves no doubt of."""
-    question: Example | None = None
-    """The first value whose meaning depends on the spelling."""
+    notations: dict[str, set[str]] | None = None
+    """Each notation that reads every value, with the types that hold them all. `None` while there is no value."""
+    certain: set[str] = field(default_factory=set)
+    """The notations that some value proves, as 31/12/2024 proves dmy."""
+    ambiguous: Example | None = None
+    """The first value whose meaning depends on the notation."""
     misfit: Example | None = None
     """The first value that keeps a column of numbers or dates from being one."""
     dotted: bool = True
-    """Each date in question is written as 02.03.2024."""
-    signs: CodeSigns = field(default_factory=CodeSigns)
+    """Each date that is ambiguous is written as 02.03.2024."""
+    evidence: CodeEvidence = field(default_factory=CodeEvidence)
 
     @property
     def is_text(self) -> bool:
-        """No later value can change that."""
-        return self.readings == {}
+        """Whether no notation fits, which no later value can change."""
+        return self.notations == {}
 
     def add(self, later: Profile) -> None:
         if self.is_text:
             return
-        if self.readings is None or later.readings is None:
-            self.readings = later.readings if self.readings is None else self.readings
+        if self.notations is None or later.notations is None:
+            self.notations = later.notations if self.notations is None else self.notations
         else:
-            self.readings = {s: types & later.readings[s] for s, types in self.readings.items() if s in later.readings}
-        self.shown |= later.shown
+            self.notations = {
+                s: types & later.notations[s] for s, types in self.notations.items() if s in later.notations
+            }
+        self.certain |= later.certain
         self.dotted &= later.dotted
-        self.signs.add(later.signs)
-        self.question, self.misfit = self.question or later.question, self.misfit or later.misfit
+        self.evidence.add(later.evidence)
+        self.ambiguous, self.misfit = self.ambiguous or later.ambiguous, self.misfit or later.misfit
 
 
 @dataclass
 class BlockProfile(Profile):
     plain: bool = False
-    """Its text needs no respelling."""
+    """Its text needs no standardizing."""
 
 
-def profile(cells: Cells, name: str, spellings: Sequence[str], *, typed: bool, identifier: bool) -> BlockProfile:
-    """A column that is `typed` already keeps its type, so values that no spelling reads are left out of account."""
-    found = _readings(cells, name, spellings, typed)
-    marks = [mark for mark in found.readings or () if mark in MARKS]
-    if marks and not (found.plain and "bigint" in (found.readings or {})[marks[0]]):
+def profile(cells: Cells, name: str, notations: Sequence[str], *, typed: bool, identifier: bool) -> BlockProfile:
+    """A `typed` column has its type already, so values that fit no notation are ignored."""
+    found = _notation_profile(cells, name, notations, typed)
+    marks = [mark for mark in found.notations or () if mark in DECIMAL_MARKS]
+    if marks and not (found.plain and "bigint" in (found.notations or {})[marks[0]]):
         text, numbers = cells.columns[name], cells.numbers.get(name)
         if not found.plain:
             text = trimmed(text)
             if typed:
-                text = only(text, pc.coalesce(*(respelled(text, mark) for mark in marks)).is_valid())
+                text = only(text, pc.coalesce(*(standardized(text, mark) for mark in marks)).is_valid())
         # What a sheet holds as a number is one.
-        found.signs = code_signs(text if numbers is None else text.filter(pc.invert(numbers)), identifier=identifier)
+        found.evidence = code_evidence(
+            text if numbers is None else text.filter(pc.invert(numbers)), identifier=identifier
+        )
     return found
 
 
-def _readings(cells: Cells, name: str, spellings: Sequence[str], typed: bool) -> BlockProfile:
+def _notation_profile(cells: Cells, name: str, notations: Sequence[str], typed: bool) -> BlockProfile:
     text, numbers = cells.columns[name], cells.numbers.get(name)
     if text.null_count == len(text):
         return BlockProfile(plain=True)
-    found = _plain_profile(text, numbers, spellings)
-    if found and found.readings and found.readings.keys() <= set(spellings):
+    found = _plain_profile(text, numbers, notations)
+    if found and found.notations and found.notations.keys() <= set(notations):
         return found
     text = trimmed(text)
     sample = text.drop_null()[:_SAMPLE]
     if not len(sample):
         return BlockProfile()
-    if not typed and _mostly_words(sample, spellings):
+    if not typed and _mostly_words(sample, notations):
         near = matching(sample, _NEARLY_TYPED).null_count == 0
         return BlockProfile({}, misfit=_first(cells, text, text.is_valid()) if near else None)
-    return _spelled_profile(cells, text, numbers, spellings, typed)
+    return _full_profile(cells, text, numbers, notations, typed)
 
 
-def _plain_profile(text: pa.Array, numbers: pa.Array | None, spellings: Sequence[str]) -> BlockProfile | None:
-    """The usual columns, told without matching a pattern against every value."""
-    orders = [spelling for spelling in spellings if spelling in ORDERS]
+def _plain_profile(text: pa.Array, numbers: pa.Array | None, notations: Sequence[str]) -> BlockProfile | None:
+    """A fast path for plain numbers, ISO dates and booleans, which matches no pattern against each value."""
+    orders = [notation for notation in notations if notation in DATE_ORDERS]
     types = plain_types(text)
     if types == {"date"}:
         return BlockProfile({order: {"date"} for order in orders}, plain=True)
@@ -118,8 +122,8 @@ def _plain_profile(text: pa.Array, numbers: pa.Array | None, spellings: Sequence
     written = text if numbers is None else text.filter(pc.invert(numbers))
     pointed = [] if "bigint" in types else _first_with_points(written)
     if not pointed:
-        return BlockProfile({mark: types for mark in spellings if mark in MARKS}, plain=True)
-    if "." in spellings and not all(re.fullmatch(ONE_GROUP, value) for value in pointed):
+        return BlockProfile({mark: types for mark in notations if mark in DECIMAL_MARKS}, plain=True)
+    if "." in notations and not all(re.fullmatch(AMBIGUOUS_NUMBER, value) for value in pointed):
         return BlockProfile({".": types}, {"."}, plain=True)
     return None
 
@@ -131,46 +135,50 @@ def _first_with_points(text: pa.Array) -> list[str]:
     return list(found[:_SAMPLE].to_pylist())
 
 
-def _spelled_profile(
-    cells: Cells, text: pa.Array, numbers: pa.Array | None, spellings: Sequence[str], typed: bool
+def _full_profile(
+    cells: Cells, text: pa.Array, numbers: pa.Array | None, notations: Sequence[str], typed: bool
 ) -> BlockProfile:
     results: dict[str, pa.Array] = {}
-    for family in (MARKS, ORDERS, ("bool",)):
+    for family in (DECIMAL_MARKS, DATE_ORDERS, ("bool",)):
         if not any(result.null_count == text.null_count for result in results.values()):
-            results |= {spelling: respelled(text, spelling, numbers) for spelling in family if spelling in spellings}
-    best = max(results, key=lambda spelling: valid_count(results[spelling]))
-    alike = [spelling for spelling in results if (spelling in MARKS) == (best in MARKS) and spelling != "bool"]
+            results |= {notation: standardized(text, notation, numbers) for notation in family if notation in notations}
+    best = max(results, key=lambda notation: valid_count(results[notation]))
+    alike = [
+        notation
+        for notation in results
+        if (notation in DECIMAL_MARKS) == (best in DECIMAL_MARKS) and notation != "bool"
+    ]
     if typed and best != "bool":
-        text = only(text, pc.coalesce(*(results[spelling] for spelling in alike)).is_valid())
+        text = only(text, pc.coalesce(*(results[notation] for notation in alike)).is_valid())
     if not valid_count(text):
         return BlockProfile()
-    whole = [spelling for spelling in results if results[spelling].null_count == text.null_count]
+    whole = [notation for notation in results if results[notation].null_count == text.null_count]
     if not whole:
         # Codes with leading zeros are text on purpose, and no cause for a warning.
         odd = pc.and_(results[best].is_null(), pc.invert(pc.ascii_is_decimal(text)))
         return BlockProfile({}, misfit=_first(cells, text, odd))
-    found = BlockProfile({spelling: types_of(results[spelling], spelling) for spelling in whole})
-    if best in MARKS:
+    found = BlockProfile({notation: types_of(results[notation], notation) for notation in whole})
+    if best in DECIMAL_MARKS:
         written = text if numbers is None else only(text, pc.invert(numbers))
         marked = pc.match_substring_regex(written, "[.,]")
-        found.question = _first(cells, text, marked)
-        if len(whole) == 1 and marked.true_count > valid_count(matching(written, ONE_GROUP)):
-            found.shown = set(whole)
-    elif best in ORDERS and len(alike) > 1:
-        first, second = (results[order].fill_null("") for order in ORDERS)
+        found.ambiguous = _first(cells, text, marked)
+        if len(whole) == 1 and marked.true_count > valid_count(matching(written, AMBIGUOUS_NUMBER)):
+            found.certain = set(whole)
+    elif best in DATE_ORDERS and len(alike) > 1:
+        first, second = (results[order].fill_null("") for order in DATE_ORDERS)
         differ = pc.not_equal(first, second)
-        found.question = _first(cells, text, differ)
+        found.ambiguous = _first(cells, text, differ)
         found.dotted = matching(text.filter(differ), r"\d+\.\d+\..*").null_count == 0
-        found.shown = set(whole) if len(whole) == 1 else set()
+        found.certain = set(whole) if len(whole) == 1 else set()
     return found
 
 
-def _mostly_words(sample: pa.Array, spellings: Sequence[str]) -> bool:
-    """Settles a text column by its first values."""
+def _mostly_words(sample: pa.Array, notations: Sequence[str]) -> bool:
+    """Whether the first values are enough to call it a text column."""
     if 2 * valid_count(matching(sample, _MAY_BE_TYPED)) < len(sample):
         return True
-    # A sheet's numbers have a point whatever the spelling of its text.
-    readable = pc.coalesce(*(respelled(sample, spelling) for spelling in {*spellings, "."}))
+    # A sheet's numbers have a point whatever the notation of its text.
+    readable = pc.coalesce(*(standardized(sample, notation) for notation in {*notations, "."}))
     return 2 * valid_count(readable) < len(sample)
 
 

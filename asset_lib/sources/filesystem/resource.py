@@ -11,9 +11,9 @@ from asset_lib.definitions.context import Context
 from asset_lib.definitions.markers import Checkpoint, Reread, Truncate
 from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError, DataError, SourceError, refuse_unknown
-from asset_lib.sources.filesystem.ledger import Ledger, after_reset
-from asset_lib.sources.filesystem.options import FileOptions, Settings
-from asset_lib.sources.filesystem.store import PLACEHOLDER, File, Store
+from asset_lib.sources.filesystem.loaded_files import LoadedFiles, after_reset
+from asset_lib.sources.filesystem.options import FileOptions, FileSettings
+from asset_lib.sources.filesystem.storage import PLACEHOLDER, File, FileStorage
 
 _OVERWRITE_ADVICE = (
     "Say what a new version of a file means: on_overwrite='add_all' if it has only new rows, as a daily export does; "
@@ -29,17 +29,17 @@ def files(glob: str | os.PathLike[str], **options: Unpack[FileOptions]) -> Resou
     if "name" not in options:
         raise ConfigError("These files need a name: files('data/*.csv', name='orders').")
     given: dict[str, Any] = dict(options)
-    settings = Settings(**{each.name: given.pop(each.name) for each in fields(Settings) if each.name in given})
+    settings = FileSettings(**{each.name: given.pop(each.name) for each in fields(FileSettings) if each.name in given})
     return FileResource((), glob=os.fspath(glob), settings=settings, origin_field=settings.file_column, **given)
 
 
 @dataclass(eq=False, repr=False)
 class FileResource(Resource):
     glob: str = ""
-    settings: Settings = field(default_factory=Settings)
+    settings: FileSettings = field(default_factory=FileSettings)
 
     def __post_init__(self) -> None:
-        # Bound here, so that a copy with other options reads by its own.
+        # Set here, so that a copy made by `with_options` reads with its own options.
         self.data, self.poll = self._items, self._pending
         super().__post_init__()
 
@@ -62,94 +62,94 @@ class FileResource(Resource):
 
     @property
     def guesses(self) -> bool:
-        return not self.settings.files_per_commit  # a commit could not be taken back
+        return not self.settings.files_per_commit  # a wrong guess could not undo a commit
 
     def state_after_reset(self, state: dict[str, Any]) -> dict[str, Any]:
         return after_reset(state)
 
     def _pending(self, ctx: Context) -> list[str]:
-        store = Store(self.glob, self.settings.storage_options, ctx)
-        listed = store.files()
-        ledger = Ledger(ctx.state, store, listed)
+        storage = FileStorage(self.glob, self.settings.storage_options, ctx)
+        listed = storage.files()
+        loaded = LoadedFiles(ctx.state, storage, listed)
         if not self.is_whole:
-            ledger.follow_moves(grown_too=False)
-        gone = ledger.forget_missing() if self.is_whole and (listed or self.settings.allow_empty) else []
-        return [*map(ledger.fingerprint, ledger.unread()), *(f"{name}@deleted" for name in gone)]
+            loaded.follow_moves(grown_too=False)
+        gone = loaded.forget_missing() if self.is_whole and (listed or self.settings.allow_empty) else []
+        return [*map(loaded.fingerprint, loaded.unread()), *(f"{name}@deleted" for name in gone)]
 
     def _items(self, ctx: Context) -> Iterator[Any]:
-        from asset_lib.sources.filesystem.reading import Reading
+        from asset_lib.sources.filesystem.reader import FileReader
 
-        store = Store(self.glob, self.settings.storage_options, ctx)
-        listed = store.files()
-        if store.passed_over:
-            folders = ", ".join(sorted(store.passed_over))
+        storage = FileStorage(self.glob, self.settings.storage_options, ctx)
+        listed = storage.files()
+        if storage.skipped_folders:
+            folders = ", ".join(sorted(storage.skipped_folders))
             ctx.log.warning("%s: passed over the folders %s. To read one, name it in the glob.", self.name, folders)
         if not listed:
-            self._say_no_match(store, ctx)
+            self._report_no_match(storage, ctx)
         elif self.is_whole and not ctx.window and ctx.state.get("files") and not self.settings.allow_empty:
             _refuse_empty(listed)
         appends = self.write_disposition == "append"
         # Windows run side by side, so they keep no record: each reads all its files.
-        ledger = Ledger({} if ctx.window else ctx.state, store, listed)
+        loaded = LoadedFiles({} if ctx.window else ctx.state, storage, listed)
         if self.is_whole:
-            ledger.forget_missing()
+            loaded.forget_missing()
         else:
-            ledger.follow_moves(grown_too=appends)
-        for name, before in ledger.moves.items():
+            loaded.follow_moves(grown_too=appends)
+        for name, before in loaded.moves.items():
             ctx.log.info("%s: %s was loaded as %s, so those rows are not loaded again.", self.name, name, before)
-        wanted = listed if self.is_whole else ledger.unread()
+        wanted = listed if self.is_whole else loaded.unread()
         # A window that failed half way would be read again from its first file, so it has no use for commits.
         in_parts = self.settings.files_per_commit if not (self.is_whole or ctx.window) else None
-        reading, count = Reading(self, store, ctx, listed), in_parts or len(wanted) or 1
+        reader, count = FileReader(self, self.settings, storage, ctx, listed), in_parts or len(wanted) or 1
         for start in range(0, len(wanted), count):
             group = wanted[start : start + count]
             if start:
                 yield Checkpoint()
             for file in group:
-                reading.labels[file.name] = ledger.label(file) if appends else file.name
+                reader.labels[file.name] = loaded.label(file) if appends else file.name
                 if self.origin_field and not self.is_whole:
-                    yield from self._markers(file, self.origin_field, ledger, ctx)
-            yield from reading.items(group)
+                    yield from self._markers(file, self.origin_field, loaded, ctx)
+            yield from reader.items(group)
             for file in group:
-                ledger.note(
+                loaded.record(
                     file,
-                    reading.digests.pop(file.name),
-                    label=reading.labels[file.name],
-                    empty=file.name in reading.empty,
-                    has_older_rows=appends and self._missing_rows(file, ledger) == "keep",
+                    reader.digests.pop(file.name),
+                    label=reader.labels[file.name],
+                    empty=file.name in reader.empty,
+                    has_older_rows=appends and self._missing_rows(file, loaded) == "keep",
                 )
 
-    def _markers(self, file: File, column: str, ledger: Ledger, ctx: Context) -> Iterator[Truncate]:
-        """For a file that seems new too: a window, or a run before `reset_state`, may have loaded it."""
+    def _markers(self, file: File, column: str, loaded: LoadedFiles, ctx: Context) -> Iterator[Truncate]:
+        """What to do with the file's stored rows. One that seems new may have been loaded by a window."""
         if self.write_disposition != "append":
-            for name in sorted({file.name, ledger.label(file)}):
+            for name in sorted({file.name, loaded.label(file)}):
                 yield Truncate({column: name}, unreadable_only=True)
             return
-        entry = ledger.entry(file)
-        is_next_version = entry and not entry.get("read_again") and file.name not in ledger.moves
+        entry = loaded.entry(file)
+        is_next_version = entry and not entry.get("read_again") and file.name not in loaded.moves
         if self.settings.on_overwrite == "add_all" and is_next_version:
             return
-        where, missing = {column: ledger.label(file)}, self._missing_rows(file, ledger)
+        where, missing = {column: loaded.label(file)}, self._missing_rows(file, loaded)
         yield Reread(where, missing=missing, advice=_OVERWRITE_ADVICE, may_have_moved=bool(ctx.window))
 
-    def _missing_rows(self, file: File, ledger: Ledger) -> Literal["fail", "keep", "withdraw"]:
+    def _missing_rows(self, file: File, loaded: LoadedFiles) -> Literal["fail", "keep", "withdraw"]:
         """What becomes of the stored rows of a file that it does not give again."""
-        choice, entry = self.settings.on_overwrite, ledger.entry(file)
+        choice, entry = self.settings.on_overwrite, loaded.entry(file)
         if choice in ("add_new", "add_all"):
             return "keep"
         if choice == "replace":
             return "withdraw"
-        if entry and ledger.has_grown(file):
+        if entry and loaded.has_grown(file):
             # Every byte is still there. A row differs only if it was half written, or is read another way today.
             return "keep" if entry.get("has_older_rows") else "withdraw"
         return "fail"
 
-    def _say_no_match(self, store: Store, ctx: Context) -> None:
+    def _report_no_match(self, storage: FileStorage, ctx: Context) -> None:
         scope = ctx.window or (self.partitioned and ctx.partition)
         here = "" if "://" in self.glob or os.path.isabs(self.glob) else f" in {os.getcwd()}"
-        message = f"No file matches {store.shown}{here}{f' for {scope}' if scope else ''}."
+        message = f"No file matches {storage.shown}{here}{f' for {scope}' if scope else ''}."
         # A folder that has been loaded from may since have been cleared.
-        cleared = not self.is_whole and ctx.state.get("files") and ctx.state.get("folder") == store.folder
+        cleared = not self.is_whole and ctx.state.get("files") and ctx.state.get("folder") == storage.folder
         if not (self.settings.allow_empty or cleared):
             raise SourceError(f"{message} Check the glob, or pass allow_empty=True if that is usual.", retryable=True)
         ctx.log.warning("%s: %s", self.name, message)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from datetime import datetime, time
 from itertools import chain, islice
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import pyarrow as pa
 
@@ -16,10 +16,8 @@ from asset_lib.errors import DataError, did_you_mean, needs_extra
 from asset_lib.sources.filesystem.cells import SAMPLE_ROWS, Cells, Header, Row, check_header, check_width, is_blank
 from asset_lib.sources.filesystem.footer import without_footer
 from asset_lib.sources.filesystem.merged_cells import MergedCells
-from asset_lib.sources.filesystem.options import Settings
-
-if TYPE_CHECKING:
-    from asset_lib.sources.filesystem.survey import Survey
+from asset_lib.sources.filesystem.options import FileSettings
+from asset_lib.sources.filesystem.type_inference import TypeInference
 
 _BLOCK_CELLS = 200_000
 
@@ -28,7 +26,9 @@ class _Number(str):
     """The text of a cell that holds a number."""
 
 
-def read_xlsx(stream: IO[bytes], name: str, settings: Settings, survey: Survey) -> Iterator[Cells | Unreadable]:
+def read_xlsx(
+    stream: IO[bytes], name: str, settings: FileSettings, inference: TypeInference
+) -> Iterator[Cells | Unreadable]:
     with needs_extra("xlsx"):
         import openpyxl
 
@@ -60,7 +60,9 @@ def read_xlsx(stream: IO[bytes], name: str, settings: Settings, survey: Survey) 
                 merged.check_header(sample[0], sample[1], name)
             check_header(_padded(sample), name, "row", settings)
         names = list(settings.header or sample.pop(0)[1])
-        yield from without_footer(map(survey.profiled, _blocks(chain(sample, rows), names, name, settings)), settings)
+        yield from without_footer(
+            map(inference.profiled, _blocks(chain(sample, rows), names, name, settings)), settings
+        )
 
 
 def _sheet(book: Any, name: str, wanted: str | None) -> Any:
@@ -125,7 +127,7 @@ def _padded(rows: list[Row]) -> list[Row]:
     return [(number, cells + [""] * (width - len(cells))) for number, cells in rows]
 
 
-def _blocks(rows: Iterable[Row], names: list[str], name: str, settings: Settings) -> Iterator[Cells]:
+def _blocks(rows: Iterable[Row], names: list[str], name: str, settings: FileSettings) -> Iterator[Cells]:
     rows = iter(rows)
     while block := list(islice(rows, max(1, _BLOCK_CELLS // len(names)))):
         numbers, cells = zip(*_padded([(0, names), *block]), strict=True)

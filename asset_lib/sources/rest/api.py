@@ -8,35 +8,36 @@ from copy import copy
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import partial
+from graphlib import CycleError, TopologicalSorter
 from typing import Any, Literal, Unpack
 
 from asset_lib.definitions.context import Context
-from asset_lib.definitions.options import Options, Record, check_option_names
+from asset_lib.definitions.options import Options, Record, as_tuple, check_option_names, prefixing_errors
 from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError, SourceError, did_you_mean
 from asset_lib.schema.naming import PARTITION
 from asset_lib.sources.dependent import Dependent, Fetch
 from asset_lib.sources.record_fields import field_values, parent_field
-from asset_lib.sources.rest.client import RestClient
-from asset_lib.sources.rest.edits import with_edits
-from asset_lib.sources.rest.plain_data import build, function
-from asset_lib.sources.rest.reading import Reading, Target
-from asset_lib.sources.rest.settings import Settings
-from asset_lib.sources.rest.templates import BOUNDS, Filler, placeholders
-from asset_lib.sources.rest.ties import Ties
+from asset_lib.sources.rest.client import REQUEST_PARTS, RestClient
+from asset_lib.sources.rest.config import build, function
+from asset_lib.sources.rest.earlier_start import EarlierStart
+from asset_lib.sources.rest.late_edits import with_edits
+from asset_lib.sources.rest.response_options import ResponseOptions, TargetTable
+from asset_lib.sources.rest.settings import ClientSettings
+from asset_lib.sources.rest.templates import BOUNDS, TemplateFiller, placeholders
 from asset_lib.window import Window
 
 _OPTIONS = frozenset(Options.__optional_keys__)
 
 
 @dataclass(kw_only=True, repr=False)
-class _Api(Settings):
+class _Api(ClientSettings):
     resources: list[Any] | tuple[Any, ...]
     resource_defaults: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class _Endpoint(Reading):
+class _Endpoint(ResponseOptions):
     path: str
     method: Literal["GET", "POST", "get", "post"] | None = None
     params: Mapping[str, Any] = field(default_factory=dict)
@@ -51,7 +52,7 @@ class _Endpoint(Reading):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.parts = {"params": self.params, "headers": self.headers, "json": self.json, "form": self.form}
+        self.parts = {name: getattr(self, name) for name in REQUEST_PARTS}
         self.names = list(dict.fromkeys(placeholders([self.path, self.parts])))
         self.parent_fields = [name.removeprefix("parent.") for name in self.names if name.startswith("parent.")]
         if self.json is not None and self.form is not None:
@@ -77,7 +78,7 @@ class _Endpoint(Reading):
         target = self._target(resource, ctx)
 
         def read(ctx: Context) -> Iterator[list[Record]]:
-            filler = Filler(ctx, parent, bool(ranged), Ties(resource) if ranged else None)
+            filler = TemplateFiller(ctx, parent, bool(ranged), EarlierStart(resource) if ranged else None)
             request = client.prepare(self.method, filler.url(self.path), **filler.fill(self.parts))
             in_order = ranged and self.sorted_by in (ranged, f"-{ranged}")
             until = partial(self._passes_range, ctx=ctx) if in_order else None
@@ -88,20 +89,20 @@ class _Endpoint(Reading):
             return with_edits(read, ctx, resource)
         return read(ctx)
 
-    def _target(self, resource: Resource, ctx: Context) -> Target:
-        not_ours = {PARTITION, *(resource.included if isinstance(resource, Dependent) else ())}
-        key = tuple(name for name in resource.primary_key if name not in not_ours)
+    def _target(self, resource: Resource, ctx: Context) -> TargetTable:
+        added_by_us = {PARTITION, *(resource.included if isinstance(resource, Dependent) else ())}
+        key = tuple(name for name in resource.primary_key if name not in added_by_us)
         named = (name.partition(".")[0] for name in (*key, resource.cursor) if name)
         declared = (((column.table[0] if column.table else column.path) or ("",))[0] for column in resource.declared)
         steps = resource.own_steps if isinstance(resource, Dependent) else resource.steps
         maps = tuple(step for kind, step in steps if kind == "map")
-        return Target(
+        return TargetTable(
             key=key,
             merges=bool(key) and resource.write_disposition != "append",
-            stored=ctx.stored_fields - not_ours,
+            stored=ctx.stored_fields - added_by_us,
             declared=frozenset({*named, *declared}),
             maps=maps,
-            # With no target of its own it is read as a parent, and its children's table may be replaced.
+            # `ctx.target` is empty when it is read as a parent, and then its children's table may be replaced.
             replaced=self.parent is None and (not ctx.target or (resource.is_whole and bool(ctx.stored_fields))),
             windowed=bool(ctx.window or resource.partitioned),
             per_parent=self.parent is not None,
@@ -128,7 +129,7 @@ class _Endpoint(Reading):
 
 
 class _EndpointResource(Resource):
-    """Hands itself to its function, since `with_options` and `add_map` change it after that was made."""
+    """Passes itself to its function, since `with_options` and `add_map` may change it after the function is made."""
 
     def read(self, ctx: Context) -> Any:
         return self.data(ctx, resource=self)
@@ -150,22 +151,20 @@ def rest_api(config: Mapping[str, Any], **options: Unpack[Options]) -> list[Reso
         entry = _merged({**options, **api.resource_defaults}, {"name": given} if isinstance(given, str) else given)
         if entries.setdefault(entry["name"], entry) is not entry:
             raise ConfigError(f"rest_api has two resources named {entry['name']!r}.")
-    made: dict[str, Resource] = {}
-
-    def make(name: str, children: tuple[str, ...] = ()) -> Resource:
-        if name in children:
-            raise ConfigError(f"Resources depend on one another in a circle: {', '.join(children)}.")
-        parent = entries[name].get("parent")
-        if isinstance(parent, str) and parent not in entries:
+    parents = {name: entry["parent"] for name, entry in entries.items() if isinstance(entry.get("parent"), str)}
+    order = TopologicalSorter(dict.fromkeys(entries, ()))
+    for name, parent in parents.items():
+        if parent not in entries:
             raise ConfigError(f"Resource {name!r}: there is no parent {parent!r}. {did_you_mean(parent, entries)}")
-        if name not in made:
-            made[name] = _resource(
-                api, entries[name], make(parent, (*children, name)) if isinstance(parent, str) else parent
-            )
-        return made[name]
-
-    resources = {name: make(name) for name in entries}
-    return [resource for name, resource in resources.items() if entries[name].get("selected", True)]
+        order.add(name, parent)
+    made: dict[str, Resource] = {}
+    try:
+        for name in order.static_order():
+            parent = made[parents[name]] if name in parents else entries[name].get("parent")
+            made[name] = _resource(api, entries[name], parent)
+    except CycleError as error:
+        raise ConfigError(f"Resources depend on one another in a circle: {', '.join(error.args[1][:-1])}.") from None
+    return [made[name] for name, entry in entries.items() if entry.get("selected", True)]
 
 
 def _merged(defaults: Mapping[str, Any], given: Any) -> dict[str, Any]:
@@ -182,9 +181,9 @@ def _merged(defaults: Mapping[str, Any], given: Any) -> dict[str, Any]:
     return entry
 
 
-def _resource(api: Settings, entry: dict[str, Any], parent: Any) -> Resource:
+def _resource(api: ClientSettings, entry: dict[str, Any], parent: Any) -> Resource:
     options = {key: value for key, value in entry.items() if key in _OPTIONS}
-    with _naming(entry["name"]):
+    with prefixing_errors(f"Resource {entry['name']!r}"):
         endpoint = build(_Endpoint, entry, "an endpoint", _OPTIONS)
 
     def read(ctx: Context, *, resource: Any = None) -> Iterator[list[Record]]:
@@ -213,7 +212,7 @@ def _resource(api: Settings, entry: dict[str, Any], parent: Any) -> Resource:
             reads_start="start" in endpoint.names or (endpoint.sorted_by or "").startswith("-"),
             **options,
         )
-    with _naming(entry["name"]):
+    with prefixing_errors(f"Resource {entry['name']!r}"):
         endpoint.check(resource)
         for step in endpoint.processing_steps:
             if not isinstance(step, Mapping) or len(step) != 1:
@@ -227,19 +226,11 @@ def _resource(api: Settings, entry: dict[str, Any], parent: Any) -> Resource:
 
 
 def _parent_key(endpoint: _Endpoint, parent: Resource) -> list[str]:
-    """Parents that make the same request are one, unless each gives the rows fields of its own."""
+    """What tells parents apart: the fields in the request, and their key too if rows copy fields from them."""
     included = endpoint.include_from_parent
     if not included:
         return endpoint.parent_fields
     if isinstance(included, Mapping):
         included = list(included.values())
     own = [name for name in parent.primary_key if name != PARTITION]
-    return [*endpoint.parent_fields, *(own or (included if isinstance(included, list | tuple) else [included]))]
-
-
-@contextmanager
-def _naming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ConfigError as error:
-        raise ConfigError(f"Resource {name!r}: {error}") from None
+    return [*endpoint.parent_fields, *(own or as_tuple(included))]

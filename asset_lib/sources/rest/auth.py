@@ -12,14 +12,14 @@ from urllib.parse import quote_plus
 
 from asset_lib.definitions.context import Context
 from asset_lib.errors import ConfigError, SourceError
+from asset_lib.sources.rest.config import function
 from asset_lib.sources.rest.messages import Request, Response
-from asset_lib.sources.rest.plain_data import function
-from asset_lib.sources.rest.templates import Filler, only_secrets
+from asset_lib.sources.rest.templates import TemplateFiller, allow_only_secrets
 
 
 @dataclass(repr=False)
 class Login:
-    """One client's use of an `Auth`."""
+    """The secrets that one client has looked up, and its way to send a token request."""
 
     ctx: Context
     send: Callable[[Request], Response]
@@ -35,7 +35,7 @@ class Login:
 
     def text(self, template: str) -> str:
         if template not in self._texts:
-            self._texts[template] = Filler(self.ctx).text(template)
+            self._texts[template] = TemplateFiller(self.ctx).text(template)
         return self._texts[template]
 
     def hidden(self, value: str) -> str:
@@ -50,7 +50,7 @@ class Login:
 @dataclass(repr=False)
 class Auth:
     def __post_init__(self) -> None:
-        only_secrets(vars(self), "auth")
+        allow_only_secrets(vars(self), "auth")
         for key in ("secret", "refresh_token_secret"):
             if "{" in (getattr(self, key, None) or ""):
                 raise ConfigError(f"In auth, {key!r} takes a secret's bare name, such as 'api_token'.")
@@ -59,7 +59,7 @@ class Auth:
         return request
 
     def expire(self, refused: Request) -> bool:
-        """Hears of a 401, and returns whether new credentials can be had."""
+        """Called after a 401. Returns whether new credentials can be fetched."""
         return False
 
 
@@ -140,7 +140,7 @@ class ClientCredentials(Auth):
 
     def _token_request(self, url: str, client: str, password: str, tokens: _Tokens, login: Login) -> Request:
         form = {"grant_type": "refresh_token" if tokens.refresh else "client_credentials", "scope": self.scope}
-        form |= {"refresh_token": tokens.refresh or None, **Filler(login.ctx).fill(self.params)}
+        form |= {"refresh_token": tokens.refresh or None, **TemplateFiller(login.ctx).fill(self.params)}
         if self.client_auth == "basic":
             return Request("POST", url, headers=login.basic(quote_plus(client), quote_plus(password)), form=form)
         return Request("POST", url, form=form | {"client_id": client, "client_secret": password or None})
@@ -155,7 +155,7 @@ class ClientCredentials(Auth):
         access, refresh = (login.hidden(str(grant.get(name) or "")) for name in ("access_token", "refresh_token"))
         if tokens.refresh and refresh and refresh != tokens.refresh:
             tokens.refresh = refresh
-            self._rotated(refresh, login)
+            self._on_new_refresh_token(refresh, login)
         if not access:
             said = " ".join(str(grant[name]) for name in ("error", "error_description") if name in grant)
             raise SourceError(
@@ -169,8 +169,8 @@ class ClientCredentials(Auth):
     def _refresh_token(self, login: Login) -> str:
         return ""
 
-    def _rotated(self, token: str, login: Login) -> None:
-        """Hears of a new refresh token."""
+    def _on_new_refresh_token(self, token: str, login: Login) -> None:
+        """Called when the server sends a new refresh token."""
 
     def _advice(self) -> str:
         return "Check token_url, client_id, secret and client_auth."
@@ -189,7 +189,7 @@ class RefreshToken(ClientCredentials):
     def _refresh_token(self, login: Login) -> str:
         return login.secret(self.refresh_token_secret)
 
-    def _rotated(self, token: str, login: Login) -> None:
+    def _on_new_refresh_token(self, token: str, login: Login) -> None:
         # At once, and not in ctx.state: that is a table, and is lost when the load fails.
         if self._save:
             self._save(token)

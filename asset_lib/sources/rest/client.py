@@ -1,4 +1,4 @@
-"""An HTTP client for one run of a resource: logs in, retries, paces itself, and keeps secrets at home."""
+"""An HTTP client for one run of a resource. It logs in, retries, limits its rate, and sends secrets only to the API."""
 
 from __future__ import annotations
 
@@ -12,53 +12,57 @@ from datetime import UTC, datetime
 from functools import partial
 from threading import Event
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from asset_lib.definitions.context import Context
 from asset_lib.definitions.options import Record
 from asset_lib.errors import ConfigError, SourceError
 from asset_lib.sources.rest.auth import Login
-from asset_lib.sources.rest.echoes import CREDENTIAL_NAME, Echo, without_echoes
+from asset_lib.sources.rest.config import build
+from asset_lib.sources.rest.credential_masks import CREDENTIAL_NAME, CredentialMask, mask_credentials
 from asset_lib.sources.rest.failures import Failure
-from asset_lib.sources.rest.messages import Request, Response, joined, without_params
+from asset_lib.sources.rest.messages import Request, Response
 from asset_lib.sources.rest.nested_lists import complete_lists
-from asset_lib.sources.rest.pacing import http_date, quota_wait, retry_after
-from asset_lib.sources.rest.paging import Until, Walk
-from asset_lib.sources.rest.plain_data import build
-from asset_lib.sources.rest.reading import Reading, Target
-from asset_lib.sources.rest.rules import Rules, Verdict, error_rules, status_rules
-from asset_lib.sources.rest.settings import Settings, origin
-from asset_lib.sources.rest.templates import Filler
+from asset_lib.sources.rest.paging import IsPastRange, PageReader
+from asset_lib.sources.rest.rate_limits import http_date, quota_wait, retry_after
+from asset_lib.sources.rest.response_options import ResponseOptions, TargetTable
+from asset_lib.sources.rest.response_rules import Decision, Rules, error_rules, status_rules
+from asset_lib.sources.rest.settings import ClientSettings
+from asset_lib.sources.rest.templates import TemplateFiller
+from asset_lib.sources.rest.urls import BAD_LINK, joined, origin, query_params, without_params
 
 _REDIRECTS, _MAX_REDIRECTS = (301, 302, 303, 307, 308), 10
 _MAX_BACKOFF = 30
 _RENEWALS = 3
+REQUEST_PARTS = ("params", "headers", "json", "form")
 
 
 class RestClient:
     """Takes the client keys of `rest_api`, such as `auth` and `rate_limit`. Threads may share one."""
 
-    def __init__(self, ctx: Context, base_url: str | Settings, **settings: Any) -> None:
+    def __init__(self, ctx: Context, base_url: str | ClientSettings, **settings: Any) -> None:
         from asset_lib.sources.rest.transport import Transport
 
         if not isinstance(ctx, Context):
             raise ConfigError("RestClient takes the resource's context first: RestClient(ctx, base_url).")
-        if not isinstance(base_url, Settings):
-            base_url = build(Settings, {"base_url": base_url, **settings}, "RestClient")
+        if not isinstance(base_url, ClientSettings):
+            base_url = build(ClientSettings, {"base_url": base_url, **settings}, "RestClient")
         self._ctx, self._settings = ctx, base_url
         self._base_url = base_url.url(ctx)
-        self._headers = Filler(ctx).fill(base_url.headers)
+        self._headers = TemplateFiller(ctx).fill(base_url.headers)
         self._login = Login(ctx, self._send_login)
-        self._closed, self._told_of_echo, self._limited_cursor = Event(), False, False
-        self._echoes: dict[str, Echo] = {}
+        self._closed, self._warned_of_credentials, self._limited_cursor = Event(), False, False
+        self._masks: dict[str, CredentialMask] = {}
         self._credential_names = {getattr(base_url.scheme, "name", "token")}
-        self._numbered_from_one: set[Reading] = set()
+        self._numbered_from_one: set[ResponseOptions] = set()
         self._transport = Transport(ctx.secrets, base_url.timeout, base_url.max_response_bytes, base_url.concurrency)
 
     def get(self, path: str = "", **options: Any) -> Response:
+        """Sends a GET request. It takes the options of `request`."""
         return self.request("GET", path, **options)
 
     def post(self, path: str = "", **options: Any) -> Response:
+        """Sends a POST request. It takes the options of `request`."""
         return self.request("POST", path, **options)
 
     def request(
@@ -72,11 +76,13 @@ class RestClient:
         allow_errors: bool = False,
         **parts: Any,
     ) -> Response:
-        """Takes `params`, `headers`, `json` and `form`. A failed POST is sent again only if `idempotent`."""
+        """Sends one request, with `params`, `headers`, `json` or `form`. A POST is retried only if `idempotent`."""
         request = self.prepare(method, path, **parts)
         rules = Rules(status_rules(statuses or {}), error_rules(errors or {}), allow_errors)
         if request.is_graphql or errors:
-            find_failure = _graphql_errors if request.is_graphql else Reading().rules(Target()).find_failure
+            find_failure = (
+                _graphql_errors if request.is_graphql else ResponseOptions().rules(TargetTable()).find_failure
+            )
             rules = replace(rules, find_failure=find_failure)
         return self._send(
             request,
@@ -86,9 +92,9 @@ class RestClient:
 
     def paginate(self, path: str = "", *, method: str | None = None, **options: Any) -> Generator[list[Record]]:
         """The records of each page. Takes an endpoint's keys, from `params` to `statuses`."""
-        parts = {name: options[name] for name in ("params", "headers", "json", "form") if name in options}
-        reading = build(Reading, options, "paginate", frozenset({"params", "headers", "json", "form"}))
-        return self.read(self.prepare(method, path, **parts), reading, Target(), self._settings.concurrency)
+        parts = {name: options[name] for name in REQUEST_PARTS if name in options}
+        how = build(ResponseOptions, options, "paginate", frozenset(REQUEST_PARTS))
+        return self.read(self.prepare(method, path, **parts), how, TargetTable(), self._settings.concurrency)
 
     def prepare(
         self,
@@ -100,6 +106,7 @@ class RestClient:
         json: Any = None,
         form: Mapping[str, Any] | None = None,
     ) -> Request:
+        """Builds a request without sending it. With no method, it is a POST if it has a body, and else a GET."""
         url = path if re.match("https?://", path) else self._base_url
         if path and url is not path:
             url = f"{url.rstrip('/')}/{path.lstrip('/')}"
@@ -108,31 +115,37 @@ class RestClient:
         return Request(method.upper(), url, headers=texts, json=json, form=form).with_params(params or {})
 
     def read(
-        self, request: Request, reading: Reading, target: Target, concurrency: int, until: Until | None = None
+        self,
+        request: Request,
+        options: ResponseOptions,
+        target: TargetTable,
+        concurrency: int,
+        until: IsPastRange | None = None,
     ) -> Generator[list[Record]]:
+        """The records of each page, from `request` on. `rest_api` calls this; in your own code, use `paginate`."""
         self._note_credentials(request)
-        fetch, at_once = partial(self._send, idempotent=reading.idempotent), concurrency if reading.idempotent else 1
-        walk = Walk(fetch, reading, target, at_once, from_one=reading in self._numbered_from_one)
+        fetch, at_once = partial(self._send, idempotent=options.idempotent), concurrency if options.idempotent else 1
+        pages = PageReader(fetch, options, target, at_once, starts_at_one=options in self._numbered_from_one)
         rest_of_list = partial(self._rest_of_list, request)
-        with closing(walk.batches(request, until)) as batches:
+        with closing(pages.batches(request, until)) as batches:
             while True:
                 with self._ctx.secrets.masking():
                     if (batch := next(batches, None)) is None:
                         break
                     records, response = batch
                     if target.keeps_lists:
-                        complete_lists(records, reading.partial_lists, rest_of_list, request)
+                        complete_lists(records, options.partial_lists, rest_of_list, request)
                 if records:
                     yield self._without_credentials(records, response)
-        if walk.from_one:
-            self._numbered_from_one.add(reading)
+        if pages.starts_at_one:
+            self._numbered_from_one.add(options)
 
     def _rest_of_list(self, first: Request, link: str) -> Any:
-        """The body at an address. That is a record's value, so it is followed only within the API."""
+        """The body at a link in a record. Such a link is data, so it is followed only within the API's origin."""
         request = Request("GET", joined(first.url, link), headers=first.headers)
-        if not self._is_home(request.url):
+        if not self._is_api_origin(request.url):
             return None
-        response = self._send(request, Reading().rules(Target()), idempotent=True)
+        response = self._send(request, ResponseOptions().rules(TargetTable()), idempotent=True)
         return None if response.status == 204 else self._without_credentials([response.json()], response)[0]
 
     def _send(self, request: Request, rules: Rules, idempotent: bool) -> Response:
@@ -141,10 +154,10 @@ class RestClient:
 
     def _send_login(self, request: Request) -> Response:
         """Follows no redirect, since the body holds secrets. A refusal's reason is for the caller to read."""
-        return self._retrying(partial(self._paced, request), Rules({400: "end", 401: "end"}), True)
+        return self._retrying(partial(self._rate_limited, request), Rules({400: "end", 401: "end"}), True)
 
     def _retrying(self, send: Callable[[], Response], rules: Rules, idempotent: bool) -> Response:
-        from asset_lib.sources.rest.transport import Dropped, NotConnected
+        from asset_lib.sources.rest.transport import NoResponse, NotConnected
 
         settings, tries = self._settings, 0
         while True:
@@ -152,20 +165,20 @@ class RestClient:
             wait, refused = None, False
             try:
                 response = send()
-            except Dropped as error:
+            except NoResponse as error:
                 problem, safe = str(error), isinstance(error, NotConnected)
             else:
-                verdict = rules.judge(response)
-                if verdict.action not in ("retry", "fail"):
-                    response.action = None if verdict.action == "load" else verdict.action
+                decision = rules.decide(response)
+                if decision.action not in ("retry", "fail"):
+                    response.action = None if decision.action == "load" else decision.action
                     return response
                 wait = retry_after(response.headers)
                 wait = quota_wait(response.headers) if wait is None else wait
-                refused = verdict.throttled or (response.status == 403 and wait is not None)
-                said = verdict.failure and replace(response, content=str(verdict.failure).encode(errors="replace"))
-                problem, safe = response.describe(said or response), refused or verdict.asked_for
-                if verdict.action == "fail" and (verdict.asked_for or not refused):
-                    raise SourceError(problem + self._advice(response, verdict))
+                refused = decision.throttled or (response.status == 403 and wait is not None)
+                said = decision.failure and replace(response, content=str(decision.failure).encode(errors="replace"))
+                problem, safe = response.describe(said or response), refused or decision.by_user_rule
+                if decision.action == "fail" and (decision.by_user_rule or not refused):
+                    raise SourceError(problem + self._advice(response, decision))
                 if response.status == 202:
                     problem += " (its data is not ready)"
             if not (idempotent or safe):
@@ -179,26 +192,26 @@ class RestClient:
             if tries > settings.retries:
                 raise SourceError(f"{problem}\nThat was try {tries} of {tries}.", retryable=True)
             backoff = min(settings.backoff * 2 ** min(tries - 1, 30), _MAX_BACKOFF, settings.max_wait)
-            for_all = refused or wait is not None
+            pause_all = refused or wait is not None
             wait = max(wait or 0, backoff * random.uniform(0.5, 1))
             self._ctx.log.info("%s. Trying again in %.1f seconds.", problem, wait)
-            if for_all:
-                settings.pacer.pause(wait, refused=refused)
+            if pause_all:
+                settings.rate_limiter.pause(wait, refused=refused)
             else:
                 self._closed.wait(wait)
 
-    def _advice(self, response: Response, verdict: Verdict) -> str:
-        if verdict.asked_for:
+    def _advice(self, response: Response, decision: Decision) -> str:
+        if decision.by_user_rule:
             return ""
-        if verdict.failure:
+        if decision.failure:
             return "\n" + (
-                verdict.failure.advice
+                decision.failure.advice
                 or "The response tells of a failure, so rows may be missing. If it is harmless, name its code or words "
                 "in errors, as in {'not_in_channel': 'ignore'}. 'ignore' means no rows; 'load' takes those that came."
             )
         if response.status < 300:
             return f"\nThat status does not promise the data. If it has it, set statuses={{{response.status}: 'load'}}."
-        if response.status in (401, 403) and not self._is_home(response.url):
+        if response.status in (401, 403) and not self._is_api_origin(response.url):
             return "\nThat is another origin than base_url, so no credentials were sent to it."
         if response.status == 404:
             return "\nCheck the path. If this status means that there are no rows, set statuses={404: 'ignore'}."
@@ -206,7 +219,11 @@ class RestClient:
 
     def _redirected(self, request: Request) -> Response:
         for _ in range(_MAX_REDIRECTS + 1):
-            response = self._signed(request) if self._is_home(request.url) else self._paced(self._bare(request))
+            response = (
+                self._signed(request)
+                if self._is_api_origin(request.url)
+                else self._rate_limited(self._for_other_origin(request))
+            )
             if response.status not in _REDIRECTS or "location" not in response.headers:
                 return response
             if response.status == 303:
@@ -217,25 +234,25 @@ class RestClient:
     def _signed(self, request: Request) -> Response:
         scheme = self._settings.scheme
         for _ in range(_RENEWALS):
-            response = self._paced(signed := scheme.sign(request, self._login), self._settings.signer)
+            response = self._rate_limited(signed := scheme.sign(request, self._login), self._settings.signer)
             if response.status != 401 or not scheme.expire(signed):
                 break
         return response
 
-    def _paced(self, request: Request, signer: Any = None) -> Response:
-        pacer = self._settings.pacer
-        with pacer.turn(self._closed):
+    def _rate_limited(self, request: Request, signer: Any = None) -> Response:
+        rate_limiter = self._settings.rate_limiter
+        with rate_limiter.turn(self._closed):
             sent_at = time.monotonic()
             response = self._transport.send(request, signer)
             self._limit_cursor(response, time.monotonic() - sent_at)
             # A longer wait is left for the next response to ask for, since there may be no next request.
             if (wait := quota_wait(response.headers)) and wait <= self._settings.max_wait:
-                pacer.pause(wait)
+                rate_limiter.pause(wait)
         return response
 
     def _limit_cursor(self, response: Response, seconds: float) -> None:
-        """An edit from now on may be to a page already read. The server stamps it, and its clock may be behind."""
-        if self._limited_cursor or not self._is_home(response.url):
+        """Holds the cursor to the server's time at the first response: later edits may be on pages already read."""
+        if self._limited_cursor or not self._is_api_origin(response.url):
             return
         answered_at = http_date(response.headers.get("date", "")) or 0
         # A server with no clock of its own may say 1970, which would hold the cursor for ever.
@@ -243,14 +260,14 @@ class RestClient:
             self._limited_cursor = True
             self._ctx.limit_cursor(datetime.fromtimestamp(int(answered_at - seconds), UTC))
 
-    def _is_home(self, url: str) -> bool:
+    def _is_api_origin(self, url: str) -> bool:
         home, there = origin(self._base_url), origin(url)
         return there == home or bool(home and home[::2] == ("http", 80) and there == ("https", home[1], 443))
 
-    def _bare(self, request: Request) -> Request:
+    def _for_other_origin(self, request: Request) -> Request:
         """The request as another origin may see it: no login, none of our headers, and no secret."""
         if not origin(request.url):
-            raise SourceError("The API pointed to a link that is not a plain http or https address.")
+            raise SourceError(BAD_LINK)
 
         def is_secret(*values: object) -> bool:
             return self._ctx.secrets.mask(text := repr(values)) != text
@@ -262,31 +279,32 @@ class RestClient:
         return replace(request, url=url, params=params, headers={})
 
     def _note_credentials(self, request: Request) -> None:
-        """Secrets that are sent without `auth`. One under another name, such as an account's id, is data."""
-        url, secrets = urlsplit(request.url), self._ctx.secrets
-        parts = (dict(parse_qsl(url.query)), request.params, request.headers, request.form, request.json)
+        """Finds credentials that are sent without `auth`. A secret under a name such as `account_id` is data."""
+        secrets = self._ctx.secrets
+        parts = (dict(query_params(request.url)), request.params, request.headers, request.form, request.json)
         for name, value in (pair for part in parts for pair in _members(part)):
             if CREDENTIAL_NAME.search(name) and (found := secrets.within(value)):
                 self._login.credentials.update(found)
                 self._credential_names.add(name)
         # A path gives its values no names, so there the secret's own name decides.
-        in_path = secrets.within(unquote(url.path))
+        in_path = secrets.within(unquote(urlsplit(request.url).path))
         self._login.credentials.update(value for value in in_path if CREDENTIAL_NAME.search(secrets.name_of(value)))
 
     def _without_credentials(self, records: list[Record], response: Response | None) -> list[Record]:
-        for value in self._login.credentials.copy() - self._echoes.keys() - {""}:
-            self._echoes[value] = Echo(value, self._credential_names.copy())
+        for value in self._login.credentials.copy() - self._masks.keys() - {""}:
+            self._masks[value] = CredentialMask(value, self._credential_names.copy())
         # The longest first, since one may hold another.
-        echoes = [self._echoes[value] for value in sorted(self._echoes.copy(), key=len, reverse=True)]
-        masked = without_echoes(records, echoes, response.content if response else None)
-        if not self._told_of_echo and masked is not records and masked != records:
-            self._told_of_echo = True
+        masks = [self._masks[value] for value in sorted(self._masks.copy(), key=len, reverse=True)]
+        masked = mask_credentials(records, masks, response.content if response else None)
+        if not self._warned_of_credentials and masked is not records and masked != records:
+            self._warned_of_credentials = True
             self._ctx.log.warning("The API repeats its credentials in records. They are stored as ***.")
         return masked
 
     def close(self) -> None:
+        """Closes its connections, and stops any thread that waits to send. A `with` block does this too."""
         self._closed.set()
-        self._settings.pacer.wake()
+        self._settings.rate_limiter.wake()
         self._transport.close()
 
     def __enter__(self) -> RestClient:

@@ -21,7 +21,7 @@ _STATUS = re.compile(
     r"(response|result|http)?(status|code)(code)?|ret(code)?|stat|state|result|response|type|object|ack"
 )
 _MESSAGE = re.compile(r"(status|response|ret)?(messages?|msg)|details?|reason|note|information|info")
-_INCIDENTAL = re.compile(
+_BOILERPLATE = re.compile(
     r"(request|trace|correlation|log)id|time(stamp)?|path|title|description|(documentation|docs?|help)(url)?|"
     r"retry\w*|version|jsonrpc|warnings?|hint|meta(data)?"
 )
@@ -43,7 +43,7 @@ _TROUBLE = re.compile(
     re.IGNORECASE,
 )
 THROTTLED = re.compile(r"rate.?limit|throttl|too.many.(requests|calls|visits)|over.query.limit|^429$", re.IGNORECASE)
-PASSING = re.compile(
+TRANSIENT = re.compile(
     r"internal.?(server.?)?error|server.?error|fatal.?error|time(d.?)?out|unavailable|try.again|temporar|busy|"
     rf"maintenance|overload|incomplete.?(results|search)|^50[0234]$|^({_UNFINISHED.pattern})$",
     re.IGNORECASE,
@@ -57,19 +57,21 @@ NO_ROWS = re.compile(
 
 @dataclass(frozen=True)
 class Failure:
-    said: dict[str, Any]
-    """The members of the body that tell of it."""
+    members: dict[str, Any]
+    """The members of the body that describe the failure."""
     has_records: bool = False
     advice: str = ""
     """Given where the API reported nothing, but the body cannot be this endpoint's data."""
 
     def errors(self) -> list[list[str]]:
         """The codes and messages of each error, since one response may list several."""
-        lists = (item for key, item in self.said.items() if _ERROR.fullmatch(plain_key(key)) and isinstance(item, list))
-        return [list(_values("", each)) for each in next(filter(None, lists), [self.said])]
+        lists = (
+            item for key, item in self.members.items() if _ERROR.fullmatch(plain_key(key)) and isinstance(item, list)
+        )
+        return [list(_values("", each)) for each in next(filter(None, lists), [self.members])]
 
     def __str__(self) -> str:
-        return ", ".join(f"{key}: {value}" for key, value in self.said.items())
+        return ", ".join(f"{key}: {value}" for key, value in self.members.items())
 
 
 def failure_beside(body: Any, path: list[str], records: list[Record], *, found: bool) -> Failure | None:
@@ -83,23 +85,23 @@ def failure_beside(body: Any, path: list[str], records: list[Record], *, found: 
         if records and "id" in body:  # a record, such as a failed job, whose steps are selected
             signals = [key for key in signals if key == "errors"]
         if not records:
-            signals += _excuses(members, found)
+            signals += _weak_signals(members, found)
         if signals:
-            return Failure(_said(members, signals), bool(records))
+            return Failure(_explanation(members, signals), bool(records))
         body = body.get(inner)
     return None
 
 
 def failure_instead(record: Record, key_fields: Collection[str], stored: Collection[str]) -> Failure | None:
-    """Judges a lone object, which is either a report of a failure or a record with fields such as `error`."""
+    """Decides whether a lone object reports a failure, or is a record with fields such as `error`."""
     filled = [key for key, value in record.items() if value or value == 0]
     own = [key for key in filled if not is_about_failure(key) and key not in _WRAPPERS]
     bare = all(map(is_about_failure, filled))
-    signals = _signals(record) or (_excuses(record, found=True) if bare else [])
+    signals = _signals(record) or (_weak_signals(record, found=True) if bare else [])
     if not signals:
         return None
     failure = Failure(
-        _said(record, signals), has_records=not bare and any(isinstance(record[key], list) for key in signals)
+        _explanation(record, signals), has_records=not bare and any(isinstance(record[key], list) for key in signals)
     )
     if "jsonrpc" in record:  # its id is the request's
         return failure
@@ -118,7 +120,7 @@ def failure_instead(record: Record, key_fields: Collection[str], stored: Collect
 def is_about_failure(key: str) -> bool:
     """Whether reports of failures commonly have such a key."""
     name = plain_key(key)
-    return any(each.fullmatch(name) for each in (_SUCCESS, _ERROR, _ERROR_FLAG, _STATUS, _MESSAGE, _INCIDENTAL))
+    return any(each.fullmatch(name) for each in (_SUCCESS, _ERROR, _ERROR_FLAG, _STATUS, _MESSAGE, _BOILERPLATE))
 
 
 def _signals(members: dict[str, Any]) -> list[str]:
@@ -148,8 +150,8 @@ def _signals(members: dict[str, Any]) -> list[str]:
     return found
 
 
-def _excuses(members: dict[str, Any], found: bool) -> list[str]:
-    """Weaker signals, which count only where there are no records."""
+def _weak_signals(members: dict[str, Any], found: bool) -> list[str]:
+    """Keys that suggest a failure, but count only where there are no records."""
     texts = {key: str(value) for key, value in members.items() if isinstance(value, str | int)}
     statuses = [key for key in texts if _STATUS.fullmatch(plain_key(key))]
     if unfinished := [key for key in statuses if _UNFINISHED.fullmatch(texts[key])]:
@@ -166,7 +168,7 @@ def _excuses(members: dict[str, Any], found: bool) -> list[str]:
         return [key for key in messages if _FAILED.fullmatch(texts[key])]
     if messages and (numbered := [key for key in statuses if _ERROR_NUMBER.fullmatch(texts[key])]):
         return numbered
-    return [key for key in messages if not found or any(p.search(texts[key]) for p in (_TROUBLE, THROTTLED, PASSING))]
+    return [key for key in messages if not found or any(p.search(texts[key]) for p in (_TROUBLE, THROTTLED, TRANSIENT))]
 
 
 def _is_fine(value: Any) -> bool:
@@ -175,7 +177,7 @@ def _is_fine(value: Any) -> bool:
     return not value or (isinstance(value, str | int) and bool(_FINE.fullmatch(str(value))))
 
 
-def _said(members: dict[str, Any], signals: list[str]) -> dict[str, Any]:
+def _explanation(members: dict[str, Any], signals: list[str]) -> dict[str, Any]:
     """The signals first, then whatever explains them."""
     explaining = (key for key, value in members.items() if value and is_about_failure(key))
     return {key: members[key] for key in (*signals, *explaining)}

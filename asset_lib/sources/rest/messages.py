@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
-from urllib.parse import unquote_plus, urljoin, urlsplit, urlunsplit
+from urllib.parse import urlsplit
 
 from asset_lib.codec import exact_number
 from asset_lib.errors import SourceError
+from asset_lib.sources.rest.urls import joined, without_params
 
 _GRAPHQL = re.compile(
     r"\s*(#[^\n]*\n\s*)*((query|mutation|fragment)\b[^{]*\{|\{(?!(start|end|last|partition)[:}]|(parent|secret)\.))"
@@ -24,6 +24,8 @@ _LINK_PARAMETER = re.compile(rf";\s*([\w*-]+)\s*=\s*({_QUOTED}|[^;,]*)")
 
 @dataclass(frozen=True, repr=False)
 class Request:
+    """An HTTP request. It never changes: each `with_` method returns a copy."""
+
     method: str
     url: str
     params: Mapping[str, Any] = field(default_factory=dict)
@@ -32,23 +34,25 @@ class Request:
     form: Mapping[str, Any] | None = None
 
     def with_params(self, params: Mapping[str, Any]) -> Request:
-        """Each takes the place of any parameter of its name, in the URL too."""
+        """A copy with these parameters. Each replaces any of its name, in the URL too."""
         url = without_params(self.url, lambda name, value: name in params)
         return replace(self, url=url, params={**self.params, **params})
 
     def with_headers(self, headers: Mapping[str, str]) -> Request:
+        """A copy with these headers added or replaced."""
         return replace(self, headers={**self.headers, **headers})
 
     def with_json(self, path: str, value: Any) -> Request:
-        """Sets a member of the body by its dotted path."""
+        """A copy with one member of the JSON body set, by its dotted path."""
         return replace(self, json=_with_member(self.json, path.split("."), value))
 
     def with_url(self, url: str) -> Request:
-        """Goes to a link, which carries its own parameters."""
+        """A copy that goes to a link. The link carries its own parameters, so the earlier ones are dropped."""
         return replace(self, url=joined(self.url, url), params={})
 
     @property
     def is_graphql(self) -> bool:
+        """Whether its body or parameters hold a GraphQL query."""
         return any(isinstance(part, Mapping) and is_graphql(part.get("query")) for part in (self.json, self.params))
 
     def __repr__(self) -> str:
@@ -59,10 +63,12 @@ class Request:
 
 @dataclass(repr=False)
 class Response:
+    """An HTTP response, with its whole body."""
+
     status: int
     url: str
     headers: Mapping[str, str]
-    """Its names match in any case."""
+    """Header names match in any letter case."""
     content: bytes
     links: Mapping[str, str]
     """The URLs of the Link header, by relation."""
@@ -101,19 +107,6 @@ def header_links(header: str) -> dict[str, str]:
         if name.lower() == "rel"
         for relation in value.strip("\"' ").lower().split()
     }
-
-
-def joined(url: str, link: str) -> str:
-    with suppress(ValueError):  # its message may quote the link
-        return urljoin(url, link)
-    raise SourceError("The API pointed to a link that is not a plain http or https address.")
-
-
-def without_params(url: str, unwanted: Callable[[str, str], bool]) -> str:
-    """Leaves the other parameters as they are spelt, since a link may be signed."""
-    parts = urlsplit(url)
-    kept = [pair for pair in parts.query.split("&") if not unwanted(*map(unquote_plus, pair.partition("=")[::2]))]
-    return urlunsplit(parts._replace(query="&".join(kept)))
 
 
 def _with_member(body: Any, path: list[str], value: Any) -> Any:

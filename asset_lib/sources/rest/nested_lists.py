@@ -28,11 +28,11 @@ FetchRest = Callable[[str], Any]
 
 
 @dataclass
-class _Cut:
+class _CutList:
     holder: dict[str, Any]
     key: str
     """Of the list, in `holder`."""
-    signs: list[tuple[dict[str, Any], str]]
+    more_flags: list[tuple[dict[str, Any], str]]
     """The members that say that there is more, each with the object that has it."""
     total: int | None = None
 
@@ -62,15 +62,15 @@ def _found(body: Any, path: list[str]) -> Iterator[Any]:
         return
 
 
-def _error(asked: object, name: str, cut: _Cut) -> SourceError:
-    sign = f"{cut.signs[0][1]!r} says that there are more" if cut.signs else f"its total is {cut.total}"
+def _error(asked: object, name: str, cut: _CutList) -> SourceError:
+    sign = f"{cut.more_flags[0][1]!r} says that there are more" if cut.more_flags else f"its total is {cut.total}"
     return SourceError(
         f"{asked}: a record's list {name!r} is cut off after {len(cut.holder[cut.key])} items: {sign}. Ask for more "
         f"of them, or read them with a dependent endpoint. To keep the part that came, set partial_lists=[{name!r}]."
     )
 
 
-def _cuts(value: dict[str, Any], name: str, allowed: Collection[str]) -> Iterator[tuple[str, _Cut]]:
+def _cuts(value: dict[str, Any], name: str, allowed: Collection[str]) -> Iterator[tuple[str, _CutList]]:
     for key, item in value.items():
         if not isinstance(item, dict | list):
             continue
@@ -83,7 +83,7 @@ def _cuts(value: dict[str, Any], name: str, allowed: Collection[str]) -> Iterato
             yield from _cuts(item, inner, allowed)
             continue
         if (sign := _siblings(tuple(value)).get(plain_key(key))) and _is_set(sign, value[sign]):
-            yield inner, _Cut(value, key, [(value, sign)])
+            yield inner, _CutList(value, key, [(value, sign)])
         for each in item:
             if isinstance(each, dict):
                 yield from _cuts(each, inner, allowed)
@@ -99,7 +99,7 @@ def _is_set(key: str, value: Any) -> bool:
     return value is True or (key.endswith("nextLink") and _is_address(value))
 
 
-def _wrapped(holder: dict[str, Any]) -> _Cut | None:
+def _wrapped(holder: dict[str, Any]) -> _CutList | None:
     """An object that holds a list, and says how much of it that is."""
     lists = [key for key, item in holder.items() if isinstance(item, list) and key not in _NOT_DATA]
     if not lists:
@@ -109,17 +109,17 @@ def _wrapped(holder: dict[str, Any]) -> _Cut | None:
     key = max(lists, key=lambda key: len(holder[key]))
     others = {name for name, value in holder.items() if name not in lists and not is_about_paging(name, value)}
     others -= {"self", "href", "url", "__typename"}
-    # A thing of its own, such as an episode with its genres, has a `next` or `truncated` that is not about the list.
-    is_thing = "id" in holder or (key not in _ITEMS and any(not says_more(plain_key(name)) for name in others))
+    # An entity, such as an episode with its genres, has a `next` or `truncated` that is not about the list.
+    is_entity = "id" in holder or (key not in _ITEMS and any(not says_more(plain_key(name)) for name in others))
     flags = [
         (each, key, value)
         for each, key, name, value in members
         if isinstance(value, bool) and (says_more(name) or name == "haspreviouspage")
-        if not is_thing or name.startswith("has")
+        if not is_entity or name.startswith("has")
     ]
-    signs = [(each, key) for each, key, value in flags if value]
-    if not is_thing and (signs or not flags):
-        signs += [
+    more_flags = [(each, key) for each, key, value in flags if value]
+    if not is_entity and (more_flags or not flags):
+        more_flags += [
             (each, key)
             for each, key, name, value in members
             if (_LINK.fullmatch(name) and _is_address(value)) or (_TOKEN.fullmatch(name) and value)
@@ -128,18 +128,18 @@ def _wrapped(holder: dict[str, Any]) -> _Cut | None:
     totals = (count(value) for _, _, name, value in members if _COUNT.fullmatch(name) or (sliced and name == "total"))
     total = next((each for each in totals if each is not None), None)
     short = total is not None and total > len(holder[key]) and (sliced or not others) and not flags
-    return _Cut(holder, key, signs, total) if signs or short else None
+    return _CutList(holder, key, more_flags, total) if more_flags or short else None
 
 
 def _is_address(value: Any) -> bool:
     return isinstance(value, str) and value.startswith(("http://", "https://", "/"))
 
 
-def _fill(cut: _Cut, fetch: FetchRest) -> bool:
-    """Adds the missing items, and clears the signs of more. Returns whether the list is whole."""
+def _fill(cut: _CutList, fetch: FetchRest) -> bool:
+    """Adds the missing items, and clears the flags that said there was more. Returns whether the list is whole."""
     items, asked = cut.holder[cut.key], set()
-    part: _Cut | None = cut
-    while part and part.signs:
+    part: _CutList | None = cut
+    while part and part.more_flags:
         link = _next_link(part, items)
         body = fetch(link) if link and link not in asked else None
         asked.add(link)
@@ -147,17 +147,17 @@ def _fill(cut: _Cut, fetch: FetchRest) -> bool:
             return False
         items += more
         part = _wrapped(body)
-    if not cut.signs or len(items) < (cut.total or 0):
+    if not cut.more_flags or len(items) < (cut.total or 0):
         return False
-    for each, key in cut.signs:
+    for each, key in cut.more_flags:
         each[key] = False if isinstance(each[key], bool) else None
     return True
 
 
-def _next_link(part: _Cut, items: list[Any]) -> str | None:
-    if any(plain_key(key) == "haspreviouspage" for _, key in part.signs):
+def _next_link(part: _CutList, items: list[Any]) -> str | None:
+    if any(plain_key(key) == "haspreviouspage" for _, key in part.more_flags):
         return None
-    if link := next((each[key] for each, key in part.signs if _is_address(each[key])), None):
+    if link := next((each[key] for each, key in part.more_flags if _is_address(each[key])), None):
         return str(link)
     url = part.holder.get("url")
     if part.holder.get("object") != "list" or not _is_address(url):

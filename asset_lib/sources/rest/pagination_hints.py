@@ -45,7 +45,7 @@ _YES_OR_NO = {"true": True, "1": True, "false": False, "0": False}
 
 
 @dataclass(frozen=True)
-class Signs:
+class PaginationHints:
     more: str | None = None
     """The field or header that says there is more."""
     finished: bool = False
@@ -57,7 +57,7 @@ class Signs:
     """A field that looks like a page token, where nothing else tells. After page 1, it may be that page's own."""
 
 
-def read_signs(response: Response, body: Any, path: list[str], listed: bool) -> Signs:
+def read_hints(response: Response, body: Any, path: list[str], listed: bool) -> PaginationHints:
     """Looks beside the records at `path`, never inside them."""
     members: list[tuple[str, str, Any]] = [(f"the header {k}", plain_key(k), v) for k, v in response.headers.items()]
     members += [(repr(key), plain_key(key), value) for key, value in _members(body, path)]
@@ -91,7 +91,7 @@ def read_signs(response: Response, body: Any, path: list[str], listed: bool) -> 
         if value not in unquote(response.url)  # not the request's own parameter, repeated
     )
     token = next(tokens, None) if listed and not said else None
-    return Signs(more, bool(said) and not more, highest(_ROWS), highest(_PAGES), bool(flags), token)
+    return PaginationHints(more, bool(said) and not more, highest(_ROWS), highest(_PAGES), bool(flags), token)
 
 
 def says_more(name: str) -> bool:

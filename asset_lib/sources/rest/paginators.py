@@ -10,13 +10,16 @@ from typing import Any, ClassVar, Literal
 from asset_lib.definitions.options import Record
 from asset_lib.errors import ConfigError, SourceError
 from asset_lib.sources.rest import selectors
-from asset_lib.sources.rest.messages import Request, Response, joined
-from asset_lib.sources.rest.pagination_hints import Signs, count, plain_key, says_end, says_more
-from asset_lib.sources.rest.plain_data import build_by_type, function
+from asset_lib.sources.rest.config import build_by_type, function
+from asset_lib.sources.rest.messages import Request, Response
+from asset_lib.sources.rest.pagination_hints import PaginationHints, count, plain_key, says_end, says_more
+from asset_lib.sources.rest.urls import joined
 
 
 @dataclass(repr=False)
 class Page:
+    """One response of a paged endpoint, as a paginator sees it."""
+
     request: Request
     response: Response
     body: Any
@@ -25,13 +28,14 @@ class Page:
     """From 1."""
     rows_seen: int
     """On this page and those before."""
-    signs: Signs
+    hints: PaginationHints
 
     def find(self, path: str) -> Any:
         """The value at a dotted path of the body, or `None`."""
         return selectors.first(self.body, path)
 
     def follow(self, link: Any) -> Request | None:
+        """The request for a link that was found in this page, or `None` if the link is empty."""
         if not link:
             return None
         if not isinstance(link, str):
@@ -43,6 +47,7 @@ class Paginator:
     """Subclass this for a scheme of your own."""
 
     def first(self, request: Request) -> Request:
+        """The request for the first page. By default it is the endpoint's request, unchanged."""
         return request
 
     def next(self, page: Page) -> Request | None:
@@ -72,8 +77,8 @@ class Custom(Paginator):
 
 
 @dataclass(kw_only=True)
-class Checked(Paginator):
-    """One whose end is checked against what the response says."""
+class CheckedPaginator(Paginator):
+    """A paginator whose end is checked against the totals and flags in the response."""
 
     total_path: str | Literal[False] | None = None
     """By default a total is looked for under the usual names."""
@@ -84,10 +89,10 @@ class Checked(Paginator):
             if name.endswith("_path") and value:
                 selectors.steps(value)
 
-    def signs(self, page: Page) -> Signs:
+    def hints(self, page: Page) -> PaginationHints:
         if self.total_path is None:
-            return page.signs
-        return replace(page.signs, total_rows=self._total(page), total_pages=None)
+            return page.hints
+        return replace(page.hints, total_rows=self._total(page), total_pages=None)
 
     def _total(self, page: Page) -> int | None:
         if not self.total_path:
@@ -100,7 +105,7 @@ class Checked(Paginator):
 
 
 @dataclass(kw_only=True)
-class HeaderLink(Checked):
+class HeaderLink(CheckedPaginator):
     links_next_key: str = "next"
 
     def next(self, page: Page) -> Request | None:
@@ -108,7 +113,7 @@ class HeaderLink(Checked):
 
 
 @dataclass(kw_only=True)
-class JsonLink(Checked):
+class JsonLink(CheckedPaginator):
     next_url_path: str = "next"
 
     def next(self, page: Page) -> Request | None:
@@ -116,7 +121,7 @@ class JsonLink(Checked):
 
 
 @dataclass(kw_only=True)
-class _Parameters(Checked):
+class _Parameters(CheckedPaginator):
     location: Literal["query", "json", "form", "header"] | None = None
     """By default the body where there is one, else the query."""
 
@@ -139,7 +144,7 @@ class Cursor(_Parameters):
 
     def next(self, page: Page) -> Request | None:
         token = page.find(self.cursor_path)
-        if token is None or token is False or token == "" or (self._flag_is_clear and self.signs(page).finished):
+        if token is None or token is False or token == "" or (self._flag_is_clear and self.hints(page).finished):
             return None
         return self._with(page.request, self.cursor_param, token)
 
@@ -156,14 +161,14 @@ class Cursor(_Parameters):
         """For when rows came after the supposed end: a flag whose name is not clear must mean something else."""
         return self if self._flag_is_clear else replace(self, has_more_path=None)
 
-    def signs(self, page: Page) -> Signs:
-        signs, more = super().signs(page), page.find(self.has_more_path) if self.has_more_path else None
+    def hints(self, page: Page) -> PaginationHints:
+        hints, more = super().hints(page), page.find(self.has_more_path) if self.has_more_path else None
         if more is None:
             if self.has_more_path and page.records:
                 raise SourceError(f"{page.request}: has_more_path={self.has_more_path!r} is not in the response.")
-            return signs
+            return hints
         finished = (not more or more in ("false", "False", "0")) != says_end(self._flag)
-        return replace(signs, more=None if finished else repr(self.has_more_path), finished=finished, flagged=True)
+        return replace(hints, more=None if finished else repr(self.has_more_path), finished=finished, flagged=True)
 
 
 @dataclass(kw_only=True)
@@ -206,12 +211,12 @@ class Offset(_Numbered):
         return None if ended else self._at(page.request, page.rows_seen)
 
     def ahead(self, page: Page) -> Iterator[Request]:
-        offsets = range(page.rows_seen, self.signs(page).total_rows or 0, len(page.records))
+        offsets = range(page.rows_seen, self.hints(page).total_rows or 0, len(page.records))
         return (self._at(page.request, rows) for rows in offsets)
 
     def overlapping(self, page: Page, size: int) -> tuple[Request, Iterator[Request]]:
         """As `next` and `ahead`, for pages of `size` rows that each start with the last row of the one before."""
-        offsets = range(page.rows_seen - 1, (self.signs(page).total_rows or 0) - 1, size - 1)
+        offsets = range(page.rows_seen - 1, (self.hints(page).total_rows or 0) - 1, size - 1)
         return self._at(page.request, page.rows_seen - 1), (self._at(page.request, rows) for rows in offsets)
 
     def _at(self, request: Request, rows: int) -> Request:
@@ -234,17 +239,17 @@ class PageNumber(_Numbered):
         return None if ended else self.at(page.request, page.number)
 
     def ahead(self, page: Page) -> Iterator[Request]:
-        signs = self.signs(page)
-        left = range(page.rows_seen, signs.total_rows or 0, len(page.records))
-        last = page.number + len(left) if signs.total_pages is None else signs.total_pages
+        hints = self.hints(page)
+        left = range(page.rows_seen, hints.total_rows or 0, len(page.records))
+        last = page.number + len(left) if hints.total_pages is None else hints.total_pages
         return map(self.at, itertools.repeat(page.request), range(page.number, last))
 
-    def signs(self, page: Page) -> Signs:
+    def hints(self, page: Page) -> PaginationHints:
         """Here total_path counts pages."""
         if self.total_path is None:
-            return page.signs
+            return page.hints
         return replace(
-            page.signs, total_rows=page.signs.total_rows if self.total_path else None, total_pages=self._total(page)
+            page.hints, total_rows=page.hints.total_rows if self.total_path else None, total_pages=self._total(page)
         )
 
     def probes(self, request: Request) -> tuple[Request, Request]:

@@ -1,4 +1,4 @@
-"""Walks an endpoint's pages in order, and makes sure that the walk neither loops, skips rows nor ends early."""
+"""Reads an endpoint's pages in order, and makes sure that paging neither loops, skips rows nor ends early."""
 
 from __future__ import annotations
 
@@ -16,9 +16,10 @@ from asset_lib.errors import ConfigError, SourceError, did_you_mean
 from asset_lib.sources.rest import selectors
 from asset_lib.sources.rest.messages import Request, Response
 from asset_lib.sources.rest.nested_lists import check_selected_lists
-from asset_lib.sources.rest.pagination_hints import Signs, read_signs
+from asset_lib.sources.rest.page_shifts import ShiftDetector, position_parameter
+from asset_lib.sources.rest.pagination_hints import PaginationHints, read_hints
 from asset_lib.sources.rest.paginators import (
-    Checked,
+    CheckedPaginator,
     Cursor,
     HeaderLink,
     Offset,
@@ -27,62 +28,63 @@ from asset_lib.sources.rest.paginators import (
     Paginator,
     SinglePage,
 )
-from asset_lib.sources.rest.reading import Reading, Target
-from asset_lib.sources.rest.rules import Rules
-from asset_lib.sources.rest.shifts import Listing, position_parameter
+from asset_lib.sources.rest.response_options import ResponseOptions, TargetTable
+from asset_lib.sources.rest.response_rules import Rules
 
 MAX_EMPTY_PAGES = 1000
 _FEWEST_PAGES_TO_PREVIEW = 4
 Fetch = Callable[[Request, Rules], Response]
-Until = Callable[[list[Record]], bool]
+IsPastRange = Callable[[list[Record]], bool]
 Batch = tuple[list[Record], Response | None]
 """Records, and the response that they came in if there is just one."""
 
 
-class Walk:
-    def __init__(self, fetch: Fetch, reading: Reading, target: Target, concurrency: int, *, from_one: bool) -> None:
-        self._fetch, self._reading, self._target = fetch, reading, target
-        self._rules = reading.rules(target)
-        self._paginator: Paginator = reading.paginator
+class PageReader:
+    def __init__(
+        self, fetch: Fetch, options: ResponseOptions, target: TargetTable, concurrency: int, *, starts_at_one: bool
+    ) -> None:
+        self._fetch, self._options, self._target = fetch, options, target
+        self._rules = options.rules(target)
+        self._paginator: Paginator = options.paginator
         self._concurrency = self._lookahead = concurrency
         self._threads = ThreadPoolExecutor(concurrency, "asset-lib")
-        self._early: deque[tuple[Request, Future[Response]]] = deque()
-        self._first = Signs()
+        self._prefetched: deque[tuple[Request, Future[Response]]] = deque()
+        self._first = PaginationHints()
         self._first_size = self._highest_total = 0
         self._total_rows: int | None = None
-        self._numbered = isinstance(self._paginator, Checked) and self._paginator.numbered
-        self._checks_shifts = reading.check_shifts and reading.idempotent
-        self._listing: Listing | None = None
+        self._numbered = isinstance(self._paginator, CheckedPaginator) and self._paginator.numbered
+        self._checks_shifts = options.check_shifts and options.idempotent
+        self._shifts: ShiftDetector | None = None
         self._overlaps = self._checks_shifts and isinstance(self._paginator, Offset)
         self._may_have_shifted = False
         self._total_is_steady = True
-        self.from_one = from_one
+        self.starts_at_one = starts_at_one
         """Whether this endpoint is known to have no page 0."""
 
-    def batches(self, request: Request, until: Until | None = None) -> Generator[Batch]:
+    def batches(self, request: Request, until: IsPastRange | None = None) -> Generator[Batch]:
         """`until` tells from a page's records that no later page is wanted."""
         try:
             ending = yield from self._forward(self._paginator.first(request), until)
             extra = self._page_zero(request, ending[0] if ending else None)
             if ending:
-                page, signs, loops = ending
+                page, hints, loops = ending
                 page = replace(page, rows_seen=page.rows_seen + len(extra), number=page.number + bool(extra))
-                self._check_end(page, signs, loops)
+                self._check_end(page, hints, loops)
             yield extra, None
-            if self._listing:
+            if self._shifts:
                 suspect = self._checks_shifts and self._may_have_shifted
-                if suspect and self._total_is_steady and self._listing.ends_unchanged(self._read_again):
+                if suspect and self._total_is_steady and self._shifts.ends_unchanged(self._read_again):
                     suspect = False
                 read_again = self._read_again if suspect else None
                 total = self._total_rows if ending and self._checks_shifts else None
-                yield from ((records, None) for records in self._listing.settle(read_again, total))
+                yield from ((records, None) for records in self._shifts.remaining_rows(read_again, total))
         finally:
             self._threads.shutdown(wait=False, cancel_futures=True)
 
     def _forward(
-        self, request: Request, until: Until | None
-    ) -> Generator[Batch, None, tuple[Page, Signs, bool] | None]:
-        """Returns the last page, its signs and whether its link loops, if the paginator itself ended the walk."""
+        self, request: Request, until: IsPastRange | None
+    ) -> Generator[Batch, None, tuple[Page, PaginationHints, bool] | None]:
+        """Returns the last page, its hints and whether its link loops, if the paginator itself ended paging."""
         previous: Page | None = None
         overlapping: Request | None = None
         content: int | None = None
@@ -99,9 +101,9 @@ class Walk:
             whole, page.records = page.records, page.records[overlap:]
             if end_likely and page.records and isinstance(self._paginator, Cursor):
                 self._paginator = self._paginator.without_doubtful_flag()
-            signs, following = self._signs(page), self._next(page)
+            hints, following = self._hints(page), self._next(page)
             loops = following is not None and _identity(following) in asked
-            comparable = self._numbered or loops or repeated or end_likely or signs.finished
+            comparable = self._numbered or loops or repeated or end_likely or hints.finished
             earlier, content = content, hash(repr(page.records)) if comparable else None
             same = bool(page.records) and content is not None and content == earlier
             if same and end_likely:
@@ -111,24 +113,24 @@ class Walk:
                     f"{page.request}: page {page.number} repeats an earlier page or its token, so paging would never "
                     "end. Check the names in the paginator against the API's.",
                 )
-            if not page.records and (loops or signs.finished):
+            if not page.records and (loops or hints.finished):
                 following = None
             empty_pages = 0 if page.records else empty_pages + 1
             if empty_pages > MAX_EMPTY_PAGES:
                 raise SourceError(f"{page.request} gave {MAX_EMPTY_PAGES} empty pages in a row. Set has_more_path.")
             if loops:
-                self._check_end(page, signs, loops)
+                self._check_end(page, hints, loops)
             if previous is None and (self._numbered or (following and position_parameter(following, page))):
-                self._listing = Listing(self._target)
-            records = self._listing.add(page.request, whole, overlap) if self._listing else page.records
+                self._shifts = ShiftDetector(self._target)
+            records = self._shifts.add(page.request, whole, overlap) if self._shifts else page.records
             enough = bool(until and until(page.records))
             if previous is None and following and not until:
                 self._preview_last_page(page, following)
-            overlapping = self._send_ahead(page, following, len(whole)) if following and not loops else None
-            end_likely = loops or signs.finished or (not signs.more and _total_reached(page, signs))
+            overlapping = self._prefetch(page, following, len(whole)) if following and not loops else None
+            end_likely = loops or hints.finished or (not hints.more and _total_reached(page, hints))
             yield records, page.response
             if following is None:
-                return page, signs, loops
+                return page, hints, loops
             if enough:
                 return None
             previous, request = page, following
@@ -136,7 +138,7 @@ class Walk:
     def _read(
         self, request: Request, overlapping: Request | None, previous: Page | None, end_likely: bool
     ) -> tuple[Page | None, int]:
-        """The next page, unless a rule ends the walk, and how many of its rows the page before had too."""
+        """The next page, unless a rule ends paging, and how many of its rows the page before had too."""
         joined = self._overlapping_page(overlapping, previous) if overlapping else None
         if joined and (len(joined.records) > 1 or end_likely):
             return joined, 1
@@ -161,16 +163,16 @@ class Walk:
             if error.retryable:
                 raise
             page = None  # some servers take only multiples of the limit
-        if page and self._listing and self._listing.continues(page.records):
+        if page and self._shifts and self._shifts.continues(page.records):
             page.rows_seen -= 1
             return page
         self._overlaps = False
         return None
 
     def _preview_last_page(self, first: Page, second: Request) -> None:
-        """One request that may save reading every page a second time."""
-        listing = self._listing if self._checks_shifts and not self._overlaps else None
-        if not (listing and listing.in_order_of_creation and self._total_rows):
+        """Notes the last page at the start. If both ends are unchanged later, no page need be read twice."""
+        shifts = self._shifts if self._checks_shifts and not self._overlaps else None
+        if not (shifts and shifts.in_order_of_creation and self._total_rows):
             return
         pages = math.ceil(self._total_rows / len(first.records))
         if pages < _FEWEST_PAGES_TO_PREVIEW:
@@ -182,18 +184,18 @@ class Walk:
             last = second.with_params({name: value + step * (pages - 2)})
         else:
             return
-        with suppress(SourceError):  # the walk reports it, if it gets that far
-            listing.note_last_page(next(self._read_again([last], False)))
+        with suppress(SourceError):  # it is reported if paging gets that far
+            shifts.note_last_page(next(self._read_again([last], False)))
 
     def _shifted_by_a_page(self, page: Page) -> bool:
         """A page also repeats the one before if rows moved by exactly a page. Then one of the two has changed."""
-        listing = self._listing if self._checks_shifts else None
-        return listing is not None and listing.last_page_changed(self._read_again, page.request)
+        shifts = self._shifts if self._checks_shifts else None
+        return shifts is not None and shifts.last_page_changed(self._read_again, page.request)
 
     def _page_zero(self, request: Request, last: Page | None) -> list[Record]:
         """The rows before page 1, where it is not known whether the API counts from 0."""
         paginator = self._paginator
-        if not isinstance(paginator, PageNumber) or paginator.base_page is not None or self.from_one:
+        if not isinstance(paginator, PageNumber) or paginator.base_page is not None or self.starts_at_one:
             return []
         if last and self._first_size < self._highest_total <= last.rows_seen:
             return []
@@ -204,17 +206,17 @@ class Walk:
         for probe in paginator.probes(request):
             try:
                 response = self._fetch(probe, refusals)
-                records = [] if response.action else self._reading.select(response, probe)[2]
+                records = [] if response.action else self._options.select(response, probe)[2]
             except SourceError as error:
                 unsure |= error.retryable
                 continue
             if response.status == 500 or (unsure and response.action):
                 unsure = True
                 continue
-            self._listing = self._listing or Listing(self._target)
-            records = self._listing.add_page_zero(probe, records)
+            self._shifts = self._shifts or ShiftDetector(self._target)
+            records = self._shifts.add_page_zero(probe, records)
             self._may_have_shifted |= bool(records)
-            self.from_one = bool(self._first_size) and not records
+            self.starts_at_one = bool(self._first_size) and not records
             return records
         if unsure:
             raise SourceError(
@@ -226,12 +228,12 @@ class Walk:
 
     def _read_again(self, requests: Sequence[Request], at_once: bool) -> Iterator[list[Record]]:
         rules, waiting = self._rules.past_the_end(), iter(requests)
-        self._discard_early()
+        self._discard_prefetched()
         for request in requests:
-            room = (self._concurrency if at_once else 1) - len(self._early)
-            self._early.extend((each, self._submit(each, rules)) for each in islice(waiting, room))
-            response = self._early.popleft()[1].result()
-            yield [] if response.action else self._reading.select(response, request)[2]
+            room = (self._concurrency if at_once else 1) - len(self._prefetched)
+            self._prefetched.extend((each, self._submit(each, rules)) for each in islice(waiting, room))
+            response = self._prefetched.popleft()[1].result()
+            yield [] if response.action else self._options.select(response, request)[2]
 
     def _next(self, page: Page) -> Request | None:
         request = self._paginator.next(page)
@@ -240,58 +242,60 @@ class Walk:
         return request
 
     def _response(self, request: Request, rules: Rules) -> Response:
-        if self._early and self._early[0][0] == request and rules is self._rules:
-            return self._early.popleft()[1].result()
-        self._discard_early()
+        if self._prefetched and self._prefetched[0][0] == request and rules is self._rules:
+            return self._prefetched.popleft()[1].result()
+        self._discard_prefetched()
         return self._fetch(request, rules)
 
-    def _send_ahead(self, page: Page, following: Request, size: int) -> Request | None:
+    def _prefetch(self, page: Page, following: Request, size: int) -> Request | None:
         """Returns the request that starts a row before `following`, where pages overlap."""
         overlapping, ahead = None, self._paginator.ahead
         if self._overlaps and size > 1 and isinstance(self._paginator, Offset):
             overlapping, later = self._paginator.overlapping(page, size)
             following, ahead = overlapping, lambda page: later
-        if self._early and self._early[0][0] != following:
+        if self._prefetched and self._prefetched[0][0] != following:
             # Pages differ in size. Guess less far, so that few requests are wasted.
-            self._discard_early()
+            self._discard_prefetched()
             self._lookahead //= 2
         if self._lookahead > 1:
-            for request in islice(ahead(page), len(self._early), self._lookahead):
-                self._early.append((request, self._submit(request, self._rules)))
+            for request in islice(ahead(page), len(self._prefetched), self._lookahead):
+                self._prefetched.append((request, self._submit(request, self._rules)))
         return overlapping
 
     def _submit(self, request: Request, rules: Rules) -> Future[Response]:
         return self._threads.submit(copy_context().run, self._fetch, request, rules)
 
-    def _discard_early(self) -> None:
-        while self._early:
-            self._early.pop()[1].cancel()
+    def _discard_prefetched(self) -> None:
+        while self._prefetched:
+            self._prefetched.pop()[1].cancel()
 
     def _page(self, request: Request, response: Response, previous: Page | None) -> Page:
-        body, selector, records, listed = self._reading.select(response, request)
+        body, selector, records, listed = self._options.select(response, request)
         rows, path = len(records), selectors.steps(selector)
-        if not self._reading.data_selector and not listed and isinstance(body, dict):
+        if not self._options.data_selector and not listed and isinstance(body, dict):
             self._check_lone_record(request, body, paged=bool(previous) or "next" in response.links)
             # The body is kept whole, but a total beside a list may count that list's items.
             if "id" not in body and (sizes := [len(item) for item in body.values() if isinstance(item, list)]):
                 rows, listed = max(sizes), True
         if body in (None, {}):
             self._check_blank(response, previous)
-        check_selected_lists(body, path, self._reading.partial_lists, request)
+        check_selected_lists(body, path, self._options.partial_lists, request)
         number, seen = (previous.number, previous.rows_seen) if previous else (0, 0)
-        return Page(request, response, body, records, number + 1, seen + rows, read_signs(response, body, path, listed))
+        return Page(request, response, body, records, number + 1, seen + rows, read_hints(response, body, path, listed))
 
     def _check_blank(self, response: Response, previous: Page | None) -> None:
-        """An answer with no list, not even an empty one, is believed only where that cannot lose rows."""
+        """Refuses an answer with no list, not even an empty one, where taking it as empty could lose rows."""
         target, no_content = self._target, response.status == 204
         if previous:
-            signs = self._paginator.signs(previous) if isinstance(self._paginator, Checked) else Signs()
-            problem = signs.flagged and signs.more and f"the page before said that there is more, by {signs.more}."
+            hints = (
+                self._paginator.hints(previous) if isinstance(self._paginator, CheckedPaginator) else PaginationHints()
+            )
+            problem = hints.flagged and hints.more and f"the page before said that there is more, by {hints.more}."
         elif no_content:
             fix = "set statuses={204: 'ignore'}" if target.stored and not target.windowed else None
             problem = target.replaced and fix and f"it would empty the table. If there are no rows, {fix}."
         else:
-            fix = None if self._reading.data_selector else "set data_selector, ending in '?'"
+            fix = None if self._options.data_selector else "set data_selector, ending in '?'"
             problem = target.replaced and fix and f"it would remove the stored rows. If there are none, {fix}."
         if problem:
             raise SourceError(
@@ -303,36 +307,36 @@ class Walk:
             keys = did_you_mean("", body, "Keys found")
             raise SourceError(f"{request}: it is not clear where the records are. Set data_selector. {keys}")
 
-    def _signs(self, page: Page) -> Signs:
-        if not isinstance(self._paginator, Checked):
-            return Signs()
-        signs = self._paginator.signs(page)
-        self._highest_total = max(self._highest_total, signs.total_rows or 0)
+    def _hints(self, page: Page) -> PaginationHints:
+        if not isinstance(self._paginator, CheckedPaginator):
+            return PaginationHints()
+        hints = self._paginator.hints(page)
+        self._highest_total = max(self._highest_total, hints.total_rows or 0)
         if page.number == 1:
-            self._first, self._first_size, self._total_rows = signs, len(page.records), signs.total_rows
-        elif signs.total_rows and self._total_rows is not None and (page.records or self._checks_shifts):
-            if self._numbered and not self._checks_shifts and len(page.records) < signs.total_rows < self._total_rows:
+            self._first, self._first_size, self._total_rows = hints, len(page.records), hints.total_rows
+        elif hints.total_rows and self._total_rows is not None and (page.records or self._checks_shifts):
+            if self._numbered and not self._checks_shifts and len(page.records) < hints.total_rows < self._total_rows:
                 raise SourceError(
-                    f"{page.request}: the total fell from {self._total_rows} to {signs.total_rows} while its pages "
+                    f"{page.request}: the total fell from {self._total_rows} to {hints.total_rows} while its pages "
                     "were read, which moves rows onto pages already read. Run it again, or set total_path to false.",
                     retryable=True,
                 )
-            self._total_rows = min(self._total_rows, signs.total_rows)
-        self._total_is_steady &= not page.records or signs.total_rows == self._first.total_rows
-        return signs
+            self._total_rows = min(self._total_rows, hints.total_rows)
+        self._total_is_steady &= not page.records or hints.total_rows == self._first.total_rows
+        return hints
 
-    def _check_end(self, page: Page, signs: Signs, loops: bool) -> None:
-        rows, pages = self._total_rows, signs.total_pages or self._first.total_pages
+    def _check_end(self, page: Page, hints: PaginationHints, loops: bool) -> None:
+        rows, pages = self._total_rows, hints.total_pages or self._first.total_pages
         alone = bool(page.records) and page.number == 1 and rows is None and type(self._paginator) is HeaderLink
         # An empty page's link, or a link that leads back, promises nothing.
-        if signs.more and (signs.flagged or (page.records and not loops)):
-            found = f"{signs.more} says that there is more"
+        if hints.more and (hints.flagged or (page.records and not loops)):
+            found = f"{hints.more} says that there is more"
         elif rows is not None and page.rows_seen < rows:
             found = f"the total is {rows}"
         elif pages and page.rows_seen not in (0, pages) and page.number - (not page.records) < pages:
             found = f"there are {pages} pages"
-        elif alone and signs.token:
-            found = f"{signs.token} looks like the token of another page"
+        elif alone and hints.token:
+            found = f"{hints.token} looks like the token of another page"
         elif alone and page.response.status == 206:
             found = "the status 206 says that this is a part"
         else:
@@ -345,11 +349,11 @@ class Walk:
         )
 
 
-def _total_reached(page: Page, signs: Signs) -> bool:
+def _total_reached(page: Page, hints: PaginationHints) -> bool:
     # On a later page, a count that equals the page's size is of that page alone.
-    of_all_rows = page.number == 1 or signs.total_rows != len(page.records)
-    rows = signs.total_rows if of_all_rows else None
-    return page.number >= (signs.total_pages or math.inf) or page.rows_seen >= (rows or math.inf)
+    of_all_rows = page.number == 1 or hints.total_rows != len(page.records)
+    rows = hints.total_rows if of_all_rows else None
+    return page.number >= (hints.total_pages or math.inf) or page.rows_seen >= (rows or math.inf)
 
 
 def _identity(request: Request) -> int:

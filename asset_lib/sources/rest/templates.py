@@ -14,8 +14,8 @@ from asset_lib.definitions.context import Context
 from asset_lib.definitions.options import Record
 from asset_lib.errors import ConfigError, DataError, did_you_mean
 from asset_lib.sources.record_fields import parent_field
+from asset_lib.sources.rest.earlier_start import EarlierStart, is_day_format
 from asset_lib.sources.rest.messages import is_graphql
-from asset_lib.sources.rest.ties import Ties
 
 BOUNDS = ("start", "end", "last")
 _BODY = r"(?P<name>[^\W\d][\w.@-]*)(?::(?P<format>[^{}]*))?"
@@ -43,7 +43,7 @@ def placeholders(value: Any) -> Iterator[str]:
                 yield match["name"]
 
 
-def only_secrets(value: Any, what: str) -> None:
+def allow_only_secrets(value: Any, what: str) -> None:
     for name in placeholders(value):
         if not name.startswith("secret."):
             raise ConfigError(f"{what} can hold {{secret.name}}, but not {{{name}}}.")
@@ -64,12 +64,12 @@ def _check(name: str, format: str | None) -> None:
 
 
 @dataclass
-class Filler:
+class TemplateFiller:
     ctx: Context
     parent: Record | None = None
     filtered: bool = False
     """Whether the load skips the rows outside the range, so that asking for more does no harm."""
-    ties: Ties | None = None
+    earlier_start: EarlierStart | None = None
 
     def fill(self, value: Any, label: str = "") -> Any:
         """A member that is only a placeholder keeps its value's type, and is left out if that bound is open."""
@@ -124,9 +124,9 @@ class Filler:
             return self.ctx.partition
         format = match["format"]
         sent = self._bound(kind, self.ctx.start if kind == "start" else self.ctx.end, format)
-        if kind == "start" and self.ties:
+        if kind == "start" and self.earlier_start:
             # The API may leave out the value that it is given, so it is given the one before, in the same format.
-            for earlier in self.ties.earlier(self.ctx, f"{label} {match.string[: match.start()]}", format):
+            for earlier in self.earlier_start.candidates(self.ctx, f"{label} {match.string[: match.start()]}", format):
                 if (text := self._bound(kind, earlier, format)) != sent:
                     return text
         return sent
@@ -149,8 +149,8 @@ class Filler:
         moment = value if isinstance(value, datetime) else datetime.combine(value, time.min)
         moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
         utc = moment.astimezone(UTC)
-        if format and format not in _UNIX and not re.search(r"%-?[HITRXcs]", format):
-            # A day has no zone. It is the window's own, and where more does no harm, that of UTC too.
+        if is_day_format(format):
+            # A day has no zone, so it is the window's. Where extra rows are skipped, it covers the UTC day too.
             clocks = [each.replace(tzinfo=None) for each in ((moment, utc) if self.filtered else (moment,))]
             moment = min(clocks) if name == "start" else max(clocks)
         else:

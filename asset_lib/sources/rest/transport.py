@@ -6,7 +6,7 @@ import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import urlsplit
 
 import requests
 import urllib3
@@ -17,7 +17,8 @@ from requests.utils import default_headers
 
 from asset_lib.errors import ConfigError, Error, SourceError
 from asset_lib.secrets import Secrets
-from asset_lib.sources.rest.messages import Request, Response, header_links, joined
+from asset_lib.sources.rest.messages import Request, Response, header_links
+from asset_lib.sources.rest.urls import joined, query_params
 
 Signer = Callable[[requests.PreparedRequest], requests.PreparedRequest]
 _TIMEOUTS_PER_BODY = 10
@@ -26,13 +27,13 @@ _EXCERPT, _EXCERPT_MARGIN = 500, 20_000
 _FAILURES = (requests.RequestException, urllib3.exceptions.HTTPError, OSError, ValueError)
 
 
-class Dropped(SourceError):
+class NoResponse(SourceError):
     """No whole response came."""
 
     retryable = True
 
 
-class NotConnected(Dropped):
+class NotConnected(NoResponse):
     """The request was never sent, so it is safe to send again."""
 
 
@@ -49,7 +50,7 @@ class Transport:
         try:
             cookies, settings = self._origin(request.url)
             prepared = _prepared(request, cookies, signer)
-            with _query(prepared).masking_logs():
+            with _query_mask(prepared).masking_logs():
                 return self._exchange(request, prepared, cookies, settings)
         except Error:
             raise
@@ -58,7 +59,7 @@ class Transport:
         raise failure
 
     def _origin(self, url: str) -> tuple[RequestsCookieJar, Any]:
-        """Its cookies, and the proxies and certificates that the environment gives it."""
+        """The origin's cookies, and the proxies and certificates that the environment gives it."""
         key = urlsplit(url)[:2]
         if key not in self._origins:
             with requests.Session() as session:
@@ -107,12 +108,12 @@ class Transport:
         if isinstance(error, UnicodeEncodeError):
             return ConfigError(f"{request} has a header with characters outside Latin-1, which HTTP cannot carry.")
         unsent = any(isinstance(cause, urllib3.exceptions.ConnectTimeoutError) for cause in causes)
-        return (NotConnected if unsent else Dropped)(message)
+        return (NotConnected if unsent else NoResponse)(message)
 
     def _scrubbed(self, text: str, prepared: requests.PreparedRequest) -> str:
-        """A key may have been passed as a plain value, so nothing long that we sent is repeated."""
-        sent, usual = _query(prepared), default_headers()
-        values = [value for _, value in parse_qsl(urlsplit(prepared.url or "").query)]
+        """Masks every long value that we sent, since a key may have been passed as a plain value."""
+        sent, usual = _query_mask(prepared), default_headers()
+        values = [value for _, value in query_params(prepared.url or "")]
         values += [word for name, value in prepared.headers.items() if name not in usual for word in str(value).split()]
         for value in values:
             if len(value) >= _KEY_LENGTH and value != "application/json":
@@ -125,34 +126,34 @@ class Transport:
 
 def _prepared(request: Request, cookies: RequestsCookieJar, signer: Signer | None) -> requests.PreparedRequest:
     headers = CaseInsensitiveDict({**default_headers(), "Accept": "application/json, */*;q=0.5"})
-    body: Any = request.form and _spelt(request.form)
+    body: Any = request.form and _as_form_values(request.form)
     if request.json is not None:
         from asset_lib.normalize.scalars import json_text
 
         body, headers["Content-Type"] = json_text(request.json).encode(), "application/json"
     headers.update(request.headers)
-    params = _spelt(request.params)
+    params = _as_form_values(request.params)
     prepared = requests.Request(
         request.method, request.url, headers, data=body, params=params, cookies=cookies
     ).prepare()
     return signer(prepared) if signer else prepared
 
 
-def _spelt(params: Mapping[str, Any]) -> dict[str, Any]:
-    def spelt(name: str, value: Any) -> Any:
+def _as_form_values(params: Mapping[str, Any]) -> dict[str, Any]:
+    def as_sent(name: str, value: Any) -> Any:
         if isinstance(value, Mapping):  # requests would send its keys alone
             raise ConfigError(
                 f"The parameter {name!r} is a mapping, which APIs spell in different ways. "
                 f"Give each member as the API names it, such as '{name}[key]', or send it in json."
             )
         if isinstance(value, list | tuple):
-            return [spelt(name, item) for item in value]
+            return [as_sent(name, item) for item in value]
         return str(value).lower() if isinstance(value, bool) else value
 
-    return {name: spelt(name, value) for name, value in params.items()}
+    return {name: as_sent(name, value) for name, value in params.items()}
 
 
-def _query(prepared: requests.PreparedRequest) -> Secrets:
+def _query_mask(prepared: requests.PreparedRequest) -> Secrets:
     """Hides the query string, which urllib3 logs."""
     hidden = Secrets()
     if query := urlsplit(prepared.url or "").query:

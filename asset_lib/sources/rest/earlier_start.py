@@ -21,10 +21,10 @@ _ONE_PERIOD = {"date", "day", "hour", "week", "month", "year", "on"}
 
 
 @dataclass(frozen=True)
-class Ties:
+class EarlierStart:
     resource: Resource
 
-    def earlier(self, ctx: Context, label: str, format: str | None) -> Iterator[Any]:
+    def candidates(self, ctx: Context, label: str, format: str | None) -> Iterator[Any]:
         """Values ever further before `ctx.start`. `label` is the parameter's name and the text before the value."""
         # Imported here, since they bring Arrow, which defining a pipeline must not.
         from asset_lib.extract.ordering import order_of_value, sort_key
@@ -49,12 +49,16 @@ class Ties:
             return False
         if ctx.window:
             # With whole days, `since` is commonly a report's first day.
-            by_day = format and "%" in format and not re.search(r"%-?[HITRXcs]", format)
-            return comparison == "after" or (comparison == "since" and not by_day)
+            return comparison == "after" or (comparison == "since" and not is_day_format(format))
         if comparison == "from" and (not resource.primary_key or resource.cursor in resource.primary_key):
             return False  # this may be a report, whose periods are counted or summed from the bound
         unique = resource.cursor == "id" or tuple(resource.primary_key) == (resource.cursor,)
         return not (unique or resource.is_whole or (resource.lookback and not format))
+
+
+def is_day_format(format: str | None) -> bool:
+    """Whether it is a strftime pattern with no time of day."""
+    return format is not None and "%" in format and not re.search(r"%-?[HITRXcs]", format)
 
 
 def _comparison(label: str) -> Literal["after", "since", "from", "unknown"] | None:

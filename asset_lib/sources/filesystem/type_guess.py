@@ -1,6 +1,6 @@
-"""Types a large load's columns by their first values, so that its text need not wait on disk for the last ones.
+"""Guesses a large load's column types from their first values, so that its text need not be spooled to disk.
 
-Every cell is still surveyed. One that the guess does not hold makes the load start again, without guessing.
+Every cell is still checked. One that does not fit the guess makes the load start again, without guessing.
 """
 
 from __future__ import annotations
@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 
 from asset_lib.definitions.context import WrongGuess
+from asset_lib.sources.filesystem.notations import DATE_ORDERS, ISO_TIME, TYPE_PREFERENCE
 from asset_lib.sources.filesystem.profile import BlockProfile
-from asset_lib.sources.filesystem.spellings import HOLDING_ORDER, MOMENT, ORDERS
 
 
-class Guess:
+class TypeGuess:
     def __init__(self, candidates: Callable[[str], Collection[str]]) -> None:
         """`candidates` gives the types that a column may take."""
         self._candidates = candidates
@@ -20,9 +20,9 @@ class Guess:
         self._used = False
 
     def holds(self, profiles: Mapping[str, BlockProfile]) -> bool:
-        """Whether a block can be converted now. It raises if not, once earlier ones have been."""
+        """Whether the guess fits this block. If not, it raises `WrongGuess` once a block has been converted by it."""
         for name, found in profiles.items():
-            if found.readings is None and found.plain:
+            if found.notations is None and found.plain:
                 continue  # it has no value
             fitting = self._fitting(name, found)
             if name not in self.types and fitting:
@@ -41,7 +41,10 @@ class Guess:
     def _fitting(self, name: str, found: BlockProfile) -> list[str]:
         if found.is_text:
             return ["text"]
-        if not (found.plain and found.readings):  # its spelling may depend on the rest of the file
+        if not (found.plain and found.notations):  # its notation may depend on the rest of the file
             return []
-        types = set(self._candidates(name)).intersection(*found.readings.values())
-        return [each for each in HOLDING_ORDER if each in types] + [MOMENT] * (found.readings.keys() <= {*ORDERS})
+        types = set(self._candidates(name)).intersection(*found.notations.values())
+        fitting = [each for each in TYPE_PREFERENCE if each in types]
+        if found.notations.keys() <= set(DATE_ORDERS):
+            fitting.append(ISO_TIME)
+        return fitting

@@ -18,7 +18,7 @@ from typing import IO, Any
 from asset_lib.definitions.context import Context
 from asset_lib.errors import ConfigError, Error, SourceError
 from asset_lib.schema.naming import tag
-from asset_lib.sources.filesystem.hidden import hidden_folder, is_hidden_file, may_hold_data
+from asset_lib.sources.filesystem.hidden_files import hidden_folder, is_hidden_file, may_hold_data
 from asset_lib.window import Window
 
 PLACEHOLDER = re.compile(r"\{partition\}|\{start:([^{}]+)\}")
@@ -40,24 +40,24 @@ class File:
     stamp: str | None
     """Differs whenever the content may. `None` where the store gives no way to tell."""
     modified: float | None
-    """On disk, where a move keeps it."""
+    """Only for local files, where a move keeps the time."""
     base_name: str
     """The last part of its name, without the archive that it is in."""
 
 
-class Store:
+class FileStorage:
     def __init__(self, url: str, options: Mapping[str, Any], ctx: Context) -> None:
         import fsspec
         from fsspec.implementations.local import LocalFileSystem
 
         self._ctx = ctx
-        for secret in (*map("".join, _CREDENTIALS.findall(url)), *_queries(url)):
+        for secret in (*map("".join, _CREDENTIALS.findall(url)), *_signatures(url)):
             ctx.secrets.hide(secret)
-        self.shown = _public(url)
-        with reaching(self.shown):
+        self.shown = _without_credentials(url)
+        with storage_errors(self.shown):
             try:
                 # A cached store would also remember its listings.
-                self._fs, self._pattern = fsspec.url_to_fs(url, skip_instance_cache=True, **_resolved(options, ctx))
+                self._fs, self._pattern = fsspec.url_to_fs(url, skip_instance_cache=True, **_with_secrets(options, ctx))
             except (ImportError, ValueError, TypeError) as error:
                 raise ConfigError(f"Cannot open {self.shown}: {error}") from None
         self.local = isinstance(self._fs, LocalFileSystem)
@@ -66,21 +66,21 @@ class Store:
         fixed = re.split(r"[*?\[{]", self._name(self._pattern).removesuffix(self._container))[0]
         self.folder = fixed[: fixed.rfind("/") + 1]
         """The start that all names have."""
-        self.passed_over: set[str] = set()
+        self.skipped_folders: set[str] = set()
         """The hidden folders that had matching files, and that a person may have meant to be read."""
 
     def _name(self, path: str) -> str:
         if self.local:
             name = os.path.relpath(path).replace(os.sep, "/") if self._relative else path
         else:
-            name = _public(self._fs.unstrip_protocol(path)) + self._container
+            name = _without_credentials(self._fs.unstrip_protocol(path)) + self._container
         # Bytes that are not UTF-8 cannot be stored as text, so they are spelt out.
         return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
     def files(self) -> list[File]:
         """In order of name."""
         found: dict[str, File] = {}
-        with reaching(self.shown):
+        with storage_errors(self.shown):
             for pattern in _patterns(self._pattern, self._ctx):
                 for path, info in self._matches(pattern).items():
                     if info["type"] != "directory":
@@ -95,7 +95,7 @@ class Store:
     def _is_data(self, path: str, pattern: str) -> bool:
         folder = hidden_folder(path, pattern)
         if folder and may_hold_data(folder):
-            self.passed_over.add(folder)
+            self.skipped_folders.add(folder)
         return not (folder or is_hidden_file(path, pattern))
 
     def _matches(self, pattern: str) -> dict[str, dict[str, Any]]:
@@ -106,7 +106,7 @@ class Store:
             return {path: info for path, info in found.items() if self._is_data(path, pattern)}
 
         def unless_missing(error: OSError) -> None:
-            """A folder that cannot be listed must not pass for an empty one."""
+            """A folder that cannot be listed must not look empty."""
             missing = isinstance(error, FileNotFoundError | NotADirectoryError)
             if not (missing or hidden_folder(f"{error.filename}/", pattern)):
                 raise error
@@ -132,7 +132,7 @@ class Store:
         """Gives a local file, so that hashing and seeking cost no second download."""
         with open(file.path, "rb") if self.local else tempfile.TemporaryFile(prefix="asset-lib-") as local:
             if not self.local:
-                with reaching(file.name), self._fs.open(file.path, "rb") as remote:
+                with storage_errors(file.name), self._fs.open(file.path, "rb") as remote:
                     shutil.copyfileobj(remote, local, 8 << 20)
                 local.seek(0)
             yield local
@@ -146,15 +146,15 @@ def digest(stream: Any) -> str:
 
 def prefix_digests(stream: IO[bytes], sizes: Iterable[int]) -> Iterator[str]:
     """The digests that the stream would have, if it ended at each of these sizes."""
-    reader, at = Digesting(stream), 0
+    reader, at = HashingStream(stream), 0
     for size in sorted(sizes):
         while at < size and (data := reader.read(min(size - at, 1 << 20))):
             at += len(data)
         yield reader.digest
 
 
-class Digesting:
-    """Works out the digest of a stream that is read once through, without a pass of its own."""
+class HashingStream:
+    """Hashes a stream as it is read, which saves a pass over the file."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream, self._hash = stream, hashlib.sha256()
@@ -169,8 +169,8 @@ class Digesting:
 
 
 @contextmanager
-def reaching(name: str) -> Iterator[None]:
-    """Each store has errors of its own; all but a refusal may pass."""
+def storage_errors(name: str) -> Iterator[None]:
+    """Turns each file system's own errors into a `SourceError`, which is retryable unless access was denied."""
     try:
         yield
     except Error:
@@ -186,20 +186,20 @@ def _stamp(info: Mapping[str, Any]) -> str | None:
     return f"{info.get('size')}-{tag(marks)}" if marks else None
 
 
-def _queries(url: str) -> list[str]:
+def _signatures(url: str) -> list[str]:
     """The parts of a signed link's query that are long enough to be its signature."""
     return [value for _, query in _WEB_QUERY.findall(url) for value in re.findall(r"=([^&]{8,})", query)]
 
 
-def _public(url: str) -> str:
+def _without_credentials(url: str) -> str:
     return _WEB_QUERY.sub(r"\1", _CREDENTIALS.sub("", url))
 
 
-def _resolved(options: Mapping[str, Any], ctx: Context) -> dict[str, Any]:
+def _with_secrets(options: Mapping[str, Any], ctx: Context) -> dict[str, Any]:
     resolved = dict(options)
     for name, value in options.items():
         if isinstance(value, Mapping):
-            resolved[name] = ctx.secret(value["secret"]) if set(value) == {"secret"} else _resolved(value, ctx)
+            resolved[name] = ctx.secret(value["secret"]) if set(value) == {"secret"} else _with_secrets(value, ctx)
         elif isinstance(value, str) and _SECRET_OPTION.search(name):
             ctx.secrets.hide(value)
     return resolved

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
 
 from asset_lib.definitions.options import Record
 from asset_lib.errors import SourceError
@@ -16,7 +15,8 @@ from asset_lib.sources.record_fields import field_values
 from asset_lib.sources.rest.messages import Request
 from asset_lib.sources.rest.pagination_hints import count, plain_key
 from asset_lib.sources.rest.paginators import Page
-from asset_lib.sources.rest.reading import Target
+from asset_lib.sources.rest.response_options import TargetTable
+from asset_lib.sources.rest.urls import query_params
 
 _IDS = ("id", "Id", "ID", "_id", "uuid", "guid", "gid", "sid", "key")
 _PAGE = re.compile(r"p|(current)?page(no|num|number|index)?")
@@ -30,7 +30,7 @@ ReadAgain = Callable[[Sequence[Request], bool], Iterator[list[Record]]]
 
 def position_parameter(request: Request, previous: Page) -> tuple[str, int, int] | None:
     """Where a link or a token only holds a page number or an offset: its name, its value, and its step a page."""
-    parts = (dict(parse_qsl(urlsplit(request.url).query)), request.params, request.json, request.form)
+    parts = (dict(query_params(request.url)), request.params, request.json, request.form)
     for name, value in (pair for part in parts if isinstance(part, Mapping) for pair in part.items()):
         for names, position, step in (
             (_PAGE, previous.number, 1),
@@ -42,7 +42,7 @@ def position_parameter(request: Request, previous: Page) -> tuple[str, int, int]
 
 
 @dataclass
-class _Seen:
+class _SeenPage:
     """What a page held when it was first read."""
 
     request: Request
@@ -52,19 +52,19 @@ class _Seen:
     """For rows with no primary key: a hash of each field that tells them apart."""
 
 
-class Listing:
-    """Remembers a hash of each row's key and content. Rows with no key go by their content."""
+class ShiftDetector:
+    """Remembers a hash of each row's key and content, to compare when a page is read again."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: TargetTable) -> None:
         self._target = target
         self._key: Sequence[str] | None = None
-        self._pages: list[_Seen] = []
+        self._pages: list[_SeenPage] = []
         self._contents: dict[int, int] = {}
         self._held: list[Record] = []
         """Rows whose key an earlier page had. Only the end shows whether a shift brought them again."""
         self._rows = self._copies = 0
         self._unique = True
-        self._zero: _Seen | None = None
+        self._zero: _SeenPage | None = None
         self._empty: Request | None = None
         """The first page with no rows, which an insertion may have filled since."""
         self._orders: dict[str, tuple[Any, set[bool]]] = {}
@@ -74,7 +74,7 @@ class Listing:
 
     @property
     def in_order_of_creation(self) -> bool:
-        """Then a new row can only come at one end."""
+        """Whether the rows are sorted by id or creation time, so that a new row can only come at one end."""
         return any(directions for _, directions in self._orders.values())
 
     def note_last_page(self, records: list[Record]) -> None:
@@ -133,7 +133,7 @@ class Listing:
         page = self._pages[-1]
         return any(self._differs(page, records) for records in read_again([page.request, twin], False))
 
-    def settle(self, read_again: ReadAgain | None, total: int | None) -> Iterator[list[Record]]:
+    def remaining_rows(self, read_again: ReadAgain | None, total: int | None) -> Iterator[list[Record]]:
         """The rows that are still missing. Without `read_again`, no row is thought to have moved."""
         moved = False
         if read_again:
@@ -149,7 +149,7 @@ class Listing:
             yield self._held
 
     def _recover(self, read_again: ReadAgain) -> Iterator[list[Record]]:
-        """Deletions move rows towards page 1, so none of them gets past a reader that goes the same way."""
+        """Reads the pages backwards. Deletions move rows towards page 1, so they cannot slip past this reader."""
         pages = self._pages[::-1]
         if self._empty:
             yield from map(self._missed, read_again([self._empty], False))
@@ -201,7 +201,7 @@ class Listing:
         keys = self._keys(records)
         self._unique &= len(set(keys)) == len(keys)
         declared = self._key and self._key is self._target.key
-        self._pages.append(_Seen(request, keys, overlap, {} if declared else _distinct_columns(records)))
+        self._pages.append(_SeenPage(request, keys, overlap, {} if declared else _distinct_columns(records)))
         return keys
 
     def _follow_orders(self, records: list[Record]) -> None:
@@ -229,7 +229,7 @@ class Listing:
         keys = zip(*(field_values(records, name) for name in self._key), strict=True)
         return array("q", (_hash(each if None in key else key) for key, each in zip(keys, records, strict=True)))
 
-    def _differs(self, page: _Seen, records: list[Record]) -> bool:
+    def _differs(self, page: _SeenPage, records: list[Record]) -> bool:
         """Whether other rows stand in the page's places. Rows added after them, and edits, do not count."""
         records = records[: len(page.keys)]
         keys = self._keys(records)

@@ -10,7 +10,7 @@ from asset_lib.definitions.options import Record
 from asset_lib.secrets import MASK, escaped_pattern
 
 CREDENTIAL_NAME = re.compile(r"key|token|secret|auth|passw|pwd|signature|credential|app.?id|session", re.IGNORECASE)
-"""Of a parameter or header that we send."""
+"""Matches the name of a parameter or header that carries a credential."""
 _LABEL = (
     r"(?:(?:api|access|secret|app|auth|licen[cs]e|subscription)[_ -]?key|token|secret|passw(?:or)?d|pwd|"
     r"authorization|credentials?|bearer|basic|app[_-]?id"
@@ -20,22 +20,22 @@ _SEPARATOR = r"(?:[\s=:\"'\\]|%(?:25)?(?:3[DdAa]|2[02])|\bis\b){1,8}"
 _LONG = 12
 
 
-class Echo:
-    """One credential. One that could be an ordinary word or number is masked only where it is labelled as one."""
+class CredentialMask:
+    """Masks one credential. If it could be an ordinary word or number, only where it is labelled as a credential."""
 
     def __init__(self, value: str, sent_as: Collection[str]) -> None:
-        self._value, spelt = value, escaped_pattern(value)
+        self._value, escaped = value, escaped_pattern(value)
         # Escaping leaves letters and digits as they are.
         self._run = max(re.findall("[A-Za-z0-9]+", value), key=len, default="").encode()
         label = "|".join([_LABEL, *map(re.escape, sent_as)]) + ")"
         self._field = re.compile(rf"(?i:(?:.*[_.-])?{label})|.*[a-z](?:Token|Secret|Password)")
         if len(value) >= _LONG or (len(value) >= 8 and _looks_random(value)):
-            self._anywhere = re.compile(f"(){spelt}")
+            self._anywhere = re.compile(f"(){escaped}")
         elif len(value) >= 6 and _looks_random(value):
-            self._anywhere = re.compile(f"(){_EDGE}{spelt}{_END}")
+            self._anywhere = re.compile(f"(){_EDGE}{escaped}{_END}")
         else:
-            labelled = rf"(?i:{label}|\bkey){_SEPARATOR}|://[^/\s:@]*:(?={spelt}@)|://(?={spelt}[:@])"
-            self._anywhere = re.compile(f"({labelled}){spelt}{_END}")
+            labelled = rf"(?i:{label}|\bkey){_SEPARATOR}|://[^/\s:@]*:(?={escaped}@)|://(?={escaped}[:@])"
+            self._anywhere = re.compile(f"({labelled}){escaped}{_END}")
 
     def may_be_in(self, content: bytes) -> bool:
         return self._run in content
@@ -50,11 +50,11 @@ class Echo:
         return self._anywhere.sub(rf"\g<1>{MASK}", value) if isinstance(value, str) else value
 
 
-def without_echoes(records: list[Record], echoes: Collection[Echo], content: bytes | None) -> list[Record]:
+def mask_credentials(records: list[Record], masks: Collection[CredentialMask], content: bytes | None) -> list[Record]:
     """`content` is the response that the records came in, where there is just one."""
-    for echo in echoes:
-        if content is None or echo.may_be_in(content):
-            records = echo.masked(records)
+    for mask in masks:
+        if content is None or mask.may_be_in(content):
+            records = mask.masked(records)
     return records
 
 

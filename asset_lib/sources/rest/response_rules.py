@@ -9,23 +9,23 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from asset_lib.errors import ConfigError, SourceError, did_you_mean
-from asset_lib.sources.rest.failures import NO_ROWS, PASSING, THROTTLED, Failure
+from asset_lib.sources.rest.failures import NO_ROWS, THROTTLED, TRANSIENT, Failure
 from asset_lib.sources.rest.messages import Response
 from asset_lib.sources.rest.pagination_hints import is_about_paging
 
 ACTIONS = ("fail", "retry", "ignore", "end", "load")
 """Of several errors in one response, the one with the earliest action decides."""
-_PASSING_STATUSES = {408, 425, 429, *range(500, 600)} - {501, 505}
+_TRANSIENT_STATUSES = {408, 425, 429, *range(500, 600)} - {501, 505}
 _DATA_STATUSES = (200, 201, 203, 204, 206)
 _NOT_THERE = re.compile(r"not.?found|not_in_|does.?n.?.?t.exist|no.such", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Decision:
     action: str
     failure: Failure | None = None
     throttled: bool = False
-    asked_for: bool = False
+    by_user_rule: bool = False
     """Whether a rule of the user's gave the action."""
 
 
@@ -39,34 +39,34 @@ class Rules:
     """Whether the response is to be read as a page, so that a status such as 202 will not do."""
 
     def past_the_end(self) -> Rules:
-        """For a page that may well not exist."""
+        """The rules for a page that may not exist: a refusal such as 404 ends paging."""
         return replace(self, statuses={**dict.fromkeys((400, 404, 416, 422), "end"), **self.statuses})
 
-    def judge(self, response: Response) -> Verdict:
+    def decide(self, response: Response) -> Decision:
         status, given = response.status, self.statuses.get(response.status)
         if status >= 400 and self.errors and (failure := _whole_body(response)):
             named = [self._rule(values) for values in failure.errors()]
             if all(named) and "load" not in named:
-                return Verdict(min(filter(None, named), key=ACTIONS.index), failure, status == 429, asked_for=True)
+                return Decision(min(filter(None, named), key=ACTIONS.index), failure, status == 429, by_user_rule=True)
         if given and given != "load":
-            return Verdict(given, throttled=status == 429, asked_for=True)
+            return Decision(given, throttled=status == 429, by_user_rule=True)
         if not given and (status >= 300 or (self.needs_data and status not in _DATA_STATUSES)):
-            passing = status in _PASSING_STATUSES or status == 202
-            return Verdict("retry" if passing else "fail", throttled=status == 429)
+            transient = status in _TRANSIENT_STATUSES or status == 202
+            return Decision("retry" if transient else "fail", throttled=status == 429)
         failure = self.find_failure(response) or self._named_failure(response)
         if failure is None:
-            return Verdict("load")
+            return Decision("load")
         errors = failure.errors()
         action = min((self._rule(each) or self._default(each, failure) for each in errors), key=ACTIONS.index)
         if failure.has_records and action in ("ignore", "end"):
             action = "load"
         throttled = action == "retry" and any(THROTTLED.search(value) for each in errors for value in each)
-        return Verdict(action, failure, throttled, asked_for=all(map(self._rule, errors)))
+        return Decision(action, failure, throttled, by_user_rule=all(map(self._rule, errors)))
 
     def _named_failure(self, response: Response) -> Failure | None:
-        """An API may report a failure under a key of its own. The user's rule for the value tells of it."""
+        """Finds a failure under a key of the API's own, by a value that the user has named in `errors`."""
         failure = _whole_body(response) if {"fail", "retry"} & set(self.errors.values()) else None
-        members = failure.said.items() if failure and "id" not in failure.said else ()
+        members = failure.members.items() if failure and "id" not in failure.members else ()
         said = {
             key: value
             for key, value in members
@@ -87,7 +87,7 @@ class Rules:
         def says(pattern: re.Pattern[str]) -> bool:
             return any(map(pattern.search, values))
 
-        if says(THROTTLED) or says(PASSING):
+        if says(THROTTLED) or says(TRANSIENT):
             return "retry"
         if not self.allow_errors:
             return "fail"

@@ -12,12 +12,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
 from asset_lib.definitions.context import Context
 from asset_lib.definitions.markers import Unreadable
+from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError, DataError
 from asset_lib.schema.naming import plain_name
 from asset_lib.sources.filesystem.added_columns import add_file_column, add_folder_columns
@@ -25,23 +26,22 @@ from asset_lib.sources.filesystem.csv_file import read_csv
 from asset_lib.sources.filesystem.folder_columns import FolderColumns
 from asset_lib.sources.filesystem.json_document import read_document
 from asset_lib.sources.filesystem.json_lines import read_lines
-from asset_lib.sources.filesystem.options import FORMATS
+from asset_lib.sources.filesystem.options import FORMATS, FileSettings
 from asset_lib.sources.filesystem.parquet_file import read_parquet
-from asset_lib.sources.filesystem.store import Digesting, File, Store, digest, reaching
-from asset_lib.sources.filesystem.survey import Survey
+from asset_lib.sources.filesystem.storage import File, FileStorage, HashingStream, digest, storage_errors
+from asset_lib.sources.filesystem.type_inference import TypeInference
 from asset_lib.sources.filesystem.xlsx_file import read_xlsx
-
-if TYPE_CHECKING:
-    from asset_lib.sources.filesystem.resource import FileResource
 
 _COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4", "xz": "xz", "zip": "zip"}
 _UNTYPED = ("csv", "xlsx")
 GUESSED_BYTES = 64 << 20
 
 
-class Reading:
-    def __init__(self, resource: FileResource, store: Store, ctx: Context, listed: list[File]) -> None:
-        self._resource, self._settings, self._store, self._ctx = resource, resource.settings, store, ctx
+class FileReader:
+    def __init__(
+        self, resource: Resource, settings: FileSettings, storage: FileStorage, ctx: Context, listed: list[File]
+    ) -> None:
+        self._resource, self._settings, self._storage, self._ctx = resource, settings, storage, ctx
         self.digests: dict[str, str] = {}
         self.empty: set[str] = set()
         """The files that had no rows."""
@@ -64,24 +64,31 @@ class Reading:
                         yield item if isinstance(item, Unreadable) else self._with_path(item, file.name)
 
     def _tables(self, files: list[File]) -> Iterator[Any]:
-        """Unless it guesses, it reads them all before it gives a row: the last cell can decide a column's type."""
+        """CSV files and sheets. Unless types are guessed, all are read first: the last cell can decide a type."""
         # Smaller ones wait in memory, and remote ones would cost too much to fetch again.
-        worth_it = self._store.local and sum(file.size or 0 for file in files) > GUESSED_BYTES
-        guess = self._ctx.may_guess and worth_it and all(self._format(file) == "csv" for file in files)
-        with closing(Survey(self._resource, self._types, self._ctx.log, guess=guess)) as survey:
+        worth_guessing = self._storage.local and sum(file.size or 0 for file in files) > GUESSED_BYTES
+        guess = self._ctx.may_guess and worth_guessing and all(self._format(file) == "csv" for file in files)
+        with closing(
+            TypeInference(self._resource, self._settings, self._types, self._ctx.log, guess=guess)
+        ) as inference:
             for file in files:
-                for item in self._read(file, survey):
+                for item in self._read(file, inference):
                     if isinstance(item, Unreadable):
                         yield item
-                    elif columns := survey.add(item):
+                    elif columns := inference.add(item):
                         yield self._with_path(columns, file.name)
-            for name, columns in survey.typed():
+            for name, columns in inference.typed():
                 yield self._with_path(columns, name)
 
-    def _read(self, file: File, survey: Survey | None) -> Iterator[Any]:
+    def _read(self, file: File, inference: TypeInference | None) -> Iterator[Any]:
         rows, first_problem = 0, None
-        with reaching(file.name), self._store.open(file) as stored, self._explaining(file), ExitStack() as stack:
-            for item in stack.enter_context(closing(self._parsed(file, stored, survey, stack))):
+        with (
+            storage_errors(file.name),
+            self._storage.open(file) as stored,
+            self._format_errors(file),
+            ExitStack() as stack,
+        ):
+            for item in stack.enter_context(closing(self._parsed(file, stored, inference, stack))):
                 if not isinstance(item, Unreadable):
                     rows += len(item)
                 elif self._settings.on_malformed == "fail":
@@ -97,14 +104,14 @@ class Reading:
             self.empty.add(file.name)
             self._ctx.log.warning("%s: %s has no rows.", self._resource.name, file.name)
 
-    def _parsed(self, file: File, stored: Any, survey: Survey | None, stack: ExitStack) -> Any:
+    def _parsed(self, file: File, stored: Any, inference: TypeInference | None, stack: ExitStack) -> Any:
         settings, format_ = self._settings, self._format(file)
         empty, utf8 = not stored.read(1), codecs.lookup(settings.encoding).name.startswith("utf-8")
         stored.seek(0)
         in_blocks = format_ == "csv" or (format_ == "jsonl" and not settings.data_selector)
         if in_blocks and utf8 and not empty and _extensions(file)[-1] not in _COMPRESSIONS:
-            stored = digesting = Digesting(stored)
-            stack.callback(lambda: self.digests.update({file.name: digesting.digest}))
+            stored = hashing = HashingStream(stored)
+            stack.callback(lambda: self.digests.update({file.name: hashing.digest}))
         else:
             self.digests[file.name] = digest(stored)
         if empty and format_ != "jsonl":
@@ -118,9 +125,9 @@ class Reading:
                 stream = unpacked
         elif not utf8:
             stream = pa.transcoding_input_stream(pa.input_stream(stream), settings.encoding, "utf-8")
-        if survey:
+        if inference:
             read = read_csv if format_ == "csv" else read_xlsx
-            yield from read(stream, file.name, settings, survey)
+            yield from read(stream, file.name, settings, inference)
         elif format_ == "parquet":
             yield from read_parquet(stream)
         elif format_ == "json" or settings.data_selector:
@@ -129,7 +136,7 @@ class Reading:
             yield from read_lines(stream, file.name, columnar=self._takes_columns())
 
     def _takes_columns(self) -> bool:
-        """Columns lose which keys a record had, and their order. Other options would need the records anyway."""
+        """Whether Arrow columns will do. They lose which keys each record had, and their order."""
         resource = self._resource
         keeps_objects = resource.max_nesting is not None or any(each.type == "json" for each in resource.declared)
         return not (keeps_objects or resource.keep_omitted or resource.steps or resource.pii or not resource.table)
@@ -146,7 +153,7 @@ class Reading:
         return found
 
     @contextmanager
-    def _explaining(self, file: File) -> Iterator[None]:
+    def _format_errors(self, file: File) -> Iterator[None]:
         try:
             yield
         except UnicodeError as error:

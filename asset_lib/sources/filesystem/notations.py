@@ -1,6 +1,6 @@
-"""The ways in which people write numbers and dates, and their translation into the one way that Arrow reads.
+"""Converts the ways in which people write numbers and dates into the one way that Arrow reads.
 
-A spelling is a decimal mark (`.` or `,`), an order of day and month (`dmy` or `mdy`), or `bool`.
+A notation is a decimal mark (`.` or `,`), an order of day and month (`dmy` or `mdy`), or `bool`.
 """
 
 from __future__ import annotations
@@ -15,12 +15,12 @@ from asset_lib.codec import SURE_DIGITS
 from asset_lib.normalize.fit import INTEGER, NUMBER, cast_each, matching, only
 from asset_lib.normalize.timestamps import DAY, NAIVE, ZONE
 
-MARKS, ORDERS = (".", ","), ("dmy", "mdy")
-MOMENT = "moment"
-"""Stands for a type: times as ISO text, which are typed as those of any other source are."""
-HOLDING_ORDER = ("bigint", "double", "date", "bool")
+DECIMAL_MARKS, DATE_ORDERS = (".", ","), ("dmy", "mdy")
+ISO_TIME = "iso_time"
+"""In place of a type: the column stays ISO text, and the load types it as it does any source's times."""
+TYPE_PREFERENCE = ("bigint", "double", "date", "bool")
 """A column takes the first of these that holds all its values."""
-ONE_GROUP = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+AMBIGUOUS_NUMBER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 """A number whose one mark may be a decimal mark or a separator of thousands."""
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = (
@@ -47,17 +47,17 @@ def trimmed(text: pa.Array) -> pa.Array:
     return only(text, pc.not_equal(text, ""))
 
 
-def respelled(text: pa.Array, spelling: str, numbers: pa.Array | None = None) -> pa.Array:
-    """Null where a value is not of this spelling. `numbers` marks values that are numbers already."""
-    if spelling == "bool":
+def standardized(text: pa.Array, notation: str, numbers: pa.Array | None = None) -> pa.Array:
+    """Null where a value is not of this notation. `numbers` marks values that are numbers already."""
+    if notation == "bool":
         return matching(pc.ascii_lower(text), "true|false")
-    if spelling in ORDERS:
-        return _dates(text, spelling)
-    result = _numbers(text, spelling)
-    return result if numbers is None or spelling == "." else pc.if_else(numbers, _numbers(text, "."), result)
+    if notation in DATE_ORDERS:
+        return _dates(text, notation)
+    result = _numbers(text, notation)
+    return result if numbers is None or notation == "." else pc.if_else(numbers, _numbers(text, "."), result)
 
 
-def flags(text: pa.Array) -> pa.Array:
+def booleans(text: pa.Array) -> pa.Array:
     """For a column that is known to be boolean."""
     words = pc.ascii_lower(text)
     true = pc.is_in(words, pa.array(_TRUE))
@@ -143,12 +143,12 @@ def plain_types(text: pa.Array) -> set[str] | None:
         return None
 
 
-def types_of(text: pa.Array, spelling: str) -> set[str]:
-    """The types that hold all of a respelled column exactly."""
-    if spelling == "bool":
+def types_of(text: pa.Array, notation: str) -> set[str]:
+    """The types that hold all of a standardized column exactly."""
+    if notation == "bool":
         return {"bool"}
     try:
-        if spelling in ORDERS:
+        if notation in DATE_ORDERS:
             text.cast(pa.date32())
             return {"date"}
         if matching(text, INTEGER).null_count == text.null_count:

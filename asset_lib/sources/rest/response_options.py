@@ -14,12 +14,12 @@ from asset_lib.sources.rest import selectors
 from asset_lib.sources.rest.failures import Failure, failure_beside, failure_instead, is_about_failure
 from asset_lib.sources.rest.messages import Response
 from asset_lib.sources.rest.paginators import paginator_from
-from asset_lib.sources.rest.rules import Rules, error_rules, status_rules
+from asset_lib.sources.rest.response_rules import Rules, error_rules, status_rules
 
 
 @dataclass(frozen=True)
-class Target:
-    """What is known of the table that the records go to. A resource written by hand tells none of it."""
+class TargetTable:
+    """What is known of the table that the records go to. For a resource written by hand, nothing is."""
 
     key: tuple[str, ...] = ()
     merges: bool = False
@@ -40,7 +40,7 @@ class Target:
         """Whether any record has a field of the table's."""
         if any(map(self._has_field, records)) or all(map(is_about_failure, self.stored)):
             return True
-        if self.per_parent and all(_is_tally(record) for record in records):
+        if self.per_parent and all(_is_counts_by_name(record) for record in records):
             return True
         if not self.maps:
             return False
@@ -62,7 +62,9 @@ class Target:
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class Reading:
+class ResponseOptions:
+    """The options of an endpoint, or of `paginate`, that say how to read its responses."""
+
     data_selector: str | None = None
     paginator: Any = None
     statuses: Mapping[Any, str] = field(default_factory=dict)
@@ -81,7 +83,7 @@ class Reading:
         if not all(isinstance(name, str) for name in self.partial_lists):
             raise ConfigError("partial_lists takes the dotted names of fields, as in ['lines'].")
 
-    def rules(self, target: Target) -> Rules:
+    def rules(self, target: TargetTable) -> Rules:
         def find_failure(response: Response) -> Failure | None:
             return None if response.status == 204 else self._failure(response.json(), target)
 
@@ -101,7 +103,7 @@ class Reading:
                 "If the API leaves it out of an empty result, end it with '?'."
             ) from None
 
-    def _failure(self, body: Any, target: Target) -> Failure | None:
+    def _failure(self, body: Any, target: TargetTable) -> Failure | None:
         selector = self.data_selector or selectors.guess(body)
         path = selectors.steps(selector)
         try:
@@ -127,7 +129,7 @@ class Reading:
             )
         return None
 
-    def _lone_failure(self, record: Record, target: Target) -> Failure | None:
+    def _lone_failure(self, record: Record, target: TargetTable) -> Failure | None:
         failure = failure_instead(record, target.key, target.stored)
         if failure and self.data_selector is not None:
             # The user has said that this is the record, so it takes more to doubt it.
@@ -137,6 +139,6 @@ class Reading:
         return failure
 
 
-def _is_tally(record: Record) -> bool:
+def _is_counts_by_name(record: Record) -> bool:
     """Numbers by name, such as a repository's bytes by language. Each parent may have other names."""
     return all(type(value) in (int, float) and not is_about_failure(key) for key, value in record.items())

@@ -13,11 +13,11 @@ from asset_lib.errors import ConfigError, SourceError
 
 _RATE = re.compile(r"(\d+(?:\.\d+)?) ?/ ?(\d*) ?(s|sec|second|m|min|minute|h|hour)s?")
 _PREFIXES = ("x-ratelimit-", "x-rate-limit-", "ratelimit-")
-_CALM_REQUESTS = 50
+_REQUESTS_BEFORE_SPEEDING_UP = 50
 
 
-class Pacer:
-    """One for an API, shared by its resources and their threads."""
+class RateLimiter:
+    """Spaces out the requests to one API. All of its resources and their threads share it."""
 
     def __init__(self, rate_limit: float | str | None, concurrency: int) -> None:
         self._interval = _interval(rate_limit)
@@ -44,7 +44,7 @@ class Pacer:
             with self._changed:
                 self._in_flight -= 1
                 self._since_refusal += 1
-                if self._since_refusal % _CALM_REQUESTS == 0:
+                if self._since_refusal % _REQUESTS_BEFORE_SPEEDING_UP == 0:
                     self._allowed = min(self._allowed + 1, self._concurrency)
                 self._changed.notify_all()
 

@@ -11,12 +11,12 @@ from contextlib import suppress
 from typing import Any, NotRequired, TypedDict
 
 from asset_lib.sources.filesystem.folder_columns import folder_values
-from asset_lib.sources.filesystem.store import File, Store, digest, prefix_digests, reaching
+from asset_lib.sources.filesystem.storage import File, FileStorage, digest, prefix_digests, storage_errors
 
 _UNPACKERS: dict[str, Callable[[Any], Any]] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
 
 
-class Entry(TypedDict):
+class FileRecord(TypedDict):
     """The stored record of one file. Its keys are part of the stored format."""
 
     size: int | None
@@ -36,17 +36,17 @@ class Entry(TypedDict):
 
 
 def after_reset(state: dict[str, Any]) -> dict[str, Any]:
-    """Every file is to be read again, but what the rows of moved files are called must not be forgotten."""
+    """Marks every file for reading again. The records stay, since the rows of a moved file keep its old name."""
     entries = {name: {**entry, "read_again": True} for name, entry in state.get("files", {}).items()}
     return {**state, "files": entries} if entries else {}
 
 
-class Ledger:
-    def __init__(self, state: dict[str, Any], store: Store, files: list[File]) -> None:
-        self._state, self._store, self._files = state, store, files
-        self._entries: dict[str, Entry] = state.setdefault("files", {})
-        self._new_folder = state.get("folder", store.folder) != store.folder
-        state["folder"] = store.folder
+class LoadedFiles:
+    def __init__(self, state: dict[str, Any], storage: FileStorage, files: list[File]) -> None:
+        self._state, self._storage, self._files = state, storage, files
+        self._entries: dict[str, FileRecord] = state.setdefault("files", {})
+        self._new_folder = state.get("folder", storage.folder) != storage.folder
+        state["folder"] = storage.folder
         self._digests: dict[str, str] = {}
         self._grown: dict[str, bool] = {}
         self._labels = {entry["loaded_as"] for entry in self._entries.values() if "loaded_as" in entry}
@@ -66,28 +66,28 @@ class Ledger:
             entry["modified"] = file.modified
         return True
 
-    def _has_content(self, file: File, entry: Entry) -> bool:
+    def _has_content(self, file: File, entry: FileRecord) -> bool:
         return bool(entry["size"] == file.size and entry["digest"] and entry["digest"] == self._digest(file))
 
     def _digest(self, file: File) -> str:
         if file.name not in self._digests:
-            with reaching(file.name), self._store.open(file) as stream:
+            with storage_errors(file.name), self._storage.open(file) as stream:
                 self._digests[file.name] = digest(stream)
         return self._digests[file.name]
 
-    def _starts(self, file: File, entries: Iterable[Entry]) -> set[str]:
+    def _prefix_digests(self, file: File, entries: Iterable[FileRecord]) -> set[str]:
         """The digests of the file's first bytes, for the size of each smaller entry."""
         sizes = {size for entry in entries if (size := entry["size"]) and size < (file.size or 0)}
         if not sizes:
             return set()
-        with reaching(file.name), self._store.open(file) as stream:
+        with storage_errors(file.name), self._storage.open(file) as stream:
             return set(prefix_digests(stream, sizes))
 
-    def _unpacked_starts(self, file: File, entries: Iterable[Entry]) -> set[str]:
-        """The same of what a compressed file holds, since logs and exports are often packed after they are loaded."""
+    def _unpacked_prefix_digests(self, file: File, entries: Iterable[FileRecord]) -> set[str]:
+        """The same for a compressed file's content, since logs and exports are often packed after they are loaded."""
         if unpack := _UNPACKERS.get(file.name.rpartition(".")[2].lower()):
-            # Reading its rows will tell what is wrong with a damaged one.
-            with self._store.open(file) as stream, suppress(OSError, EOFError, lzma.LZMAError, zlib.error):
+            # FileReader its rows will tell what is wrong with a damaged one.
+            with self._storage.open(file) as stream, suppress(OSError, EOFError, lzma.LZMAError, zlib.error):
                 return set(prefix_digests(unpack(stream), {size for entry in entries if (size := entry["size"])}))
         return set()
 
@@ -95,11 +95,11 @@ class Ledger:
         """Whether it starts with all the bytes that were loaded."""
         if file.name not in self._grown:
             entry = self._entries.get(file.name)
-            self._grown[file.name] = entry is not None and entry["digest"] in self._starts(file, [entry])
+            self._grown[file.name] = entry is not None and entry["digest"] in self._prefix_digests(file, [entry])
         return self._grown[file.name]
 
     def follow_moves(self, *, grown_too: bool) -> None:
-        """Gives a file the entry of one whose bytes have left their place. A copy beside its original is a new file."""
+        """Finds files that were moved or renamed, by their content. A copy beside its original is a new file."""
         listed = {file.name for file in self._files}
         unread = [file for file in self._files if not self._is_loaded(file)]
         left = {name: entry for name, entry in self._entries.items() if name not in listed}
@@ -109,12 +109,12 @@ class Ledger:
         left = {name: entry for name, entry in left.items() if not entry.get("empty")}
         moved = self._moved(unread, left)
         # Looking for these reads every new file once more, which is cheap only on disk.
-        if grown_too and (self._store.local or self._new_folder):
+        if grown_too and (self._storage.local or self._new_folder):
             moved |= self._moved_and_grown([file for file in unread if file not in moved], left)
-        entries = {file: self._vacate(before) for file, before in moved.items()}
+        entries = {file: self._free_name(before) for file, before in moved.items()}
         for file, entry in entries.items():
             if file.name in self._entries:
-                self._vacate(file.name)
+                self._free_name(file.name)
             self._entries[file.name], self.moves[file.name] = entry, moved[file]
             self._grown.pop(file.name, None)
         for name, entry in self._entries.items():
@@ -123,8 +123,8 @@ class Ledger:
             else:
                 entry["gone"] = True
 
-    def _moved(self, files: list[File], left: dict[str, Entry]) -> dict[File, str]:
-        """Takes the entries that it finds a file for out of `left`."""
+    def _moved(self, files: list[File], left: dict[str, FileRecord]) -> dict[File, str]:
+        """The earlier name of each file whose content is in `left`. Those records are removed from `left`."""
         sizes = {entry["size"] for entry in left.values()}
         by_digest: dict[str, list[str]] = {}
         for name, entry in left.items():
@@ -132,20 +132,20 @@ class Ledger:
         moved = {}
         for file in (file for file in files if file.size in sizes):
             names = by_digest.get(self._digest(file), [])
-            if before := self._claim(file, names, left):
+            if before := self._earlier_name(file, names, left):
                 moved[file] = before
         return moved
 
-    def _moved_and_grown(self, files: list[File], left: dict[str, Entry]) -> dict[File, str]:
+    def _moved_and_grown(self, files: list[File], left: dict[str, FileRecord]) -> dict[File, str]:
         recent = {name: entry for name, entry in left.items() if not entry.get("gone")}
         moved = {}
         for file in (file for file in files if recent and not self.has_grown(file)):
-            starts = self._starts(file, recent.values()) | self._unpacked_starts(file, recent.values())
-            if before := self._claim(file, [name for name in recent if recent[name]["digest"] in starts], left):
+            starts = self._prefix_digests(file, recent.values()) | self._unpacked_prefix_digests(file, recent.values())
+            if before := self._earlier_name(file, [name for name in recent if recent[name]["digest"] in starts], left):
                 moved[file] = before
         return moved
 
-    def _claim(self, file: File, names: list[str], left: dict[str, Entry]) -> str | None:
+    def _earlier_name(self, file: File, names: list[str], left: dict[str, FileRecord]) -> str | None:
         def could_be(name: str) -> bool:
             entry = left[name]
             # Equal bytes that turn up long after a file has gone are a new delivery. A move keeps the modified time.
@@ -162,8 +162,8 @@ class Ledger:
             del left[found]
         return found
 
-    def _vacate(self, name: str) -> Entry:
-        """Its rows go on carrying this name, so a later file of the name must not be taken for their source."""
+    def _free_name(self, name: str) -> FileRecord:
+        """Removes a name's record. Its rows keep the name, so a later file of that name gets another label."""
         entry = self._entries.pop(name)
         entry.setdefault("loaded_as", name)
         self._state.setdefault("name_uses", {}).setdefault(name, 1)
@@ -176,7 +176,7 @@ class Ledger:
         uses = self._state.get("name_uses", {}).get(file.name, int(file.name in self._labels))
         return f"{file.name}#{uses + 1}" if uses else file.name
 
-    def entry(self, file: File) -> Entry | None:
+    def entry(self, file: File) -> FileRecord | None:
         return self._entries.get(file.name)
 
     def fingerprint(self, file: File) -> str:
@@ -189,8 +189,8 @@ class Ledger:
             del self._entries[name]
         return missing
 
-    def note(self, file: File, content: str, *, label: str, empty: bool, has_older_rows: bool) -> None:
-        entry: Entry = {"size": file.size, "stamp": file.stamp, "digest": content}
+    def record(self, file: File, content: str, *, label: str, empty: bool, has_older_rows: bool) -> None:
+        entry: FileRecord = {"size": file.size, "stamp": file.stamp, "digest": content}
         if file.modified is not None:
             entry["modified"] = file.modified
         if label != file.name:
