@@ -55,6 +55,8 @@ class Roles:
     ) -> None:
         self._resource, self.window, self._clock = resource, window, clock
         self.paths, self.orders = dict(paths), dict(orders)
+        self.stored_names = frozenset(paths)
+        """The options whose fields the table had before this run."""
         self.key = [name for name in resource.primary_key if name != PARTITION]
         self.range = resource.partition_by or resource.cursor
         self.highest: Any = None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from asset_lib.definitions.resources import Resource
 from asset_lib.destinations import Session, Split
-from asset_lib.errors import ConfigError, StateConflict, did_you_mean
+from asset_lib.errors import ConfigError, DataError, StateConflict, did_you_mean
 from asset_lib.extract.roles import Roles
 from asset_lib.schema.model import Family, Field
 from asset_lib.schema.naming import PARTITION, find_path
@@ -21,10 +21,13 @@ class TableFields:
         self._comparisons = resource.key_comparisons
         for name, path in roles.paths.items():
             if path in family.root.fields and family.option_paths.setdefault(name, path) != path:
+                stored, found = (".".join(each) for each in (family.option_paths[name], path))
+                if name in roles.stored_names:
+                    raise DataError(f"No record has {stored!r}, and {found!r} is another field of {family.name}.")
                 raise StateConflict(f"Another run has just loaded {name!r} under another spelling. Run this again.")
         keyed = resource.primary_key and resource.write_disposition != "append"
         # Replacing one partition must leave the others alone, even where they have the same keys.
-        own = [PARTITION] * (resource.partitioned and resource.write_disposition == "replace")
+        own = [PARTITION] if resource.partitioned and resource.write_disposition == "replace" else []
         self.key_options = [*dict.fromkeys((*resource.primary_key, *own))] if keyed else []
 
     def find(self, option: str | None) -> Field | None:

@@ -78,3 +78,5 @@ def test_another_field_spelt_like_the_key_does_not_stand_in_for_it(duck):
     duck.load([{"id": 1, "ID": 7}], write_disposition="merge", primary_key="id")
     with pytest.raises(al.DataError, match="in place of the key"):
         duck.load([{"id": 2}, {"ID": 8}], write_disposition="merge", primary_key="id")
+    with pytest.raises(al.DataError, match="No record has 'id', and 'ID' is another field"):
+        duck.load([{"ID": 8}], write_disposition="merge", primary_key="id")
