@@ -56,7 +56,7 @@ def test_a_file_of_duckdb_1_gets_no_type_that_it_cannot_open(old_file):
 @pytest.mark.parametrize("zone", ["Z", ""])
 def test_nanosecond_columns_that_an_old_file_has_already_load_on(old_file, monkeypatch, zone):
     with monkeypatch.context() as patch:
-        patch.setattr("asset_lib.destinations.duckdb.readable_by_version_1", lambda session: False)
+        patch.setattr("asset_lib.destinations.duckdb.file.readable_by_version_1", lambda session: False)
         old_file.load([{"u": f"2024-01-01T00:00:00.000000001{zone}"}])
     old_file.load([{"u": f"2024-01-01T00:00:00.000000002{zone}"}])
     assert old_file.column("select epoch_ns(u) % 10 from t order by 1") == [1, 2]

@@ -116,7 +116,8 @@ def test_a_load_of_another_table_costs_no_second_try(db):
     for cursor in (1, 2):
         with before_next(log.Log, "put", lambda *_, cursor=cursor: load("other", 10 * cursor)):
             pipeline, tries = db.pipeline(al.resource([{"u": cursor}], name="t", cursor="u")), []
-            pipeline.destination.written = lambda *_, tries=tries: tries.append(1)
+            write = pipeline.destination.write
+            pipeline.destination.write = lambda *given, tries=tries, write=write: tries.append(1) or write(*given)
             pipeline.run()
         assert len(tries) == 1
     both = db.pipeline(*(al.resource([], name=name, cursor="u") for name in ("t", "other")))
