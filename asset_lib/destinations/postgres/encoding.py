@@ -15,7 +15,7 @@ _HEADER, _TRAILER, _NULL = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff", b"\xff
 _BLOCK_BYTES = 1 << 20  # small enough for the socket to hold while the next is encoded
 _DAYS_TO_2000 = 10_957
 _MICROSECONDS_IN_DAY = 86_400 * 10**6
-_NUMERIC_BASE, _NUMERIC_DIGITS, _NEGATIVE = 10_000, 11, 0x4000
+_NUMERIC_BASE, _NEGATIVE = 10_000, 0x4000
 
 
 def values_list(batches: Iterable[pa.RecordBatch]) -> str:
@@ -118,14 +118,16 @@ def _numeric(array: pa.Array) -> list[Any]:
         carry, limbs[place] = np.divmod(limb * 10**padding + carry, 2**32)
     limbs.append(carry)
     digits = []
-    for _ in range(_NUMERIC_DIGITS):
+    while limbs:
         rest = np.zeros(len(array), np.uint64)
         for place in reversed(range(len(limbs))):
             limbs[place], rest = np.divmod(rest << 32 | limbs[place], _NUMERIC_BASE)
         digits.append(rest.astype(np.int16))
-    weight = _NUMERIC_DIGITS - 1 - (scale + padding) // 4
+        while limbs and not limbs[-1].any():
+            limbs.pop()
+    weight = len(digits) - 1 - (scale + padding) // 4
     sign = np.where(negative, _NEGATIVE, 0).astype(np.int16)
-    return [np.int16(_NUMERIC_DIGITS), np.int16(weight), sign, np.int16(scale), *reversed(digits)]
+    return [np.int16(len(digits)), np.int16(weight), sign, np.int16(scale), *reversed(digits)]
 
 
 def _numbers(array: pa.Array, dtype: Any) -> NDArray[Any]:
