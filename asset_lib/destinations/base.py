@@ -356,6 +356,10 @@ class Session(ABC):
     def columns(self, table: str) -> dict[str, str]:
         return self.columns_of(f"select * from {self.table(table)}")
 
+    def summarize(self, table: str, aggregate: str) -> str:
+        """The text that an aggregate gives for all of a table's rows. It may be remembered until the table changes."""
+        return str(self.value(f"select {aggregate} from {self.table(table)} r"))
+
     def is_view(self, name: str) -> bool:
         return bool(
             self.value(

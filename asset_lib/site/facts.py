@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from asset_lib.models.build.warehouse_state import CHECKS
 from asset_lib.schema.description import ColumnName, Step, TableInfo, TableName
-from asset_lib.state.catalog import LOADS, Catalog
+from asset_lib.state.catalog import CHECKS, LOADS, Catalog
 
 if TYPE_CHECKING:
     from asset_lib.pipeline import Pipeline, Selection

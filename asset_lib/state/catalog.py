@@ -1,4 +1,4 @@
-"""Our own tables in a dataset: schemas, cursors and the record of loads."""
+"""Our own tables in a dataset: schemas, cursors, the states of models, and the record of loads and tests."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from asset_lib.destinations import Rows, Session
 from asset_lib.destinations.base import Delete, Pending, column_list, quote
 from asset_lib.errors import DestinationError
 from asset_lib.schema.model import Family
+from asset_lib.state.model_state import ModelState
 from asset_lib.state.position import Position
 
 FORMAT_VERSION = 2
@@ -41,6 +42,15 @@ TABLES = {
         bigint="row_id",
     ),
 }
+MODELS, CHECKS = "_al_models", "_al_checks"
+MODEL_TABLES = {
+    LOADS: TABLES[LOADS],
+    MODELS: _columns(text="table_name content"),
+    CHECKS: _columns(
+        text="pipeline step check_name status details failures", bigint="failed_rows", timestamp="checked_at"
+    ),
+}
+"""Those of a dataset that holds models or their tests."""
 
 
 class Catalog:
@@ -91,7 +101,8 @@ class Catalog:
         return [row[1:] for row in rows]
 
     def add(self, table: str, rows: list[dict[str, Any]]) -> None:
-        self.session.append(table, Rows.of(TABLES[table], [{**row, "format_version": FORMAT_VERSION} for row in rows]))
+        columns = TABLES.get(table) or MODEL_TABLES[table]
+        self.session.append(table, Rows.of(columns, [{**row, "format_version": FORMAT_VERSION} for row in rows]))
 
     def _put(self, table: str, content: str, new: bool, **key: str) -> None:
         if not new:
@@ -127,6 +138,14 @@ class Catalog:
         self, pipeline: str, resource: str, partition: str, position: Position, *, new: bool = False
     ) -> None:
         self._put(STATE, position.encode(), new, pipeline=pipeline, resource=resource, partition_key=partition)
+
+    def model_states(self, tables: Iterable[str] | None = None) -> dict[str, str]:
+        """By table, each as `ModelState.decode` takes it."""
+        where = "true" if tables is None else self.session.one_of("table_name", tables)
+        return dict(self.select(MODELS, ("table_name", "content"), where))
+
+    def save_model_state(self, table: str, state: ModelState, *, new: bool = False) -> None:
+        self._put(MODELS, state.encode(), new, table_name=table)
 
     def loaded_by(self, where: str) -> str:
         """A condition on root rows: they came with one of these loads."""

@@ -2,6 +2,7 @@
 
 import json
 
+import duckdb
 import pytest
 from deltalake import DeltaTable
 
@@ -193,3 +194,41 @@ def test_a_macro_that_an_earlier_step_of_the_run_defines(one):
     one.write(define=kind("operation", "select * from first")).run()
     one.write(define=kind("operation", "select * from first; create macro abs(x) as -x")).run()
     assert one.rows("m") == [(-1,)]
+
+
+def test_a_model_follows_a_type_that_is_defined_again(each):
+    each.write(base="select 1 as n").run()
+    each.execute("create type $.mood as enum ('sad', 'glad')")
+    each.write(
+        moods=configured(
+            f"select cast(enum_range(null::{each.db.dataset}.mood) as text) as known", materialized="table"
+        )
+    )
+    each.run()
+    assert each.actions()["moods"] == "unchanged"
+    each.execute("drop type $.mood", "create type $.mood as enum ('sad', 'calm', 'glad')")
+    each.run()
+    assert "calm" in each.rows("moods")[0][0]
+
+
+def test_a_model_follows_a_type_alias_that_is_defined_again(one):
+    one.write(base="select 1 as n").run()
+    one.execute("create type amount as decimal(9, 1)")
+    one.write(price=configured("select cast(cast(1.234 as amount) as text) as price", materialized="table")).run()
+    one.execute("drop type amount", "create type amount as decimal(9, 2)")
+    one.run()
+    assert one.rows("price") == [("1.23",)]
+
+
+def test_an_edit_between_two_steps_of_one_run_is_seen(one):
+    one.write(
+        a=configured("select 1 as n", materialized="table"), b=configured("select n from a", materialized="table")
+    ).run()
+    with duckdb.connect(one.db.pipeline(loaded()).destination.path) as own:
+
+        def edit(report):
+            if report.name == "a" and report.finished:
+                own.execute(f"update {one.db.dataset}.a set n = 2")
+
+        one.run(on_progress=edit)
+    assert one.rows("b") == [(2,)]

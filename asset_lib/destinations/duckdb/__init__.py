@@ -13,9 +13,10 @@ from urllib.parse import parse_qsl
 
 from asset_lib.destinations.base import CommitAgain, Destination, Session, quote
 from asset_lib.destinations.duckdb.file import DatabaseFile, Settings
+from asset_lib.destinations.duckdb.file_session import FileSession
 from asset_lib.destinations.duckdb.format import check_still_readable
 from asset_lib.destinations.duckdb.memory import MemoryLimit
-from asset_lib.destinations.duckdb.session import DuckDBSession, FileSession
+from asset_lib.destinations.duckdb.session import DuckDBSession
 from asset_lib.destinations.interruption import raise_if_stopped
 from asset_lib.errors import ConfigError, DestinationError, refuse_unknown
 from asset_lib.schema.capabilities import Capabilities
@@ -60,28 +61,28 @@ class DuckDB(Destination):
 
     @contextmanager
     def read(self, dataset: str) -> Iterator[Session]:
-        with self._file.connected(dataset, writing=False) as (connection, database):
-            connection.execute("begin transaction read only")
-            yield FileSession(connection, dataset, database.answers)
+        with self._file.connected(dataset, writing=False) as (cursor, database):
+            cursor.connection.execute("begin transaction read only")
+            yield FileSession(cursor, dataset, database.cache)
 
     @contextmanager
     def write(self, dataset: str, locks: Sequence[str]) -> Iterator[Session]:
         import duckdb
 
-        with self._file.connected(dataset, writing=True) as (connection, database):
-            session = FileSession(connection, dataset, database.answers)
+        with self._file.connected(dataset, writing=True) as (cursor, database):
+            session = FileSession(cursor, dataset, database.cache)
             if database.found is None:
                 database.found = found = Settings.of(session)
-                connection.execute(f"set threads = {min(found.threads, self._threads)}")
-            self._memory.start(session, database.found.memory_bytes)
+                cursor.connection.execute(f"set threads = {min(found.threads, self._threads)}")
+            self._memory.start(session, database)
             session.old_format = database.found.old_format
             try:
-                connection.execute(f"begin; create schema if not exists {quote(dataset)}")
+                session.begin()
                 yield session
                 if session.old_format:
                     check_still_readable(session)
                 raise_if_stopped()
-                connection.execute("commit")
+                cursor.connection.execute("commit")
             except duckdb.Error as error:
                 if "Out of Memory" not in str(error) and "failed to pin block" not in str(error):
                     raise
@@ -96,8 +97,8 @@ class DuckDB(Destination):
     def query(self, sql: str, dataset: str) -> pa.Table:
         if not self.path.exists():
             raise DestinationError(f"{self.path} does not exist. Run the pipeline first.")
-        with self._file.connected(dataset, writing=False, shared=False) as (connection, _):
-            session = DuckDBSession(connection, dataset)
+        with self._file.connected(dataset, writing=False, shared=False) as (cursor, _):
+            session = DuckDBSession(cursor.connection, dataset)
             if session.tables():
                 session.execute(f"set search_path = {session.literal(quote(dataset) + ',main')}")
             return session.query(sql)

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from asset_lib.destinations.base import Session
+from asset_lib.destinations.duckdb.file_session import Cursor, QueryCache
 from asset_lib.destinations.duckdb.format import readable_by_version_1
 from asset_lib.destinations.duckdb.repair import BlocksAtRisk, mend
-from asset_lib.destinations.duckdb.session import Answers
 from asset_lib.errors import DestinationError
 
 if TYPE_CHECKING:
@@ -49,12 +49,37 @@ class OpenDatabase:
     """Attached under another name, since that of the file would make `dataset.table` ambiguous."""
     at_risk: BlocksAtRisk | None
     """`None` if it is open for reading."""
+    is_shared: bool = False
+    """With a connection of the user's, which may change it between our transactions."""
     since: float = field(default_factory=time.monotonic)
     found: Settings | None = None
-    answers: Answers = field(default_factory=Answers)
+    memory_limit: str | None = None
+    cache: QueryCache = field(default_factory=QueryCache)
+    spare: Cursor | None = None
+    """Left by the last transaction for the next."""
+
+    @contextmanager
+    def cursor(self, *, writing: bool) -> Iterator[Cursor]:
+        if self.is_shared:
+            self.cache.forget_all()
+        cursor, self.spare = self.spare, None
+        if cursor is None:
+            cursor = Cursor(self.connection.cursor())
+            cursor.connection.execute(
+                f"{'use _al_file; ' if self.renamed else ''}set python_enable_replacements = false"
+            )
+        try:
+            yield cursor
+            if writing and cursor.is_clean:  # a reader's transaction ends with its connection
+                self.spare = cursor
+        finally:
+            if self.spare is None:
+                cursor.connection.close()
 
     def close(self) -> None:
         with self.connection:
+            if self.spare:
+                self.spare.connection.close()
             if self.found:  # the user's own connection may keep the database open
                 with suppress(Exception):
                     self.connection.execute(f"reset memory_limit; set threads = {self.found.threads}")
@@ -151,9 +176,7 @@ class DatabaseFile:
         return True
 
     @contextmanager
-    def connected(
-        self, dataset: str, *, writing: bool, shared: bool = True
-    ) -> Iterator[tuple[DuckDBPyConnection, OpenDatabase]]:
+    def connected(self, dataset: str, *, writing: bool, shared: bool = True) -> Iterator[tuple[Cursor, OpenDatabase]]:
         """A connection of its own. Unless `shared`, it is not to a database that a writer has kept open."""
         import duckdb
 
@@ -170,10 +193,8 @@ class DatabaseFile:
                 opened = opened or self._wait_for_file(renamed, writing, deadline)
                 if writing and opened.at_risk:
                     opened.at_risk.note()
-                with opened.connection.cursor() as connection:
-                    use = "use _al_file; " if opened.renamed else ""
-                    connection.execute(f"{use}set python_enable_replacements = false")
-                    yield connection, opened
+                with opened.cursor(writing=writing) as cursor:
+                    yield cursor, opened
                 keep = bool(opened.at_risk and self._runs) and not self._is_wanted(opened)
             finally:
                 if opened:
@@ -206,7 +227,7 @@ class DatabaseFile:
         try:
             while True:
                 try:
-                    connection = self._open(renamed, read_only)
+                    connection, is_shared = self._open(renamed, read_only)
                     break
                 except duckdb.Error as error:
                     if "stored checksum" in str(error) and not mended:
@@ -229,12 +250,15 @@ class DatabaseFile:
                     self._waiting_mark.unlink()
         try:
             mend(self.path, opened=True)  # DuckDB reads some blocks only when it needs them
-            return OpenDatabase(connection, renamed, BlocksAtRisk(self.path, connection) if writing else None)
+            return OpenDatabase(
+                connection, renamed, BlocksAtRisk(self.path, connection) if writing else None, is_shared
+            )
         except BaseException:
             connection.close()
             raise
 
-    def _open(self, renamed: bool, read_only: bool) -> DuckDBPyConnection:
+    def _open(self, renamed: bool, read_only: bool) -> tuple[DuckDBPyConnection, bool]:
+        """Also returns whether the user has the same database open."""
         import duckdb
 
         config: dict[str, Any] = {"temp_directory": f"{self.path}.tmp"}
@@ -242,14 +266,15 @@ class DatabaseFile:
         # start from a state that another process has since moved on from, and undo that commit.
         if not renamed:
             try:
-                return duckdb.connect(f"duckdb:{self.path}", read_only=read_only, config=config)
+                return duckdb.connect(f"duckdb:{self.path}", read_only=read_only, config=config), False
             except duckdb.Error as error:
                 if "file handle conflict" not in str(error):
                     raise
-            return duckdb.connect(self.path, read_only=read_only)  # shares what this process has open and locked
+            return duckdb.connect(self.path, read_only=read_only), True
         connection = duckdb.connect(config=config)
         path = str(self.path).replace("'", "''")
-        return connection.execute(f"attach '{path}' as _al_file (type duckdb, read_only {read_only}); use _al_file")
+        connection.execute(f"attach '{path}' as _al_file (type duckdb, read_only {read_only}); use _al_file")
+        return connection, False
 
     def _create_file(self) -> None:
         """Links a finished file into place: a half-written header would block every later run."""

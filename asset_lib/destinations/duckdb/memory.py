@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from asset_lib.destinations.base import Rows
+    from asset_lib.destinations.duckdb.file import OpenDatabase
     from asset_lib.destinations.duckdb.session import DuckDBSession
 
 _BYTES_PER_THREAD = 128 * 10**6
@@ -21,18 +22,21 @@ class MemoryLimit:
     def limit(self) -> str:
         return self._fixed or f"{min(self._bytes, self._machine) // 10**6}MB"
 
-    def start(self, session: DuckDBSession, machine: int) -> None:
-        """`machine` is the number of bytes that DuckDB would allow itself."""
+    def start(self, session: DuckDBSession, database: OpenDatabase) -> None:
+        """Sets the limit for one transaction, which may raise it for wide rows."""
+        assert database.found
 
         def allow(columns: int) -> None:
             self._bytes = max(self._bytes, columns * _BYTES_PER_COLUMN)
-            session.connection.execute(f"set memory_limit = '{self.limit}'")
+            if database.memory_limit != self.limit or database.is_shared:
+                session.connection.execute(f"set memory_limit = '{self.limit}'")
+                database.memory_limit = self.limit
 
         def make_room(rows: Rows) -> None:
             if len(rows.columns) * _BYTES_PER_COLUMN > self._bytes:
                 allow(len(rows.columns))
 
-        self._machine, session.before_staging = machine, make_room
+        self._machine, session.before_staging = database.found.memory_bytes, make_room
         allow(0)
 
     def double(self) -> bool:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from asset_lib.destinations.base import (
-    SCRATCH,
-    Pending,
     Rows,
     Session,
-    column_list,
     quote,
 )
 from asset_lib.destinations.duckdb.query import check_reads_only, only_select
@@ -25,9 +22,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from duckdb import DuckDBPyConnection
 
-_FEW_ROWS = 1000
+FEW_ROWS = 1000
 T = TypeVar("T")
-_SPARES_CATALOG = ("insert ", "delete ", "select ", "set ", "create temporary ")
 
 
 class DuckDBSession(Session):
@@ -48,7 +44,10 @@ class DuckDBSession(Session):
         super().__init__(dataset)
         self.connection = connection
         self.before_staging: Callable[[Rows], object] = lambda rows: None
-        connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
+        self._configure()
+
+    def _configure(self) -> None:
+        self.connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
 
     def _run(self, statement: Callable[[], T]) -> T:
         return interruptibly(statement, self.connection.interrupt)
@@ -79,7 +78,7 @@ class DuckDBSession(Session):
         return name
 
     def append(self, table: str, rows: Rows) -> None:
-        if rows.count is None or not _FEW_ROWS < rows.count <= ROW_GROUP_ROWS:
+        if rows.count is None or not FEW_ROWS < rows.count <= ROW_GROUP_ROWS:
             super().append(table, Rows(rows.columns, lambda: in_row_groups(rows.batches())))
             return
         # Threads could not share one row group: they would each store a part, for one of them to copy.
@@ -128,7 +127,16 @@ class DuckDBSession(Session):
     def user_functions(self) -> list[UserFunction]:
         # DuckDB shows a macro's body, but not its parameters' defaults.
         rows = self.fetch("select distinct function_name from duckdb_functions() where not internal")
-        return [UserFunction(name, None, implicit=not name.isidentifier()) for (name,) in rows]
+        return [UserFunction(name, None, implicit=not name.isidentifier()) for (name,) in rows] + self._user_types()
+
+    def _user_types(self) -> list[UserFunction]:
+        found = []
+        for *path, labels in self.fetch(
+            "select database_name, schema_name, type_name, labels from duckdb_types() where not internal"
+        ):
+            layout = labels or self.columns_of(f"select cast(null as {'.'.join(map(quote, path))}) as value")
+            found.append(UserFunction(path[-1], hashlib.sha256(ascii(layout).encode()).hexdigest(), implicit=True))
+        return found
 
     def builtin_functions(self, names: Iterable[str]) -> set[str]:
         rows = self.fetch(
@@ -137,82 +145,3 @@ class DuckDBSession(Session):
             "'json_each|json_tree|repeat|range|generate_series|unnest|histogram'))"
         )
         return {name for (name,) in rows}
-
-
-@dataclass
-class Answers:
-    """What an open file has said since it last changed. Nobody else can change it meanwhile."""
-
-    tables: dict[str, set[str]] = field(default_factory=dict)
-    rows: dict[str, list[tuple[Any, ...]]] = field(default_factory=dict)
-
-    def forget(self, *, tables: bool) -> None:
-        self.rows.clear()
-        if tables:
-            self.tables.clear()
-
-
-class FileSession(DuckDBSession):
-    """A session on a database file, where a small load costs little more than the planning of its statements."""
-
-    def __init__(self, connection: DuckDBPyConnection, dataset: str, answers: Answers) -> None:
-        super().__init__(connection, dataset)
-        self.old_format = False
-        """DuckDB 1.x can read the file."""
-        self._answers, self._brief = answers, False
-
-    def expect_rows(self, count: int) -> None:
-        self._brief = count <= _FEW_ROWS
-
-    def _run(self, statement: Callable[[], T]) -> T:
-        # The thread that lets a statement be interrupted would cost as much as a brief one does.
-        return statement() if self._brief else super()._run(statement)
-
-    def execute(self, sql: str) -> None:
-        self._answers.forget(tables=not sql.startswith(_SPARES_CATALOG))
-        super().execute(sql)
-
-    def script(self, statement: str) -> None:
-        super().script(statement)
-        self._answers.forget(tables=True)
-
-    def modify(self, sql: str) -> int:
-        self._answers.forget(tables=not sql.startswith(_SPARES_CATALOG))
-        return super().modify(sql)
-
-    def ask(self, select: str) -> Pending[list[tuple[Any, ...]]]:
-        if not self._brief or SCRATCH in select:
-            return super().ask(select)
-        if (rows := self._answers.rows.get(select)) is None:
-            rows = self._answers.rows[select] = self.fetch(select)
-        return lambda: rows
-
-    def tables(self) -> set[str]:
-        if self.dataset not in self._answers.tables:
-            where = f"where schema_name = {self.literal(self.dataset)} and database_name = current_database()"
-            rows = self.returned_by(
-                f"select table_name from duckdb_tables() {where} union all select view_name from duckdb_views() {where}"
-            )
-            self._answers.tables[self.dataset] = {name for (name,) in rows}
-        return set(self._answers.tables[self.dataset])
-
-    def create_table(self, name: str, columns: Mapping[str, str]) -> None:
-        before = self.tables()
-        super().create_table(name, columns)
-        self._answers.tables[self.dataset] = before | {name}
-
-    def stage(self, rows: Rows) -> str:
-        if not self._brief:
-            return super().stage(rows)
-        self.before_staging(rows)
-        self.connection.register(name := self.scratch_name(), rows.reader().read_all())
-        return name
-
-    def append(self, table: str, rows: Rows) -> None:
-        if rows.records is None or len(rows.records) != 1:
-            return super().append(table, rows)
-        self._answers.forget(tables=False)
-        places = ", ".join("?" * len(rows.columns))
-        statement = f"insert into {self.table(table)} ({column_list(rows.columns)}) values ({places})"
-        self.connection.execute(statement, [rows.records[0].get(name) for name in rows.columns])
-        return None

@@ -31,6 +31,8 @@ class Connection:
             self.driver.adapters.register_loader(name, TextLoader)
         self.statements = 0
         """How many have been queued so far."""
+        self.questions = 0
+        """How many of those were selects, which change nothing."""
         self.reusable = True
         self._queued: list[Reply] = []
 

@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
-from asset_lib.destinations.base import Session
+from asset_lib.destinations.base import Pending, Session
 from asset_lib.schema.description import TableName
 
 _VIEWS = """
@@ -86,12 +86,13 @@ class Dependents:
 
     def set_aside(self, table: str, *, dropping: bool) -> None:
         session, qualified = self._session, self._session.table(table)
+        policies, views = self._queue(_POLICIES, qualified), self._queue(_VIEWS, qualified)
         if dropping:
             self._tables.setdefault(qualified, self._ask(_ATTACHMENTS, qualified))
-        for policy, drop, create in self._ask(_POLICIES, qualified):
+        for policy, drop, create in policies():
             session.execute(drop)
             self._policies.append((qualified, policy, create))
-        for name, materialized, populated, select, options, comment, *table in self._ask(_VIEWS, qualified):
+        for name, materialized, populated, select, options, comment, *table in views():
             view = f"{'materialized view' if materialized else 'view'} {name}"
             # It is filled by a refresh, which runs with its owner's rights and not with ours.
             body = select.rstrip().rstrip(";") + " with no data" * materialized
@@ -163,7 +164,8 @@ class Dependents:
         # Default privileges have just applied again, also where someone had revoked them.
         for (grantee,) in () if relation in self._regranted else self._ask(_DEFAULT_GRANTEES, relation):
             self._session.execute(f"revoke all on {relation} from {grantee}")
-        columns = {None, *(name for (name,) in self._ask(_COLUMNS, relation))}
+        needs_columns = any(column for _, column in attachments)
+        columns = {None, *(name for (name,) in (self._ask(_COLUMNS, relation) if needs_columns else ()))}
         for statement, column in attachments:
             if column in columns:
                 self._session.execute(statement)
@@ -172,5 +174,8 @@ class Dependents:
         return bool(self._ask("select 1 where {relation} is not null", relation))
 
     def _ask(self, sql: str, relation: str) -> list[Any]:
+        return self._queue(sql, relation)()
+
+    def _queue(self, sql: str, relation: str) -> Pending[list[Any]]:
         name = self._session.literal(relation)
-        return self._session.fetch(sql.format(name=name, relation=f"to_regclass({name})"))
+        return self._session.ask(sql.format(name=name, relation=f"to_regclass({name})"))

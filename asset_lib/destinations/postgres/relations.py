@@ -18,6 +18,7 @@ from asset_lib.schema.naming import shortened
 _READ_EXACTLY = {"smallint", "integer", "bigint", "real", "double precision", "boolean", "text", "bytea"}
 _TIMES = ("date", "timestamp")
 # Ids from 16384 on are users'. Each function is listed by its name, and by any operator or cast that runs it.
+# Enum types follow, since a select can list or sort by their labels.
 _USER_FUNCTIONS = """
 select cast(name as text), implicit, case
     when exists (select from pg_depend where classid = p.tableoid and objid = p.oid and deptype = 'e')
@@ -30,6 +31,8 @@ from (
     union all select cast(oprcode as oid), oprname, true from pg_operator where oid >= 16384
     union all select castfunc, spelling, true from pg_cast, unnest(array['::', 'cast']) spelling where oid >= 16384
 ) uses join pg_proc p using (oid) join pg_language l on l.oid = prolang
+union all select cast(typname as text), true, md5(cast(array_agg(enumlabel order by enumsortorder) as text))
+from pg_enum join pg_type t on t.oid = enumtypid group by t.oid, typname
 """
 
 
@@ -65,32 +68,34 @@ class RelationSession(PostgresSession):
 
     def columns_of(self, select: str) -> dict[str, str]:
         name = self.scratch_name()
-        self.execute(self.temporary.format(name=name, select=f"select * from ({select}) s with no data"))
-        return self._columns(name)
+        self._queue(self.temporary.format(name=name, select=f"select * from ({select}) s with no data"))
+        return self._describe(name)[1]
 
     def columns(self, table: str) -> dict[str, str]:
-        return self._columns(self.table(table))
-
-    def _columns(self, relation: str) -> dict[str, str]:
-        return dict(
-            self.fetch(
-                "select cast(attname as text), format_type(atttypid, atttypmod) from pg_attribute "
-                f"where attrelid = to_regclass({self.literal(relation)}) and attnum > 0 and not attisdropped "
-                "order by attnum"
-            )
-        )
+        return dict(self._describe(self.table(table))[1])
 
     def is_view(self, name: str) -> bool:
-        relation = f"to_regclass({self.literal(self.table(name))})"
-        return bool(self.value(f"select 1 from pg_class where oid = {relation} and relkind = 'v'"))
+        return self._describe(self.table(name))[0]
+
+    def _describe(self, relation: str) -> tuple[bool, dict[str, str]]:
+        """Whether it is a view, and its columns. The answer serves until we next write, or wait for a lock."""
+        key = relation, self._connection.statements - self._connection.questions
+        if key not in self._described:
+            rows = self.fetch(
+                "select relkind = 'v', cast(attname as text), format_type(atttypid, atttypmod) from pg_class c "
+                "left join pg_attribute on attrelid = c.oid and attnum > 0 and not attisdropped "
+                f"where c.oid = to_regclass({self.literal(relation)}) order by attnum"
+            )
+            self._described[key] = bool(rows and rows[0][0]), {name: type_ for _, name, type_ in rows if name}
+        return self._described[key]
 
     def replace_table(self, name: str, select: str) -> int:
         # Readers wait only for the swap, not for the select.
         draft = self.table(shortened(f"_al_new__{name}"))
         count = self.modify(f"create table {draft} as {select}")
-        self.execute(f"analyze {draft}")
+        self._queue(f"analyze {draft}")
         self._clear(name)
-        self.execute(f"alter table {draft} rename to {quote(name)}")
+        self._queue(f"alter table {draft} rename to {quote(name)}")
         self._dependents.regrant(name, is_view=False)
         return count
 
@@ -101,8 +106,13 @@ class RelationSession(PostgresSession):
 
     def _clear(self, name: str) -> None:
         self._take_turn()
-        if name in self.tables():
-            self.drop_view(name) if self.is_view(name) else self.drop_table(name)
+        # By a scan of the catalog, which shows what was committed during the wait for that lock.
+        kind = self.value(
+            "select cast(relkind as text) from pg_class c join pg_namespace n on n.oid = c.relnamespace "
+            f"where nspname = {self.literal(self.dataset)} and relname = {self.literal(name)}"
+        )
+        if kind:
+            self.drop_view(name) if kind == "v" else self.drop_table(name)
 
     def _take_turn(self) -> None:
         """A view may join tables of any datasets, so one transaction at a time drops and makes views."""

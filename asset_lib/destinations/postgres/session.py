@@ -64,6 +64,7 @@ class PostgresSession(Session):
         self._dependents = Dependents(self)
         self._wanted_indexes: dict[str, tuple[str, str, Pending[list[Any]]]] = {}
         self._newly_indexed: set[str] = set()
+        self._described: dict[tuple[str, int], tuple[bool, dict[str, str]]] = {}
         # A writer's statements must see what was committed while it waited for its locks.
         connection.queue(f"begin isolation level {'repeatable read, read only' if locks is None else 'read committed'}")
         connection.queue("select " + ", ".join(f"set_config('{k}', '{value}', true)" for k, value in _SETTINGS.items()))
@@ -94,6 +95,7 @@ class PostgresSession(Session):
         return lambda: self._connection.answer(reply).count
 
     def ask(self, select: str) -> Pending[list[tuple[Any, ...]]]:
+        self._connection.questions += 1
         reply = self._queue(select)
         return lambda: self._connection.answer(reply).rows or []
 
@@ -148,6 +150,7 @@ class PostgresSession(Session):
         super().create_shared_tables(tables)
 
     def commit(self) -> None:
+        self.batching = True  # what is left goes with the commit
         self._create_indexes()
         self._dependents.restore()
         for table in sorted(self._newly_indexed):
@@ -226,7 +229,7 @@ class PostgresSession(Session):
 
     def drop_table(self, name: str) -> None:
         self._dependents.set_aside(name, dropping=True)
-        super().drop_table(name)
+        self._queue(f"drop table if exists {self.table(name)}")
 
     def convert_column(self, table: str, column: str, type_: str) -> None:
         self._dependents.set_aside(table, dropping=False)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from asset_lib.destinations import Session
 from asset_lib.destinations.base import column_list, quote
+from asset_lib.schema.description import TableName
 
 # DuckDB hashes values of other types alike that are not the same: null and [], a month and 30 days, collated texts.
 _HASHED_EXACTLY = re.compile(
@@ -29,9 +30,16 @@ class Checksums:
         return f"cast(hash({self._session.checksum.format(', '.join(values) or '0')}) >> 1 as bigint)"
 
     def of_rows(self, relation: str, columns: Mapping[str, str], where: str = "true") -> int:
-        """Each row adds 1 besides its checksum, so that none counts for nothing."""
-        total = f"cast(coalesce(sum({self.of_row(columns)}), 0) + count(*) as text)"
-        return int(self._session.value(f"select {total} from {relation} r where {where}"))
+        """The sum for the rows of a relation that meet `where`."""
+        return int(self._session.value(f"select {self._total(columns)} from {relation} r where {where}"))
+
+    def of_table(self, table: TableName, columns: Mapping[str, str]) -> int:
+        """As `of_rows`, but a table is not read again where the destination knows that it has not changed."""
+        return int(self._session.at(table.dataset).summarize(table.name, self._total(columns)))
+
+    def _total(self, columns: Mapping[str, str]) -> str:
+        # Each row also adds 1, so that a row whose checksum is 0 still counts.
+        return f"cast(coalesce(sum({self.of_row(columns)}), 0) + count(*) as text)"
 
     def method(self) -> str:
         """Stored checksums can be compared only while this stays the same, which an engine's upgrade may end."""

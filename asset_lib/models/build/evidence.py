@@ -11,10 +11,11 @@ from asset_lib.destinations.lake import Lake
 from asset_lib.destinations.user_functions import UserFunction
 from asset_lib.models.build.checksums import Checksums
 from asset_lib.models.build.model_run import ModelRun
-from asset_lib.models.build.warehouse_state import IdUse, WarehouseState, digest
+from asset_lib.models.build.warehouse_state import WarehouseState, digest
 from asset_lib.models.project.sql import Query
 from asset_lib.schema.description import TableName
 from asset_lib.schema.naming import ID, LOAD_ID, PARENT_ID, ROOT_ID
+from asset_lib.state.model_state import IdUse
 
 MOST_ROWS_TO_SCAN = {"duckdb": 10_000_000, "postgres": 1_000_000}
 """For a build that costs less than a scan of a large table."""
@@ -40,14 +41,19 @@ class Evidence:
     def _functions(self) -> list[UserFunction]:
         return self._run.user_functions(self._session)
 
+    def checksum_method(self) -> str:
+        """Differs between engines whose checksums cannot be compared."""
+        self._run.checksum_method = self._run.checksum_method or self.checksums.method()
+        return self._run.checksum_method
+
     def of_functions(self, texts: Iterable[str]) -> str:
         """Of the users' functions that this SQL may call, directly or not. One may have the name of a built-in."""
         waiting, found = [text.lower() for text in texts], set()
         for text in waiting if waiting and self._functions else ():
-            calls = set(_CALL.findall(text))
+            calls, words = set(_CALL.findall(text)), set(re.findall(r"\w+", text))
             for name, definition, implicit in self._functions:
-                by_text = implicit or not name.isidentifier()
-                if definition in found or name.lower() not in (text if by_text else calls):
+                used = text if not name.isidentifier() else words if implicit else calls
+                if definition in found or name.lower() not in used:
                     continue
                 if definition is None or not self._is_pure(definition):
                     return ""
@@ -104,7 +110,7 @@ class Evidence:
             return ""
         if marker is None and not by_value:
             marker = session.change_marker(table.name)
-        return digest(list(columns.items()), self.checksums.of_rows(stored, columns) if marker is None else marker)
+        return digest(list(columns.items()), self.checksums.of_table(table, columns) if marker is None else marker)
 
     def _is_large(self, relation: str) -> bool:
         most = MOST_ROWS_TO_SCAN[self._dialect]

@@ -10,11 +10,12 @@ from asset_lib.load.work import new_load_id
 from asset_lib.models.build.evidence import Evidence
 from asset_lib.models.build.live_compiler import LiveCompiler
 from asset_lib.models.build.model_run import ModelRun
-from asset_lib.models.build.warehouse_state import ModelState, WarehouseState, digest
+from asset_lib.models.build.warehouse_state import WarehouseState, digest
 from asset_lib.models.compile.rendering import Rendering
 from asset_lib.models.project.files import Code
 from asset_lib.models.project.nodes import Model
 from asset_lib.models.project.seeds import seed_select
+from asset_lib.state.model_state import ModelState
 
 DROP_HISTORY = "a full refresh with drop_history=True (--full-refresh --drop-history)"
 _HISTORIES = ("snapshot", "scd2")
@@ -37,7 +38,7 @@ class ModelBuild:
         self.window = run.window if "partition_by" in model.config else None
         self.report = LoadReport(model.name, new_load_id(), self.window)
         self.compiler = LiveCompiler(run, session)
-        self.warehouse = WarehouseState(session, self.graph.hand_written)
+        self.warehouse = WarehouseState(session, self.graph.hand_written, {model.target, *self.graph.inputs(model)})
         self.definition = definition_of(model)
         self.previous = self.warehouse.state(model.target)
         self.evidence = Evidence(run, session, self.warehouse)

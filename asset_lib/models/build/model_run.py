@@ -15,6 +15,8 @@ class ModelRun(Run):
     """A `Run`, with what its models share."""
 
     graph: Graph
+    checksum_method: str = ""
+    """Found by the first build."""
     _functions: list[UserFunction] | None = None
 
     def user_functions(self, session: Session) -> list[UserFunction]:

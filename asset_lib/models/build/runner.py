@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -27,6 +26,7 @@ from asset_lib.models.project.files import listed
 from asset_lib.models.project.nodes import CHECKS_ONLY, Model
 from asset_lib.schema.description import ColumnInfo
 from asset_lib.state.catalog import LOADS
+from asset_lib.state.load_records import load_record
 
 MATERIALIZATIONS: dict[str, Callable[[ModelBuild], None]] = {
     "view": view,
@@ -69,37 +69,12 @@ def _build_in(model: Model, run: ModelRun, session: Session, started: float) -> 
     else:
         _materialize(build)
     build.report.commit_seconds = time.perf_counter() - started
-    build.warehouse.add(model.target.dataset, LOADS, [_history_row(build, began)])
+    scope = str(build.window or "")
+    record = load_record(
+        build.report, pipeline=run.pipeline.name, run_id=run.run_id, scope=scope, window=build.window, started_at=began
+    )
+    build.warehouse.catalog(model.target.dataset).add(LOADS, [record])
     return build.report
-
-
-def _history_row(build: ModelBuild, began: datetime) -> dict[str, object]:
-    report, window = build.report, build.window if build.window and build.window.is_time else None
-    changes = [
-        {"kind": c.kind, "table": c.table, "column": c.column, "type": c.type, "previous_type": c.previous_type}
-        for c in report.schema_changes
-    ]
-    return {
-        "load_id": report.load_id,
-        "pipeline": build.run.pipeline.name,
-        "resource": build.model.name,
-        "run_id": build.run.run_id,
-        "scope": str(build.window or ""),
-        "table_rows": json.dumps({name: each.rows_loaded for name, each in report.tables.items()}),
-        "schema_changes": json.dumps(changes),
-        "window_start": window and window.start,
-        "window_end": window and window.end,
-        "started_at": began,
-        "committed_at": datetime.now(UTC),
-        "rows_read": report.rows_read,
-        "rows_loaded": report.rows_loaded,
-        "rows_skipped": report.rows_skipped,
-        "rows_rejected": report.rows_rejected,
-        "rows_deleted": report.rows_deleted,
-        "changed": report.changed,
-        "extract_seconds": report.extract_seconds,
-        "commit_seconds": report.commit_seconds,
-    }
 
 
 def _materialize(build: ModelBuild) -> None:
@@ -126,6 +101,7 @@ def _materialize(build: ModelBuild) -> None:
             build.run_script(hook)
         report.changed |= before is None or bool(build.edited) or any(key in model.config for key in HOOKS)
         staleness.note_build()
+    stored_columns = build.session.columns(model.target.name)
     if state is not before:
         build.warehouse.save(model.target, state)
     if by_period:
@@ -138,7 +114,7 @@ def _materialize(build: ModelBuild) -> None:
     described = {column.name.lower(): column for column in build.graph.lineage.columns(model)}
     columns = [
         replace(described.get(name.lower(), ColumnInfo("", "")), name=name, type=type_.lower())
-        for name, type_ in build.session.columns(model.target.name).items()
+        for name, type_ in stored_columns.items()
     ]
     report.tables[model.target.name] = TableReport(model.target.name, report.rows_loaded, tuple(columns))
 

@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from asset_lib.models.build.hidden_inputs import hook_inputs, is_behind
 from asset_lib.models.build.model_build import ModelBuild
-from asset_lib.models.build.warehouse_state import IdUse, ModelState, digest, next_version
+from asset_lib.models.build.warehouse_state import digest, next_version
 from asset_lib.models.compile.rendering import Rendering
 from asset_lib.models.project.config import HOOKS
+from asset_lib.models.project.sql import Query
 from asset_lib.schema.description import TableName
 from asset_lib.state.catalog import LOADS
+from asset_lib.state.model_state import IdUse, ModelState
 
 _REMEMBERED_WINDOWS = _REMEMBERED_RUNS = 1000
+
+
+def _id_use(queries: Collection[Query]) -> IdUse:
+    if any("_al_" in query.text.lower() for query in queries):
+        return IdUse.BY_NAME
+    return IdUse.BY_STAR if any(query.has_star for query in queries) else IdUse.NONE
 
 
 class Staleness:
@@ -31,7 +40,7 @@ class Staleness:
         self._work = self._work_of(build.sql) if self._is_known else ""
         if self._is_known:
             self._look_at_inputs()
-        state.checksum_method = build.evidence.checksums.method()
+        state.checksum_method = build.evidence.checksum_method()
         self._comparable = bool(before and before.checksum_method == state.checksum_method)
         self._same_versions = bool(before and state.inputs and before.inputs == state.inputs and not build.refresh)
         if before and before.contents and before.kind == state.kind and self._comparable and not build.refresh:
@@ -47,7 +56,7 @@ class Staleness:
         steady = not any(query.volatile for query in compiler.queries)
         steady = steady and (not unknown or build.session.builtin_functions(unknown) == unknown)
         functions = build.evidence.of_functions([*(query.text for query in compiler.queries), *hooks]) if steady else ""
-        state.reads, state.id_use = [list(each) for each in reads] if functions else None, IdUse.of(compiler.queries)
+        state.reads, state.id_use = [list(each) for each in reads] if functions else None, _id_use(compiler.queries)
         if build.model.kind == "view" and build.can_be_view:
             # Its rows follow its inputs. Its columns do not, where it has a star.
             state.inputs = digest(build.definition, state.reads, build.session.columns_of(build.select))

@@ -5,116 +5,32 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
-from enum import IntEnum
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection
+from typing import TypeVar
 
 from asset_lib.destinations import Destination, Session
 from asset_lib.errors import DestinationError
-from asset_lib.models.project.sql import Query
 from asset_lib.schema.description import TableName
 from asset_lib.schema.model import Family
-from asset_lib.state.catalog import FORMAT_VERSION, LOADS, TABLES, Catalog
+from asset_lib.state.catalog import MODEL_TABLES, Catalog
+from asset_lib.state.model_state import IdUse, ModelState
 
 T = TypeVar("T")
-MODELS, CHECKS = "_al_models", "_al_checks"
-_OURS = {
-    LOADS: TABLES[LOADS],
-    MODELS: {"table_name": "text", "content": "text", "format_version": "bigint"},
-    CHECKS: {
-        **dict.fromkeys(("pipeline", "step", "check_name", "status", "details", "failures"), "text"),
-        "failed_rows": "bigint",
-        "checked_at": "timestamp",
-        "format_version": "bigint",
-    },
-}
 _MOST_DEADLOCKS = 5
-
-
-class IdUse(IntEnum):
-    """A replace that loads the same data again still gives its rows new ids. This is whether a select can tell."""
-
-    NONE = 0
-    BY_STAR = 1
-    BY_NAME = 2
-
-    @classmethod
-    def of(cls, queries: Collection[Query]) -> IdUse:
-        if any("_al_" in query.text.lower() for query in queries):
-            return cls.BY_NAME
-        return cls.BY_STAR if any(query.has_star for query in queries) else cls.NONE
-
-    def sees_ids_of(self, family: Family) -> bool:
-        # Ids that a star passes on matter only where child tables are joined by them.
-        return self is IdUse.BY_NAME or (self is IdUse.BY_STAR and len(family.tables) > 1)
-
-
-@dataclass
-class ModelState:
-    kind: str
-    definition: str
-    """A hash of its text and settings."""
-    inputs: str = ""
-    """A hash of `definition` and its inputs' versions, or nothing if they have none."""
-    done: list[str] = field(default_factory=list)
-    """A hash for each SQL text and window that has run on these inputs."""
-    data_version: str = ""
-    reads: list[list[str]] | None = None
-    """A view's inputs, whose versions make its own. `None` if it can change without them."""
-    id_use: int = IdUse.NONE
-    extra: dict[str, Any] = field(default_factory=dict)
-    """For its materialization to use."""
-    evidence: str = ""
-    """A hash of its inputs and functions as the destination showed them, or nothing if it could not."""
-    contents: str = ""
-    """The same of its own table or view, after the build."""
-    checksum_method: str = ""
-    runs: list[str] = field(default_factory=list)
-    """A hash for each of the latest runs that added to it."""
-
-    def to_json(self) -> dict[str, Any]:
-        """The stored format. A key's name and meaning never change, and a new key has a default in `from_json`."""
-        return {
-            "kind": self.kind,
-            "definition": self.definition,
-            "inputs": self.inputs,
-            "done": self.done,
-            "data_version": self.data_version,
-            "reads": self.reads,
-            "id_use": int(self.id_use),
-            "extra": self.extra,
-            "evidence": self.evidence,
-            "contents": self.contents,
-            "checksum_method": self.checksum_method,
-            "runs": self.runs,
-        }
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> ModelState:
-        return cls(
-            kind=stored["kind"],
-            definition=stored["definition"],
-            inputs=stored["inputs"],
-            done=stored["done"],
-            data_version=stored["data_version"],
-            reads=stored["reads"],
-            id_use=IdUse(stored["id_use"]),
-            extra=stored["extra"],
-            evidence=stored.get("evidence", ""),
-            contents=stored.get("contents", ""),
-            checksum_method=stored.get("checksum_method", ""),
-            runs=stored.get("runs", []),
-        )
 
 
 class WarehouseState:
     """One transaction's view of the state of every dataset."""
 
-    def __init__(self, session: Session, unversioned: Collection[TableName] = ()) -> None:
+    def __init__(
+        self, session: Session, unversioned: Collection[TableName] = (), expected: Collection[TableName] = ()
+    ) -> None:
+        """`unversioned` tables are changed by hooks. The states of the `expected` ones are read first, and together."""
+        self._expected = expected
         self._session, self._unversioned = session, unversioned
         self._catalogs: dict[str, Catalog] = {}
         self._states: dict[str, dict[str, str]] = {}
+        self._read_whole: set[str] = set()
         self._versions: dict[tuple[TableName, int], str | None] = {}
 
     def catalog(self, dataset: str) -> Catalog:
@@ -133,28 +49,23 @@ class WarehouseState:
         """`None` also if someone has dropped the table."""
         if not self.exists(table):
             return None
-        if table.dataset not in self._states:
-            self._states[table.dataset] = dict(
-                self.catalog(table.dataset).select(MODELS, list(_OURS[MODELS])[:2], "true")
-            )
-        content = self._states[table.dataset].get(table.name)
-        return ModelState.from_json(json.loads(content)) if content else None
+        dataset = table.dataset
+        if table not in self._expected and dataset not in self._read_whole:
+            self._read_whole.add(dataset)
+            self._states[dataset] = self.catalog(dataset).model_states()
+        elif dataset not in self._states:
+            names = [each.name for each in self._expected if each.dataset == dataset]
+            self._states[dataset] = self.catalog(dataset).model_states(names)
+        content = self._states[dataset].get(table.name)
+        return ModelState.decode(content) if content else None
 
     def save(self, table: TableName, state: ModelState) -> None:
-        catalog = self.catalog(table.dataset)
-        catalog.session.delete(MODELS, catalog.where(table_name=table.name))
-        self.add(table.dataset, MODELS, [{"table_name": table.name, "content": json.dumps(state.to_json())}])
-
-    def add(self, dataset: str, table: str, rows: Iterable[dict[str, Any]]) -> None:
-        """As SQL, which for a few rows is much quicker than staging them."""
-        session, columns = self._session.at(dataset), _OURS[table]
-        selects = [
-            "select "
-            + ", ".join(session.cast(session.literal(row.get(name)), type_) for name, type_ in columns.items())
-            for row in ({**each, "format_version": FORMAT_VERSION} for each in rows)
-        ]
-        if selects:
-            session.insert(table, list(columns), " union all ".join(selects))
+        """Records a model's build, in the same transaction."""
+        # A model whose table was dropped may still have a row.
+        is_new = (
+            table in self._expected and table.dataset in self._states and table.name not in self._states[table.dataset]
+        )
+        self.catalog(table.dataset).save_model_state(table.name, state, new=is_new)
 
     def family(self, table: TableName) -> Family | None:
         """The loaded tables that it is one of."""
@@ -212,8 +123,8 @@ def transact(destination: Destination, dataset: str, lock: str, work: Callable[[
 
     def prepared(session: Session) -> list[T]:
         # Making them takes a lock that all writers need, so it gets a short transaction of its own.
-        if not session.tables() >= _OURS.keys():
-            session.create_shared_tables(_OURS)
+        if not session.tables() >= MODEL_TABLES.keys():
+            session.create_shared_tables(MODEL_TABLES)
             return []
         return [work(session)]
 

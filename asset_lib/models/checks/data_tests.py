@@ -10,7 +10,7 @@ from asset_lib.destinations import Session
 from asset_lib.errors import DestinationError
 from asset_lib.models.build.live_compiler import LiveCompiler
 from asset_lib.models.build.model_run import ModelRun
-from asset_lib.models.build.warehouse_state import CHECKS, WarehouseState, transact
+from asset_lib.models.build.warehouse_state import WarehouseState, transact
 from asset_lib.models.compile.data_tests import FRESHNESS, test_sql
 from asset_lib.models.compile.rendering import Rendering
 from asset_lib.models.project.nodes import DataTest
@@ -18,6 +18,7 @@ from asset_lib.schema.description import TableName
 from asset_lib.schema.model import Family
 from asset_lib.schema.naming import LOAD_ID, shortened
 from asset_lib.state.catalog import LOADS
+from asset_lib.state.check_records import save_check_results
 
 
 def run_tests(step: str, run: ModelRun, *, alone: bool = False) -> dict[str, CheckResult]:
@@ -33,12 +34,13 @@ def run_tests(step: str, run: ModelRun, *, alone: bool = False) -> dict[str, Che
     begun: list[DataTest] = []
 
     def work(session: Session) -> dict[str, CheckResult]:
-        checking, results = _Checking(step, run, session, alone), {}
+        runner, results = _TestRunner(step, run, session, alone), {}
         for test in tests:
             begun.append(test)
-            if result := checking.result(test):
+            if result := runner.result(test):
                 results[test.name] = result
-        checking.record(results)
+        defined = [test.name for test in graph.tests[step]]
+        save_check_results(runner.warehouse.catalog(dataset), run.pipeline.name, step, results.values(), defined)
         return results
 
     try:
@@ -49,10 +51,10 @@ def run_tests(step: str, run: ModelRun, *, alone: bool = False) -> dict[str, Che
         raise DestinationError(f"{begun[-1].place}: the test {begun[-1].name} cannot run. {error}") from error
 
 
-class _Checking:
+class _TestRunner:
     def __init__(self, step: str, run: ModelRun, session: Session, alone: bool) -> None:
         self._graph, self._step, self._run, self._session, self._alone = run.graph, step, run, session, alone
-        self._warehouse = WarehouseState(session)
+        self.warehouse = WarehouseState(session)
 
     def result(self, test: DataTest) -> CheckResult | None:
         compiler = LiveCompiler(self._run, self._session)
@@ -65,9 +67,9 @@ class _Checking:
         names = self._graph.names
         for table in self._graph.inputs(test):
             is_ours = names.model(table) or names.loaders(table)
-            if is_ours and not self._warehouse.exists(compiler.stored_as(table)):
+            if is_ours and not self.warehouse.exists(compiler.stored_as(table)):
                 return f"{table} does not exist yet"
-            family = self._warehouse.family(table) if names.loaders(table) and test.generic != FRESHNESS else None
+            family = self.warehouse.family(table) if names.loaders(table) and test.generic != FRESHNESS else None
             if family and not family.established:
                 return f"{table} has had no rows yet"
         return None
@@ -89,7 +91,7 @@ class _Checking:
         is_error = fails and test.blocking and not sampled
         failures = TableName(session.dataset, shortened(f"_al_failed__{self._step}__{test.name}"))
         if not (warns or (fails and test.blocking)):
-            if self._warehouse.exists(failures):
+            if self.warehouse.exists(failures):
                 session.drop_table(failures.name)
             return CheckResult(test.name)
         session.replace_table(failures.name, rows)
@@ -98,7 +100,7 @@ class _Checking:
 
     def _freshness(self, test: DataTest, compiler: LiveCompiler) -> CheckResult:
         assert test.subject
-        session, warehouse = self._session, self._warehouse
+        session, warehouse = self._session, self.warehouse
         family = warehouse.family(test.subject)
         if family and not family.established:
             newest = None
@@ -118,7 +120,7 @@ class _Checking:
         return CheckResult(test.name, 1, (f"{found}, and {exceeded[0]} is {test.arguments[exceeded[0]]}",), severity)
 
     def _last_load(self, table: TableName, family: Family | None) -> datetime | None:
-        catalog = self._warehouse.catalog(table.dataset)
+        catalog = self.warehouse.catalog(table.dataset)
         session, newest = catalog.session, None
         if LOADS in catalog.tables:
             loaders = session.one_of("resource", self._graph.names.loaders(table))
@@ -129,22 +131,3 @@ class _Checking:
         ids = session.table(family.name)
         load_id = session.value(f"select max({LOAD_ID}) from {ids} where length({LOAD_ID}) = 21")
         return datetime.fromtimestamp(int(load_id[:11], 16) / 1000, UTC) if load_id else None
-
-    def record(self, results: dict[str, CheckResult]) -> None:
-        session, key = self._session, {"pipeline": self._run.pipeline.name, "step": self._step}
-        current = [test.name for test in self._graph.tests[self._step]]
-        replaced = f"({session.one_of('check_name', results)} or not {session.one_of('check_name', current)})"
-        session.delete(CHECKS, f"{self._warehouse.catalog(session.dataset).where(**key)} and {replaced}")
-        rows = [
-            {
-                **key,
-                "check_name": result.name,
-                "status": "pass" if result.passed else result.severity,
-                "details": "; ".join(result.details) or None,
-                "failures": result.failures and result.failures.name,
-                "failed_rows": result.failed_rows,
-                "checked_at": datetime.now(UTC),
-            }
-            for result in results.values()
-        ]
-        self._warehouse.add(session.dataset, CHECKS, rows)
