@@ -23,7 +23,7 @@ Asset = Resource | Model
 
 
 def run_steps(run: ModelRun, assets: Sequence[Asset], order: Sequence[str]) -> Report:
-    """A step that is not selected still orders those around it."""
+    """Runs the selected assets and their tests. A step that is not selected still orders those around it."""
     graph = run.graph
     chosen = {asset.name: asset for asset in assets}
     places = {name: place for place, name in enumerate(order)}
@@ -60,7 +60,9 @@ def run_steps(run: ModelRun, assets: Sequence[Asset], order: Sequence[str]) -> R
                     run.forget_functions()
             else:
                 running[start(chosen[name])] = name
-    return _judged([reports[name] for name in chosen if name in reports], [n for n in chosen if n not in reports])
+    return _report_or_raise(
+        [reports[name] for name in chosen if name in reports], [n for n in chosen if n not in reports]
+    )
 
 
 def _run_step(run: ModelRun, asset: Asset) -> LoadReport:
@@ -88,7 +90,7 @@ def _workers(threads: int, run: ModelRun) -> Iterator[Callable[[Asset], Future[L
     with ThreadPoolExecutor(threads, thread_name_prefix="asset-lib") as pool:
         try:
             yield start
-        except Error:  # ours, unlike what a host's signal handler raises
+        except Error:  # a step failed; a host's signal handler raises other exceptions
             wait(started)
             raise
         finally:
@@ -96,12 +98,13 @@ def _workers(threads: int, run: ModelRun) -> Iterator[Callable[[Asset], Future[L
 
 
 def test_steps(run: ModelRun, names: Sequence[str]) -> Report:
+    """Runs the data tests of these steps, and builds nothing."""
     reports = [
         LoadReport(name, checks=run_tests(name, run, alone=True), action="checked", finished=True)
         for name in names
         if name in run.graph.tests
     ]
-    return _judged(reports, [])
+    return _report_or_raise(reports, [])
 
 
 def _errors(report: LoadReport) -> list[Violation]:
@@ -114,7 +117,7 @@ def _errors(report: LoadReport) -> list[Violation]:
     ]
 
 
-def _judged(reports: Sequence[LoadReport], held_back: Sequence[str]) -> Report:
+def _report_or_raise(reports: Sequence[LoadReport], held_back: Sequence[str]) -> Report:
     if not (errors := [error for report in reports for error in _errors(report)]):
         return Report(reports)
     lines = "".join(f"\n  {error.table}: {error.check}: {error.found}" for error in errors)

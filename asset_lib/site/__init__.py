@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 
 def page(pipeline: Pipeline, select: Selection = None, *, offline: bool = False) -> str:
+    """The page's HTML. With `offline`, it does not read the destination."""
     facts = Facts(pipeline, select, offline=offline)
     templates = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     templates.filters["moment"] = lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC" if moment else ""

@@ -11,6 +11,8 @@ from asset_lib.site.facts import Entry
 
 
 class Diagram:
+    """The positions of the graph's boxes and lines."""
+
     box_width, box_height = 180, 44
     _across, _down = 230, 60
 

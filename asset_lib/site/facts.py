@@ -20,6 +20,8 @@ _LOAD_COLUMNS = ("resource", "committed_at", "scope", "run_id", "rows_loaded", "
 
 @dataclass(eq=False)
 class Column:
+    """A column, with its lineage in both directions."""
+
     table: Entry = field(repr=False)
     name: str
     anchor: str
@@ -42,6 +44,8 @@ class Column:
 
 @dataclass
 class Test:
+    """A data test and its latest result."""
+
     name: str
     description: str
     status: str = "not run"
@@ -68,19 +72,24 @@ class Entry:
 
     @property
     def status(self) -> str:
+        """The worst result among its tests."""
         statuses = {test.status for test in self.tests}
         return next((each for each in ("error", "warn", "not run", "pass") if each in statuses), "")
 
     def column(self, name: str) -> Column:
+        """The column of this name, which is added if need be."""
         return self.columns.setdefault(name.lower(), Column(self, name, f"{self.anchor}-{len(self.columns)}"))
 
     def read(self, other: Entry) -> None:
+        """Records that this table reads `other`."""
         if other is not self and other not in self.reads:
             self.reads.append(other)
             other.read_by.append(self)
 
 
 class Facts:
+    """The page's tables and latest loads."""
+
     def __init__(self, pipeline: Pipeline, select: Selection, *, offline: bool) -> None:
         if not offline:
             # With the loaded tables' real columns, stars and joins can be followed.
@@ -123,7 +132,8 @@ class Facts:
         if model:  # a page that is shared should not tell where its author keeps files
             home.path = os.path.relpath(model.place.path, model.package.folder)
         home.code = model.code.text if model and model.language in ("sql", "python") else ""
-        for check in (each for each in step.checks if each.reads or model):
+        tests = self._pipeline.graph.tests.get(step.name, ()) if self._pipeline.graph else ()
+        for check in (each for each in step.checks if any(each.name == test.name for test in tests)):
             home.tests.append(Test(check.name, check.description))
 
     def _name_kind(self, table: TableName, entry: Entry) -> None:

@@ -28,7 +28,7 @@ class History:
 
 @dataclass
 class ModelWrite(Write):
-    """A stored row is known by its key, and in a history by its dates too."""
+    """A `Write` that identifies a stored row by its key, and in a history by its dates too."""
 
     row_id = _ROW
     own_types = False
@@ -40,6 +40,7 @@ class ModelWrite(Write):
 
     @cached_property
     def numbered(self) -> str:
+        """A scratch copy of the stored rows that the write may touch, each with a temporary id."""
         keys, dates = self._keys, ""
         if self.history and self.history.valid_from != VALID_FROM:
             dates = f", {quote(self.history.valid_from)} as {VALID_FROM}, {quote(self.history.valid_to)} as {VALID_TO}"

@@ -115,8 +115,10 @@ def test_rows_of_earlier_periods_are_a_warning_until_their_window_runs(each, dis
     def late(window, **days_by_id):
         records = [{"id": id_, "seen": day(number), "shop": 1} for id_, number in days_by_id.items()]
         resource = loaded("t", *records, write_disposition=disposition, primary_key="id")
-        checks = each.run(resource, loaded("shops", {"shop": 1}), window=window and days(window))["m"].checks
-        return {name: (check.failed_rows, check.severity) for name, check in checks.items()}
+        shops = loaded("shops", {"shop": 1})
+        checks = each.run(resource, shops, window=window and days(window))["m"].checks
+        assert list(checks) == [check.name for check in each.pipeline(resource, shops).describe("m")[0].checks]
+        return {name: (check.failed_rows, check.severity) for name, check in checks.items() if not check.passed}
 
     select = "select cast(seen as date) as day, count(*) as n from shops join v using (shop) where %s group by 1"
     each.write(v="select seen, shop from t", m=configured(select % "{{ in_window('seen') }}", partition_by="day"))
@@ -131,7 +133,8 @@ def test_a_select_that_needs_its_window_is_not_run_without_one(one):
     days_of_window = "generate_series({{ window.start }}, {{ window.end }} - interval '1 day', interval '1 day') d(day)"
     one.write(m=configured(f"select day, (select count(*) from t) as n from {days_of_window}", partition_by="day"))
     for number in (1, 2):
-        assert not one.run(loaded("t", {"n": number}, write_disposition="append"), window=days(number))["m"].checks
+        report = one.run(loaded("t", {"n": number}, write_disposition="append"), window=days(number))
+        assert report["m"].checks["late_rows"].passed
     assert one.rows("m", "n") == [(1,), (2,)]
 
 

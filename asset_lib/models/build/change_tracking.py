@@ -1,7 +1,7 @@
-"""A table as the loads that brought its rows, and a model's record of those that it has seen.
+"""Finds the rows that a table has gained and lost since a model last read it.
 
-A load's rows land together, and later loads can only make them fewer. So counting rows by load finds all that loads
-have done, whatever the workers' clocks say and in whatever order they commit. Checksums find what others have done.
+A load commits its rows together, and later loads can only delete them. So a count of rows for each load shows every
+change that loads made, in whatever order they committed. Changes by other tools are found by checksums.
 """
 
 from __future__ import annotations
@@ -16,18 +16,20 @@ from asset_lib.destinations.base import column_list
 from asset_lib.models.build.contracts import contracted
 from asset_lib.models.build.live_compiler import LiveCompiler
 from asset_lib.models.build.model_build import ModelBuild
-from asset_lib.models.build.warehouse_state import WarehouseState
 from asset_lib.models.project.nodes import Model
 from asset_lib.models.project.settings import BATCH_ID
 from asset_lib.models.project.sql import Query
 from asset_lib.schema.description import TableName
 from asset_lib.schema.naming import ID, LOAD_ID, ROOT_ID, shortened
+from asset_lib.state.warehouse_state import WarehouseState
 
 FROM = "_al_from"
 
 
 @dataclass(frozen=True)
-class Feed:
+class TrackedTable:
+    """A loaded table or a streaming table, with the load that brought each row."""
+
     table: TableName
     disposition: str
     epoch: str
@@ -37,30 +39,31 @@ class Feed:
     """A relation of its rows, with each one's load in `_al_from`. That is '' for a row inserted by hand."""
 
     def of_loads(self, columns: Iterable[str], loads: str) -> str:
+        """A select of the rows whose load id the select `loads` gives."""
         return f"select {column_list(columns)} from {self.rows} f where {FROM} in ({loads})"
 
 
-def feed_of(session: Session, table: TableName) -> Feed | None:
-    """As it is at this moment, which on Postgres may be later than the start of the transaction."""
+def tracked_table(session: Session, table: TableName) -> TrackedTable | None:
+    """`None` for any other table. On Postgres it shows commits made since the transaction began."""
     warehouse, stored = WarehouseState(session), session.at(table.dataset).table(table.name)
     if state := warehouse.state(table):
         if state.kind != "streaming_table":
             return None
         rows = f"(select *, coalesce({BATCH_ID}, '') as {FROM} from {stored})"
-        return Feed(table, state.extra["disposition"], state.extra["epoch"], state.data_version, rows)
+        return TrackedTable(table, state.extra["disposition"], state.extra["epoch"], state.data_version, rows)
     if not (family := warehouse.family(table)) or all(each.name != table.name for each in family.tables.values()):
         return None
     rows = f"(select *, coalesce({LOAD_ID}, '') as {FROM} from {stored})"
     if table.name != family.name:
         root, link = session.at(table.dataset).table(family.name), f"r.{ID} = c.{ROOT_ID}"
         rows = f"(select c.*, coalesce(r.{LOAD_ID}, '') as {FROM} from {stored} c join {root} r on {link})"
-    return Feed(table, family.disposition, family.epoch, f"{family.data_version}/{family.next_id}", rows)
+    return TrackedTable(table, family.disposition, family.epoch, f"{family.data_version}/{family.next_id}", rows)
 
 
 class LoadCounts:
-    """How many rows of each load the feed had at the model's last run, and has now."""
+    """How many rows of each load a table had at the model's last run, and has now."""
 
-    def __init__(self, build: ModelBuild, feed: Feed, *, anew: bool) -> None:
+    def __init__(self, build: ModelBuild, tracked: TrackedTable, *, anew: bool) -> None:
         session = self._session = build.session
         self._name = counts_table(build)
         if anew:
@@ -68,7 +71,7 @@ class LoadCounts:
             session.create_table(self._name, {"load_id": "text", "row_count": "bigint"})
         self.loads = session.scratch(
             "select load_id, coalesce(s.row_count, 0) as had, coalesce(f.row_count, 0) as has "
-            f"from (select {FROM} as load_id, count(*) as row_count from {feed.rows} f group by 1) f "
+            f"from (select {FROM} as load_id, count(*) as row_count from {tracked.rows} f group by 1) f "
             f"full join {session.table(self._name)} s using (load_id)"
         )
         self.new = f"select load_id from {self.loads} where had = 0"
@@ -80,30 +83,35 @@ class LoadCounts:
         )
 
     def save(self) -> None:
+        """Stores the present counts, for the next run to compare with."""
         self._session.delete(self._name, f"load_id in (select load_id from {self.loads} where had > 0 and has <> had)")
         changed = f"select load_id, has from {self.loads} where has > 0 and has <> had"
         self._session.insert(self._name, ["load_id", "row_count"], changed)
 
 
 def counts_table(build: ModelBuild) -> str:
+    """The table that keeps the model's `LoadCounts`."""
     return shortened(f"_al_seen__{build.name}")
 
 
 def copy_table(build: ModelBuild) -> str:
+    """The table in which a materialized view keeps a copy of its input."""
     return shortened(f"_al_inputs__{build.name}")
 
 
 def checksum_table(build: ModelBuild) -> str:
+    """The table in which a streaming table keeps a checksum of each row that it has read."""
     return shortened(f"_al_checksums__{build.name}")
 
 
-def forget_feed(build: ModelBuild) -> None:
+def drop_tracking(build: ModelBuild) -> None:
+    """Drops the model's tables of counts, copied rows and checksums."""
     for name in (counts_table(build), copy_table(build), checksum_table(build)):
         build.session.drop_table(name)
 
 
-def bound(build: ModelBuild, text: str, views: Collection[Model], standing_in: Mapping[TableName, str]) -> str:
-    """A select on other rows than the stored ones, which it reads through `views` too."""
+def select_on(build: ModelBuild, text: str, views: Collection[Model], standing_in: Mapping[TableName, str]) -> str:
+    """Compiles a select so that it reads `standing_in` in place of those tables, also through `views`."""
     compiler = LiveCompiler(build.run, build.session, standing_in)
     compiler.inlined = views
     return compiler.evaluated(build.model, text)

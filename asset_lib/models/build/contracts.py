@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from asset_lib.destinations import Session
 from asset_lib.destinations.base import quote
 from asset_lib.errors import ContractViolation, Violation
 from asset_lib.models.build.model_build import ModelBuild
-from asset_lib.models.project.files import Entry, listed
+from asset_lib.models.project.files import Entry, as_list
 from asset_lib.models.project.settings import constraints, is_enforced
-
-_TEXT = {"character varying": "text", "character": "text", "varchar": "text"}
+from asset_lib.schema.engine_types import without_size
 
 
 def contracted(build: ModelBuild) -> str:
@@ -26,7 +24,7 @@ def contracted(build: ModelBuild) -> str:
     violations, values = [], []
     for name, type_ in types.items():
         column, actual = found.pop(name.lower(), (name, "no such column"))
-        if _family(actual) != _family(type_):
+        if without_size(actual) != without_size(type_):  # as in dbt, lengths and digits need not match
             violations.append(Violation(build.name, name, type_.lower(), actual.lower()))
         elif actual != type_ and (rows := changed_by_cast(session, f"({build.select}) s", column, actual, type_)):
             violations.append(Violation(build.name, name, type_.lower(), "values that it would cut or round", rows))
@@ -36,12 +34,6 @@ def contracted(build: ModelBuild) -> str:
     return f"select {', '.join(values)} from ({build.select}) s"
 
 
-def _family(type_: str) -> str:
-    """As in dbt, lengths and digits need not match."""
-    name = re.sub(r"\([\d, ]+\)", "", type_.lower())
-    return _TEXT.get(name, name)
-
-
 def changed_by_cast(session: Session, rows: str, column: str, own: str, other: str) -> int:
     """How many values would not come back from the `other` type as they are."""
     there_and_back = f"cast(cast({quote(column)} as {other}) as {own})"
@@ -49,30 +41,31 @@ def changed_by_cast(session: Session, rows: str, column: str, own: str, other: s
 
 
 def check_constraints(build: ModelBuild) -> None:
+    """Tests the built table against its contract's constraints and its unique indexes."""
     found = list(constraints(build.model)) if is_enforced(build.model) else []
     found += [
-        ("unique", list(map(quote, listed(index["columns"]))), Entry(build.model.place))
-        for index in listed(build.config.get("indexes"))
+        ("unique", list(map(quote, as_list(index["columns"]))), Entry(build.model.place))
+        for index in as_list(build.config.get("indexes"))
         if index.get("unique")
     ]
     _refuse(build, [each for constraint in found for each in _broken(build, *constraint)])
 
 
 def _broken(build: ModelBuild, kind: str, columns: list[str], entry: Entry) -> Iterator[Violation]:
-    stored, listed_ = build.session.table(build.name), ", ".join(columns)
+    stored, listed = build.session.table(build.name), ", ".join(columns)
     has_null = " or ".join(f"{column} is null" for column in columns)
     tests = []
     if kind in ("not_null", "primary_key"):
         tests.append(("a value", "null", f"select count(*) from {stored} where {has_null}"))
     if kind in ("unique", "primary_key"):
-        repeats = f"select count(*) as n from {stored} where not ({has_null}) group by {listed_} having count(*) > 1"
+        repeats = f"select count(*) as n from {stored} where not ({has_null}) group by {listed} having count(*) > 1"
         tests.append(("unique values", "repeats", f"select cast(sum(n) as bigint) from ({repeats}) r"))
     if kind == "check":
         condition = entry["expression"]
         tests.append((condition, "otherwise", f"select count(*) from {stored} where not ({condition})"))
     for expected, found, sql in tests:
         if rows := build.session.value(sql):
-            yield Violation(build.name, listed_.replace('"', "") or None, expected, found, rows)
+            yield Violation(build.name, listed.replace('"', "") or None, expected, found, rows)
 
 
 def _refuse(build: ModelBuild, violations: list[Violation]) -> None:

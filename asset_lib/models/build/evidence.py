@@ -7,18 +7,18 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from asset_lib.destinations import Session
+from asset_lib.destinations.checksums import Checksums
 from asset_lib.destinations.lake import Lake
 from asset_lib.destinations.user_functions import UserFunction
-from asset_lib.models.build.checksums import Checksums
 from asset_lib.models.build.model_run import ModelRun
-from asset_lib.models.build.warehouse_state import WarehouseState, digest
 from asset_lib.models.project.sql import Query
 from asset_lib.schema.description import TableName
 from asset_lib.schema.naming import ID, LOAD_ID, PARENT_ID, ROOT_ID
 from asset_lib.state.model_state import IdUse
+from asset_lib.state.warehouse_state import WarehouseState, digest
 
 MOST_ROWS_TO_SCAN = {"duckdb": 10_000_000, "postgres": 1_000_000}
-"""For a build that costs less than a scan of a large table."""
+"""Past this size, a cheap incremental build just runs: checking its tables would cost more."""
 _CALL = re.compile(r'(?<![\w$])([\w$]+)"?(?:\s|/\*(?:(?!\*/).)*\*/|--[^\n]*\n)*\(', re.DOTALL)
 _READS_TABLES = re.compile(r"(?<!distinct )\b(from|execute|table)\b")
 _EXTRACT = re.compile(r"\bextract\s*\(\s*\w+\s+from\b")
@@ -47,7 +47,7 @@ class Evidence:
         return self._run.checksum_method
 
     def of_functions(self, texts: Iterable[str]) -> str:
-        """Of the users' functions that this SQL may call, directly or not. One may have the name of a built-in."""
+        """Hashes the users' functions and types that this SQL may use, directly or not."""
         waiting, found = [text.lower() for text in texts], set()
         for text in waiting if waiting and self._functions else ():
             calls, words = set(_CALL.findall(text)), set(re.findall(r"\w+", text))
@@ -63,12 +63,12 @@ class Evidence:
         return digest(sorted(found))
 
     def _is_pure(self, definition: str) -> bool:
-        """Postgres takes a function's word that it is immutable."""
+        """Postgres does not verify that a function declared immutable reads no table or clock."""
         body = re.sub(r"\$\w*\$", " ", definition.lower())
         return not _READS_TABLES.search(_EXTRACT.sub("", body)) and not Query(body, self._dialect).reads_clock
 
     def of_inputs(self, inputs: Iterable[tuple[TableName, int]], *, by_value: bool, only_small: bool) -> str:
-        """Of tables that have versions, each with its `IdUse`, and of all that lies beneath those that are views."""
+        """Hashes these tables, and for a view its definition and all that it reads."""
         waiting, found = list(dict.fromkeys(inputs)), []
         seen = set(waiting)
         for table, id_use in waiting:
@@ -76,7 +76,7 @@ class Evidence:
             if state and state.kind == "view":
                 definition = self._session.at(table.dataset).view_definition(table.name)
                 if not definition or digest(definition) != state.contents:
-                    return ""  # it may read anything
+                    return ""  # someone replaced the view, so its inputs are unknown
                 found += [state.contents, self.of_functions([definition])]
                 beneath = dict.fromkeys((TableName(*each), max(id_use, state.id_use)) for each in state.reads or ())
                 waiting += [each for each in beneath if each not in seen]
@@ -92,19 +92,20 @@ class Evidence:
         return digest(found) if all(found) else ""
 
     def of_view(self, view: TableName) -> str:
+        """Hashes the view's stored definition."""
         definition = self._session.at(view.dataset).view_definition(view.name)
         return digest(definition) if definition else ""
 
     def of_table(
         self, table: TableName, *, by_value: bool, only_small: bool = False, ignored: Iterable[str] = ()
     ) -> str:
-        """Unless it goes `by_value`, it is quicker, but also differs after the same rows were written again."""
+        """Hashes a table. Without `by_value` it may be quicker, but differ after equal rows were written again."""
         session = self._session.at(table.dataset)
         if not self._warehouse.exists(table) or (self._dialect != "duckdb" and session.is_view(table.name)):
             return ""
         columns = {name: type_ for name, type_ in session.columns(table.name).items() if name not in ignored}
         stored, marker = session.table(table.name), None
-        if self._is_lake and not by_value:  # whose marker costs no scan
+        if self._is_lake and not by_value:  # a lake's marker needs no scan
             marker = session.change_marker(table.name)
         if marker is None and only_small and self._is_large(stored):
             return ""

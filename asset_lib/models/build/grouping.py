@@ -23,11 +23,13 @@ _SCALAR = (
 
 
 class NotByGroup(Exception):
-    """Its text follows the words "it has"."""
+    """The select cannot be refreshed group by group. The message completes the sentence "it has ..."."""
 
 
 @dataclass
 class Grouping:
+    """The clauses of a grouped select, as text."""
+
     before: str
     """Its CTEs."""
     items: str
@@ -36,25 +38,30 @@ class Grouping:
     rest: str
     """From `group by` on."""
     keys: dict[int, str]
-    """By place in the result: columns that it groups by. Any of them will do, since they only make groups coarser."""
+    """The SQL of group keys, by position in the result. A subset is enough: it only recomputes more groups."""
 
     def rows(self, items: str) -> str:
+        """A select of `items` from the rows before they are grouped."""
         return f"{self.before}\nselect {items}\nfrom {self.source}\nwhere ({self.condition}\n)"
 
     def key_rows(self) -> str:
+        """A select of each input row's group keys."""
         return self.rows(", ".join(f"({key}\n) as _al_key_{place}" for place, key in self.keys.items()))
 
     def narrowed(self, test: Callable[[dict[int, str]], str]) -> str:
+        """The whole select, limited to the groups for which `test`, given the keys' SQL, holds."""
         # The engine may test in any order, and a key such as a cast may fail on rows that the condition leaves out.
         guarded = {place: f"case when ({self.condition}\n) then ({key}\n) end" for place, key in self.keys.items()}
         return f"{self.rows(self.items)} and {test(guarded)}\n{self.rest}"
 
 
 def is_grouped(query: Query) -> bool:
+    """Whether the outermost select has a `group by`."""
     return isinstance(query.tree, exp.Select) and bool(query.tree.args.get("group"))
 
 
 def grouping(query: Query, columns_of: Callable[[str], Collection[str]]) -> Grouping:
+    """Cuts a grouped select into clauses, or raises `NotByGroup`."""
     select, text = query.tree, query.text
     assert isinstance(select, exp.Select)
     _check_groups_are_independent(select)

@@ -15,6 +15,7 @@ from asset_lib.write.replace import replace
 
 
 def incremental(build: ModelBuild) -> None:
+    """Appends the select's rows, merges them by key, or replaces a window with them."""
     config, session = build.config, build.session
     select = contracted(build)
     one_per_key = bool(config.get("unique_key")) and (

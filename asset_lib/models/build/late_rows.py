@@ -6,17 +6,17 @@ import re
 
 from asset_lib.definitions.report import CheckResult
 from asset_lib.destinations.base import quote
-from asset_lib.models.build.change_tracking import bound
+from asset_lib.models.build.change_tracking import select_on
 from asset_lib.models.build.model_build import ModelBuild
 from asset_lib.models.build.windows import window_column, window_condition
 from asset_lib.models.compile.rendering import Rendering
 from asset_lib.models.compile.streams import beneath_views
 from asset_lib.models.project.nodes import Model
+from asset_lib.models.project.settings import LATE_ROWS
 from asset_lib.models.project.sql import relation
 from asset_lib.schema.description import TableName
 from asset_lib.schema.naming import ID, ROOT_ID, shortened
 
-CHECK = "late_rows"
 _OPEN_END = re.compile(r"([<>]=?\s*)?timestamptz '-?infinity'")
 
 
@@ -38,7 +38,7 @@ def new_input_rows(build: ModelBuild) -> str | None:
     # A select that does more with its window's ends than compare times, as a calendar does, may need to have them.
     if not all(comparison and build.window.is_time for comparison in _OPEN_END.findall(text)):
         return None
-    return bound(build, text, views, {table: rows})
+    return select_on(build, text, views, {table: rows})
 
 
 def _followed_input(build: ModelBuild) -> tuple[TableName, set[Model]] | None:
@@ -82,6 +82,7 @@ def note_periods(build: ModelBuild, new_rows: str | None) -> None:
 def check_periods(build: ModelBuild) -> None:
     """Periods after the model's latest are not late: their runs are still to come."""
     session, table = build.session, _table(build)
+    build.report.checks[LATE_ROWS] = CheckResult(LATE_ROWS)
     if table.name not in session.tables():
         return
     column = quote(window_column(build.model, session.columns(build.name)))
@@ -92,9 +93,9 @@ def check_periods(build: ModelBuild) -> None:
     if count:
         periods = first if first == last else f"{first} to {last}"
         detail = f"rows for {periods} were loaded but are not built, as {table} lists. Run their windows, or none"
-        build.report.checks[CHECK] = CheckResult(CHECK, count, (detail,), failures=table)
+        build.report.checks[LATE_ROWS] = CheckResult(LATE_ROWS, count, (detail,), failures=table)
         build.run.logger.warning("%s: %s.", build.model.name, detail)
 
 
 def _table(build: ModelBuild) -> TableName:
-    return build.model.target._replace(name=shortened(f"_al_failed__{build.name}__{CHECK}"))
+    return build.model.target._replace(name=shortened(f"_al_failed__{build.name}__{LATE_ROWS}"))

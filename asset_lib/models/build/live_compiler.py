@@ -36,6 +36,7 @@ class LiveCompiler(Compiler):
         return table
 
     def exists(self, table: TableName) -> bool:
+        """Whether the destination has this table or view."""
         return table.name in self.session.at(table.dataset).tables()
 
     def evaluated(self, node: Node, text: str) -> str:
@@ -43,17 +44,20 @@ class LiveCompiler(Compiler):
         return self.session.evaluate(self.select(node, text), list(self.reads))
 
     def run_script(self, node: Node, text: str) -> None:
+        """Runs the rendered statements of a hook or an operation."""
         self.run.forget_functions()
         for statement in self.script(node, text):
             self.session.script(statement)
 
     def run_query(self, text: str, node: Node) -> pa.Table | None:
+        """A template's `run_query`: the rows of a select, or `None` after other statements."""
         if node.project.query(text, self._names.dialect).is_select:
             return self.session.result(self._aside().evaluated(node, text))
         self.run_script(node, text)
         return None
 
     def columns(self, table: TableName, node: Node) -> dict[str, str]:
+        """The names and types of a table or an ephemeral model. Empty if it does not exist."""
         model = self._names.model(table)
         if not (model and model.kind == "ephemeral") and not self.exists(self.stored_as(table)):
             return {}

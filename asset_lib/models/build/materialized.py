@@ -10,11 +10,11 @@ from asset_lib.destinations.base import column_list, quote
 from asset_lib.models.build.change_tracking import (
     FROM,
     LoadCounts,
-    bound,
     copy_table,
     counts_table,
-    feed_of,
-    forget_feed,
+    drop_tracking,
+    select_on,
+    tracked_table,
     under_contract,
     used_columns,
 )
@@ -23,13 +23,13 @@ from asset_lib.models.build.grouping import Grouping, NotByGroup, grouping, is_g
 from asset_lib.models.build.live_compiler import LiveCompiler
 from asset_lib.models.build.model_build import ModelBuild, definition_of
 from asset_lib.models.build.tables import replace_table
-from asset_lib.models.build.warehouse_state import digest
-from asset_lib.models.compile.row_wise import obstacle
+from asset_lib.models.compile.row_wise import why_not_row_wise
 from asset_lib.models.compile.streams import beneath_views
 from asset_lib.models.project.config import HOOKS
 from asset_lib.models.project.sql import Query, relation
 from asset_lib.schema.description import TableName
 from asset_lib.schema.naming import ID
+from asset_lib.state.warehouse_state import digest
 
 _AFFECTED = "_al_affected"
 # Postgres hashes only on `=`, under which the nulls in arrays are equal.
@@ -37,16 +37,17 @@ _SAME = {"postgres": "array[{}] = array[{}]", "duckdb": "({}) is not distinct fr
 
 
 class _Recompute(Exception):
-    """Its text says why."""
+    """The view must be computed again in full. The message says why."""
 
 
 def materialized_view(build: ModelBuild) -> None:
+    """Refreshes the affected rows or groups, or else computes the whole select again."""
     build.session.columns_of(build.select)  # so that a missing table or column is reported as in any model
     build.state.extra = {}
     try:
         plan = _Plan(build)
     except _Recompute as reason:
-        forget_feed(build)
+        drop_tracking(build)
         return _recompute(build, reason)
     try:
         plan.refresh()
@@ -73,10 +74,10 @@ class _Plan:
     def __init__(self, build: ModelBuild) -> None:
         self._build, self._session, self._text = build, build.session, build.render()
         self._table = table = self._only_input()
-        feed = feed_of(build.session, table)
-        if feed is None or feed.disposition == "scd2":
-            raise _Recompute(f"{table} is {'scd2' if feed else 'not a loaded or streaming table'}")
-        self._feed, self._grouping = feed, self._analyse()
+        tracked = tracked_table(build.session, table)
+        if tracked is None or tracked.disposition == "scd2":
+            raise _Recompute(f"{table} is {'scd2' if tracked else 'not a loaded or streaming table'}")
+        self._tracked, self._grouping = tracked, self._analyse()
         whole = self._query(self._bound(self._text))
         stored = build.session.at(table.dataset).columns(table.name)
         self._columns = used_columns(self._direct_readers(), stored)
@@ -87,7 +88,7 @@ class _Plan:
             raise _Recompute("a view that it reads is out of date")
         self._names = [name for name, _ in result]
         functions, types = sorted(build.evidence.called), list(self._types.items())
-        self.basis = digest(build.definition, whole.text, functions, feed.epoch, types, result, self._copy)
+        self.basis = digest(build.definition, whole.text, functions, tracked.epoch, types, result, self._copy)
         self.checksum = self._checksum(build.session.at(table.dataset).table(table.name))
 
     def _checksum(self, rows: str | None) -> int:
@@ -122,20 +123,20 @@ class _Plan:
         query = self._query(self._bound(rows))
         if found and query.tree and query.tree.find(exp.Collate):
             raise _Recompute("it has a collation, under which different keys may be one group")
-        if problem := obstacle(query, self._table):
-            raise _Recompute(f"it has {problem}{' in a subquery' * (problem == 'group by')}")
+        if problem := why_not_row_wise(query, self._table):
+            raise _Recompute(f"it has {problem}{' in a subquery' if problem == 'group by' else ''}")
         nothing = self._bound(rows, f"select * from {relation(self._table)} where false")
-        if self._session.value(f"select 1 from ({nothing}) s limit 1"):  # one that only the engine knows
+        if self._session.value(f"select 1 from ({nothing}) s limit 1"):  # an aggregate that sqlglot does not know
             raise _Recompute("it has an aggregate of all rows")
         return found
 
     def _keeps_copy(self) -> bool:
         """Only a copy can tell what a deleted row held. It is kept where loads delete some rows and leave others."""
         names = self._build.graph.names
-        if names.model(self._table) or self._feed.disposition == "append":
+        if names.model(self._table) or self._tracked.disposition == "append":
             return False
         steps = [names.pipeline.describe(names.resources[name]) for name in names.loaders(self._table)]
-        return self._feed.disposition == "merge" or any(step.takes_window(backfill=True) for step in steps)
+        return self._tracked.disposition == "merge" or any(step.takes_window(backfill=True) for step in steps)
 
     def _direct_readers(self) -> list[Query]:
         """Of its own select and those of the views beneath, the ones that name the input."""
@@ -154,34 +155,34 @@ class _Plan:
         return Query(text, self._build.graph.names.dialect)
 
     def _bound(self, text: str, rows: str | None = None) -> str:
-        return bound(self._build, text, self._views, {self._table: rows} if rows else {})
+        return select_on(self._build, text, self._views, {self._table: rows} if rows else {})
 
     def input_is_as_it_was(self) -> bool:
-        return feed_of(self._session, self._table) == self._feed
+        return tracked_table(self._session, self._table) == self._tracked
 
     def start_over(self) -> None:
-        forget_feed(self._build)
-        LoadCounts(self._build, self._feed, anew=True).save()
+        drop_tracking(self._build)
+        LoadCounts(self._build, self._tracked, anew=True).save()
         if self._copy:
-            rows = f"select {column_list([*self._columns, FROM])} from {self._feed.rows} f"
+            rows = f"select {column_list([*self._columns, FROM])} from {self._tracked.rows} f"
             self._session.replace_table(self._copy, rows)
 
     def refresh(self) -> None:
-        build, session, feed = self._build, self._session, self._feed
+        build, session, tracked = self._build, self._session, self._tracked
         before = build.previous.extra if build.previous and build.keeps_rows and build.edited is not None else {}
         if "basis" not in before or not {counts_table(build), *filter(None, [self._copy])} <= session.tables():
             raise _Recompute("it has no record of what it read last")
         if build.edited:
             raise _Recompute("its table was changed or rewritten by other means")
         if before["basis"] != self.basis:
-            raise _Recompute(f"its select, or the columns of {feed.table}, changed, or that table was made anew")
-        counts = LoadCounts(build, feed, anew=False)
+            raise _Recompute(f"its select, or the columns of {tracked.table}, changed, or that table was made anew")
+        counts = LoadCounts(build, tracked, anew=False)
         if counts.removed and not (self._copy and counts.kept):
-            raise _Recompute(f"{'rows were deleted from' if counts.kept else 'every row changed in'} {feed.table}")
-        added = session.scratch(feed.of_loads([*self._columns, FROM], counts.new))
+            raise _Recompute(f"{'rows were deleted from' if counts.kept else 'every row changed in'} {tracked.table}")
+        added = session.scratch(tracked.of_loads([*self._columns, FROM], counts.new))
         removed = self._removed(counts) if counts.removed else None
         if self.checksum != before["checksum"] + self._checksum(added) - self._checksum(removed):
-            raise _Recompute(f"{feed.table} was changed by other means than a load, or during the refresh")
+            raise _Recompute(f"{tracked.table} was changed by other means than a load, or during the refresh")
         if self._grouping:
             self._refresh_groups(self._grouping, filter(None, [added, removed]))
         else:
@@ -195,10 +196,10 @@ class _Plan:
     def _removed(self, counts: LoadCounts) -> str:
         """Moves the rows that the input no longer has out of the copy. A replayed row may reuse an id."""
         assert self._copy
-        session = self._session
+        session, left = self._session, self._tracked.of_loads([ID, FROM], counts.shrunk)
         rows = session.scratch(
             f"select * from {session.table(self._copy)} c where {FROM} in ({counts.shrunk}) and not exists (select 1 "
-            f"from ({self._feed.of_loads([ID, FROM], counts.shrunk)}) f where f.{ID} = c.{ID} and f.{FROM} = c.{FROM})"
+            f"from ({left}) f where f.{ID} = c.{ID} and f.{FROM} = c.{FROM})"
         )
         session.delete(self._copy, f"{ID} in (select {ID} from {rows})")
         return rows
@@ -243,7 +244,7 @@ class _Plan:
             return f"exists (select 1 from {table} where {' and '.join(same)})"
 
         text = parts.narrowed(lambda keys: among(_AFFECTED, keys))
-        select = bound(build, text, self._views, {TableName(names.dataset, _AFFECTED): f"select * from {affected}"})
+        select = select_on(build, text, self._views, {TableName(names.dataset, _AFFECTED): f"select * from {affected}"})
         types = session.columns_of(f"select * from {affected}")
         stored = {place: f"cast({quote(self._names[place])} as {types[f'_al_key_{place}']})" for place in parts.keys}
         build.report.rows_deleted = session.delete(build.name, among(affected, stored))

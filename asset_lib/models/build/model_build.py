@@ -10,12 +10,12 @@ from asset_lib.load.work import new_load_id
 from asset_lib.models.build.evidence import Evidence
 from asset_lib.models.build.live_compiler import LiveCompiler
 from asset_lib.models.build.model_run import ModelRun
-from asset_lib.models.build.warehouse_state import WarehouseState, digest
 from asset_lib.models.compile.rendering import Rendering
 from asset_lib.models.project.files import Code
 from asset_lib.models.project.nodes import Model
 from asset_lib.models.project.seeds import seed_select
 from asset_lib.state.model_state import ModelState
+from asset_lib.state.warehouse_state import WarehouseState, digest
 
 DROP_HISTORY = "a full refresh with drop_history=True (--full-refresh --drop-history)"
 _HISTORIES = ("snapshot", "scd2")
@@ -23,6 +23,7 @@ _UNSEEN_IN_TABLE = ("tags", "docs", "group", "access", "description", "pre_hook"
 
 
 def definition_of(model: Model) -> str:
+    """A hash of all that the model's files say about its table."""
     settings = {key: value for key, value in model.config.items() if key not in _UNSEEN_IN_TABLE}
     hooks = [[hook.text for hook in model.config.get(key, ())] for key in ("pre_hook", "post_hook")]
     promises = [[entry.get(key) for key in ("name", "data_type", "constraints")] for entry in model.columns.values()]
@@ -32,10 +33,12 @@ def definition_of(model: Model) -> str:
 
 
 class ModelBuild:
+    """One build of one model. Each materialization is a function that takes it."""
+
     def __init__(self, model: Model, run: ModelRun, session: Session) -> None:
         self.model, self.run, self.session, self.graph = model, run, session, run.graph
         self.name, self.config = model.target.name, model.config
-        self.window = run.window if "partition_by" in model.config else None
+        self.window = run.window if model.by_period else None
         self.report = LoadReport(model.name, new_load_id(), self.window)
         self.compiler = LiveCompiler(run, session)
         self.warehouse = WarehouseState(session, self.graph.hand_written, {model.target, *self.graph.inputs(model)})
@@ -47,12 +50,12 @@ class ModelBuild:
             self.refresh &= run.drop_history
         extra = dict(self.previous.extra) if self.previous and not self.refresh else {}
         self.state = ModelState(model.kind, self.definition, extra=extra)
-        """What will be saved."""
+        """The state that this build will save."""
         self.edited: bool | None = False
         """Whether its table was changed by other means since the last build. `None` if that is not known."""
         self.exists = self.warehouse.exists(model.target)
         self.keeps_rows = self.exists and not self.refresh and not session.is_view(self.name)
-        """There is a table to add to."""
+        """Whether there is a stored table to add to."""
         if model.kind in _HISTORIES and self.previous and self.previous.kind not in _HISTORIES:
             self.keeps_rows = False
         self.asked_window = False
@@ -66,7 +69,7 @@ class ModelBuild:
 
     @property
     def can_be_view(self) -> bool:
-        """A view that borrows would draw another sample each time, or hold on to a table outside its environment."""
+        """False on a lake, and where the view would read a sample or a model outside its environment."""
         return self.run.pipeline.destination.capabilities.views and not self.compiler.borrowed
 
     def claim_table(self) -> None:
@@ -93,16 +96,19 @@ class ModelBuild:
             )
 
     def rendering(self, *, incremental: bool | None = None) -> Rendering:
+        """A context for the model's templates, with access to the destination."""
         incremental = self.is_incremental if incremental is None else incremental
         return Rendering(self.graph.names, self.model, live=self.compiler, incremental=incremental, window=self.window)
 
     def render(self, *, incremental: bool | None = None) -> str:
+        """The model's SQL after Jinja, with table names as written."""
         rendering = self.rendering(incremental=incremental)
         text = rendering.text(self.model.code)
         self.asked_window |= rendering.asked_window
         return text
 
     def run_script(self, code: Code) -> None:
+        """Renders and runs a hook or an operation."""
         self.compiler.run_script(self.model, self.rendering().text(code))
 
     @cached_property

@@ -26,6 +26,8 @@ _NARROWER = {pa.int16(): "smallint", pa.int32(): "integer", pa.float32(): "real"
 
 
 def python_select(model: Model, compiler: LiveCompiler, rendering: Rendering) -> str:
+    """Runs a Python model, and returns a select of its result."""
+
     def read(table: TableName) -> pa.Table:
         return compiler.session.result(compiler.evaluated(model, f"select * from {relation(table)}"))
 
@@ -33,6 +35,7 @@ def python_select(model: Model, compiler: LiveCompiler, rendering: Rendering) ->
 
 
 def call_model(model: Model, rendering: Rendering, read: Callable[[TableName], pa.Table]) -> pa.Table:
+    """Calls the file's `model()`, with the input tables that `read` gives."""
     source, names = PythonSource(model.code), rendering.names
     module: dict[str, Any] = {"__name__": model.ref, "__file__": model.place.path}
     exec(compile(model.code.text, model.place.path, "exec", dont_inherit=True), module)

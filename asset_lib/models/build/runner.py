@@ -11,7 +11,7 @@ from asset_lib.definitions.report import LoadReport, TableReport
 from asset_lib.destinations import Session
 from asset_lib.errors import DestinationError
 from asset_lib.models.build import contracts, late_rows
-from asset_lib.models.build.change_tracking import forget_feed
+from asset_lib.models.build.change_tracking import drop_tracking
 from asset_lib.models.build.incremental import incremental
 from asset_lib.models.build.materialized import materialized_view
 from asset_lib.models.build.model_build import ModelBuild
@@ -20,13 +20,13 @@ from asset_lib.models.build.snapshots import snapshot
 from asset_lib.models.build.staleness import Staleness
 from asset_lib.models.build.streaming import streaming_table
 from asset_lib.models.build.tables import table, view
-from asset_lib.models.build.warehouse_state import WarehouseState, transact
 from asset_lib.models.project.config import HOOKS
-from asset_lib.models.project.files import listed
+from asset_lib.models.project.files import as_list
 from asset_lib.models.project.nodes import CHECKS_ONLY, Model
 from asset_lib.schema.description import ColumnInfo
 from asset_lib.state.catalog import LOADS
 from asset_lib.state.load_records import load_record
+from asset_lib.state.warehouse_state import WarehouseState, transact
 
 MATERIALIZATIONS: dict[str, Callable[[ModelBuild], None]] = {
     "view": view,
@@ -41,6 +41,7 @@ MATERIALIZATIONS: dict[str, Callable[[ModelBuild], None]] = {
 
 
 def build_model(model: Model, run: ModelRun) -> LoadReport:
+    """Builds the model if it is out of date, and records the run in `_al_loads`."""
     if model.kind in CHECKS_ONLY:
         return LoadReport(model.name, action="checked")
     started = time.perf_counter()
@@ -52,7 +53,7 @@ def build_model(model: Model, run: ModelRun) -> LoadReport:
             lambda s: _build_in(model, run, s, started),
         )
     except DestinationError as error:
-        if not error.retryable and (empty := _awaited(model, run)):
+        if not error.retryable and (empty := _empty_upstream(model, run)):
             run.logger.warning("%s cannot be built until %s has loaded a row: %s", model.name, empty, error)
             return LoadReport(model.name, action="waiting")
         raise DestinationError(f"{model.place.path}: {error}", retryable=error.retryable) from error
@@ -81,7 +82,6 @@ def _materialize(build: ModelBuild) -> None:
     model, report, before = build.model, build.report, build.previous
     build.claim_table()
     staleness = Staleness(build)
-    by_period = model.kind == "incremental" and "partition_by" in model.config
     if state := staleness.unchanged_state():
         report.action = "unchanged"
     else:
@@ -89,14 +89,14 @@ def _materialize(build: ModelBuild) -> None:
         for hook in model.config.get("pre_hook", ()):
             build.run_script(hook)
         if before and before.kind != model.kind:
-            forget_feed(build)
-        new_rows = late_rows.new_input_rows(build) if by_period else None
+            drop_tracking(build)
+        new_rows = late_rows.new_input_rows(build) if model.by_period else None
         MATERIALIZATIONS[model.kind](build)
-        if by_period:
+        if model.by_period:
             late_rows.note_periods(build, new_rows)
         contracts.check_constraints(build)
-        for index in listed(model.config.get("indexes")) if state.kind != "view" else ():
-            build.session.index(model.target.name, listed(index["columns"]))
+        for index in as_list(model.config.get("indexes")) if state.kind != "view" else ():
+            build.session.index(model.target.name, as_list(index["columns"]))
         for hook in model.config.get("post_hook", ()):
             build.run_script(hook)
         report.changed |= before is None or bool(build.edited) or any(key in model.config for key in HOOKS)
@@ -104,7 +104,7 @@ def _materialize(build: ModelBuild) -> None:
     stored_columns = build.session.columns(model.target.name)
     if state is not before:
         build.warehouse.save(model.target, state)
-    if by_period:
+    if model.by_period:
         late_rows.check_periods(build)
     report.data_version = state.data_version
     if state.kind == "view":
@@ -119,7 +119,7 @@ def _materialize(build: ModelBuild) -> None:
     report.tables[model.target.name] = TableReport(model.target.name, report.rows_loaded, tuple(columns))
 
 
-def _awaited(model: Model, run: ModelRun) -> str | None:
+def _empty_upstream(model: Model, run: ModelRun) -> str | None:
     """An upstream resource that has run but never loaded a row, so that its table has no columns to select yet."""
     graph = run.graph
     with run.pipeline.destination.read(model.target.dataset) as session:

@@ -9,10 +9,11 @@ from asset_lib.destinations.base import quote
 from asset_lib.errors import DataError
 from asset_lib.models.build.contracts import changed_by_cast, contracted
 from asset_lib.models.build.model_build import ModelBuild
-from asset_lib.models.build.staging import column_sql, is_wider, report_write, require_keys, staged_write
+from asset_lib.models.build.staging import column_sql, report_write, require_keys, staged_write
 from asset_lib.models.build.tables import keeping_views, replace_table
-from asset_lib.models.project.files import listed
+from asset_lib.models.project.files import as_list
 from asset_lib.models.project.settings import history_columns
+from asset_lib.schema.engine_types import is_wider
 from asset_lib.schema.naming import VALID_FROM
 from asset_lib.write.events import Feed, key_list, key_values, same_key
 from asset_lib.write.history import snapshot_history, versioned_history
@@ -22,6 +23,7 @@ _START = "_al_start"
 
 
 def snapshot(build: ModelBuild) -> None:
+    """Adds a version for each new or changed row, and ends the versions that they replace."""
     config, session, ours = build.config, build.session, history_columns(build.model)
     rows = session.scratch(contracted(build))
     dated_by = "version" if build.model.kind == "scd2" else "updated_at"
@@ -59,7 +61,7 @@ def snapshot(build: ModelBuild) -> None:
         require_keys(build, write, date)
         write.version, write.compared = date, gained
     elif (checked := config.get("check_cols", "all")) != "all":
-        write.compared = [column_sql(build, each, write.root.columns, "check_cols").sql for each in listed(checked)]
+        write.compared = [column_sql(build, each, write.root.columns, "check_cols").sql for each in as_list(checked)]
         write.compared += gained
     elif lost:
         _stage_more(write, ", ".join(f"cast(null as {type_}) as {quote(name)}" for name, type_ in lost.items()))

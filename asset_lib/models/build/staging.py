@@ -12,17 +12,12 @@ from asset_lib.errors import DataError, did_you_mean
 from asset_lib.models.build.contracts import changed_by_cast
 from asset_lib.models.build.model_build import ModelBuild
 from asset_lib.models.build.tables import keeping_views, replace_table
-from asset_lib.models.project.files import listed
+from asset_lib.models.project.files import as_list
+from asset_lib.schema.engine_types import UNTYPED, is_wider
 from asset_lib.schema.naming import snake_case
 from asset_lib.write.distinct import keys_are_unique
 from asset_lib.write.model_write import ARRIVING_ID, ModelWrite
 from asset_lib.write.target import Expression, Part
-
-_LADDERS = (
-    ("tinyint", "smallint", "integer", "bigint", "hugeint", "numeric"),
-    ("float", "real", "double", "double precision"),
-)
-_UNTYPED = '"NULL"'
 
 
 def column_sql(build: ModelBuild, given: str, columns: Mapping[str, str], setting: str) -> Expression:
@@ -38,9 +33,9 @@ def column_sql(build: ModelBuild, given: str, columns: Mapping[str, str], settin
 def staged_write(
     build: ModelBuild, rows: str, on_change: str, ours: Collection[str] = (), *, keeps_renamed: bool = False
 ) -> ModelWrite:
-    """`rows` is a scratch relation, and `ours` are stored columns that the select does not give.
+    """Stages the scratch relation `rows`, and alters the table to take them as `on_change` allows.
 
-    `keeps_renamed` accepts a column that comes while another goes, although the user has not asked for that.
+    `ours` are stored columns that the select does not give. `keeps_renamed` allows one column to come as another goes.
     """
     session = build.session
     arriving = session.columns_of(f"select * from {rows}")
@@ -49,7 +44,7 @@ def staged_write(
     sources = _align(build, rows, arriving, on_change, ours, keeps_renamed or "on_schema_change" in build.config)
     columns = {name: type_ for name, type_ in session.columns(build.name).items() if name in sources}
     values = ", ".join(f"cast({quote(sources[name])} as {type_}) as {quote(name)}" for name, type_ in columns.items())
-    keys = [column_sql(build, each, columns, "unique_key") for each in listed(build.config.get("unique_key"))]
+    keys = [column_sql(build, each, columns, "unique_key") for each in as_list(build.config.get("unique_key"))]
     count = build.report.rows_read = session.value(f"select count(*) from {rows}")
     staged = session.scratch(f"select {values}, {ARRIVING_ID} from {rows}") if keys else None
     part = Part(build.name, columns, staged or session.scratch(f"select {values} from {rows}"), count)
@@ -85,7 +80,7 @@ def _align(
     sources = {name if name in stored else folded.pop(name.lower(), name): name for name in arriving}
     added = {name: arriving[source] for name, source in sources.items() if name not in stored}
     removed = [name for name in stored if name not in sources]
-    retyped = {n: arriving[s] for n, s in sources.items() if n in stored and arriving[s] not in (stored[n], _UNTYPED)}
+    retyped = {n: arriving[s] for n, s in sources.items() if n in stored and arriving[s] not in (stored[n], UNTYPED)}
     if (on_change == "fail" and (added or removed or retyped)) or (on_change == "ignore" and removed):
         found = {"new": added, "missing": removed, "retyped": retyped}
         listing = "; ".join(f"{label}: {', '.join(names)}" for label, names in found.items() if names)
@@ -93,7 +88,7 @@ def _align(
             f"its columns differ from those of {build.model.target} ({listing}). "
             "Set on_schema_change to append_new_columns or sync_all_columns, or run a full refresh."
         )
-    # One that the select had lost before this run cannot be what a new column was called.
+    # A column that went in an earlier run cannot be the old name of one that arrives now.
     just_removed = [name for name in removed if name not in build.state.extra.get("missing_columns", ())]
     if added and just_removed and not keeps_renamed:
         raise build.model.place.error(
@@ -136,19 +131,8 @@ def _align(
     return sources
 
 
-def is_wider(one: str, other: str) -> bool:
-    one, other = one.lower(), other.lower()
-    if other == _UNTYPED.lower():
-        return True
-    if sized := re.fullmatch(r"(numeric|decimal|character varying)\((\d+)(,\d+)?\)", other):
-        larger = re.fullmatch(rf"{sized[1]}\((\d+){sized[3] or ''}\)", one)
-        unbounded = ("numeric",) if sized[3] else ("text", "character varying")
-        return one in unbounded or bool(larger and int(larger[1]) > int(sized[2]))
-    return any(one in ladder and other in ladder[: ladder.index(one)] for ladder in _LADDERS)
-
-
 def require_keys(build: ModelBuild, write: ModelWrite, version: Expression | None = None) -> None:
-    """A select's rows have no order, so nothing could choose between two of one key and version."""
+    """Refuses a null or repeated key: a select's rows have no order by which to choose between two."""
     probe = ModelWrite(build.session, write.root, 0, [*write.key, *filter(None, [version])])
     if not keys_are_unique(probe, write.staged()):
         named = ", ".join(part.sql.strip('"') for part in probe.key)
@@ -156,6 +140,7 @@ def require_keys(build: ModelBuild, write: ModelWrite, version: Expression | Non
 
 
 def report_write(build: ModelBuild, write: ModelWrite) -> None:
+    """Copies a write's counts into the build's report."""
     report = build.report
     report.rows_loaded, report.rows_deleted = write.tally.inserted[build.name], write.tally.deleted
     report.rows_skipped = max(0, report.rows_read - report.rows_loaded)

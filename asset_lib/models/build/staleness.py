@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from asset_lib.models.build.hidden_inputs import hook_inputs, is_behind
 from asset_lib.models.build.model_build import ModelBuild
-from asset_lib.models.build.warehouse_state import digest, next_version
 from asset_lib.models.compile.rendering import Rendering
 from asset_lib.models.project.config import HOOKS
 from asset_lib.models.project.sql import Query
 from asset_lib.schema.description import TableName
 from asset_lib.state.catalog import LOADS
 from asset_lib.state.model_state import IdUse, ModelState
+from asset_lib.state.warehouse_state import digest, next_version
 
 _REMEMBERED_WINDOWS = _REMEMBERED_RUNS = 1000
 
@@ -32,7 +32,7 @@ class Staleness:
         self._is_view = False
         keyed = build.config.get("unique_key") and build.config.get("incremental_strategy") != "append"
         self._appends = model.kind == "incremental" and not keyed and "partition_by" not in build.config
-        # Such a build can be repeated freely, and costs less than a scan of a large table.
+        # A build by key or window is safe to repeat, and cheaper than checking a large table.
         self._only_small = model.kind == "incremental" and bool(keyed or build.window)
         # A pre-hook may make what a template or a view looks at, so these cannot be judged before it has run.
         looks_ahead = model.dynamic or model.kind == "view"
@@ -53,12 +53,14 @@ class Staleness:
         build, state, compiler, hooks = self._build, self._build.state, self._build.compiler, self._hooks()
         reads = [each for each in compiler.reads if each != build.model.target]
         unknown = {name for query in compiler.queries for name in query.functions}
-        steady = not any(query.volatile for query in compiler.queries)
-        steady = steady and (not unknown or build.session.builtin_functions(unknown) == unknown)
-        functions = build.evidence.of_functions([*(query.text for query in compiler.queries), *hooks]) if steady else ""
+        deterministic = not any(query.volatile for query in compiler.queries)
+        deterministic = deterministic and (not unknown or build.session.builtin_functions(unknown) == unknown)
+        functions = (
+            build.evidence.of_functions([*(query.text for query in compiler.queries), *hooks]) if deterministic else ""
+        )
         state.reads, state.id_use = [list(each) for each in reads] if functions else None, _id_use(compiler.queries)
         if build.model.kind == "view" and build.can_be_view:
-            # Its rows follow its inputs. Its columns do not, where it has a star.
+            # A view always shows current rows, but the columns of its `select *` are fixed when it is made.
             state.inputs = digest(build.definition, state.reads, build.session.columns_of(build.select))
             state.evidence, self._is_view = functions or "none needed", True
             return
@@ -71,7 +73,7 @@ class Staleness:
         if None in (versions := [build.warehouse.version(*each) for each in inputs]):
             return
         state.inputs = digest(build.definition, [query.text for query in compiler.queries[1:]], reads, versions)
-        # A needless build of this kind would repeat rows, so that a rewrite of equal rows must not count.
+        # A needless append would duplicate rows, so an input that was rewritten with equal rows is no change.
         by_value = self._appends and not self._reads_itself()
         if tables := build.evidence.of_inputs(inputs, by_value=by_value, only_small=self._only_small):
             state.evidence = digest(tables, functions)
@@ -84,7 +86,7 @@ class Staleness:
         build = self._build
         if build.model.kind == "streaming_table":
             return not build.config.get("ignore_changes") and build.model.target not in build.graph.hand_written
-        return bool(build.state.evidence) and not self._appends  # appending again would mend nothing
+        return bool(build.state.evidence) and not self._appends  # appending again would not undo an edit
 
     def _contents(self, *, by_value: bool = False) -> str:
         build = self._build
@@ -125,7 +127,7 @@ class Staleness:
             return False
         if self._run_key() in build.previous.runs:
             return True
-        catalog = build.warehouse.catalog(build.model.target.dataset)  # which may reach further back
+        catalog = build.warehouse.catalog(build.model.target.dataset)  # the log may remember older runs
         same = catalog.where(pipeline=run.pipeline.name, resource=build.model.name, run_id=run.run_id)
         return bool(catalog.select(LOADS, ["load_id"], same))
 
@@ -135,14 +137,14 @@ class Staleness:
     def note_build(self) -> None:
         """Completes `build.state` after a build and its hooks."""
         build, model, state, before = self._build, self._build.model, self._build.state, self._build.previous
-        if self._rows_before:  # only the evidence asked for this build, and may have been wrong
+        if self._rows_before:  # only a checksum prompted this build, so the rows may be the same
             build.report.changed = self._contents(by_value=True) != self._rows_before
         last_version = before.data_version if before else ""
         state.data_version = next_version(last_version) if build.report.changed else last_version
         if model.kind == "incremental" and not build.is_incremental and self._is_known and not model.dynamic:
             # The next run will render the other branch, which has nothing to add to a full build.
             state.done.append(self._work_of(build.compiler.select(model, build.render(incremental=True))))
-        # Other windows stay as they were built. Any other work replaces what came before it.
+        # Building one window leaves the others up to date. Any other build replaces all earlier ones.
         if before and build.window and not model.dynamic and self._same_inputs():
             state.done += before.done[-_REMEMBERED_WINDOWS:]
         state.done.append(self._work)
@@ -158,7 +160,5 @@ class Staleness:
 
     def _hooks(self) -> list[str]:
         build = self._build
-        outline = Rendering(
-            build.graph.names, build.model, window=build.window
-        )  # which runs no query of a hook's macros
+        outline = Rendering(build.graph.names, build.model, window=build.window)  # offline, so no macro runs a query
         return [outline.text(hook) for key in HOOKS for hook in build.config.get(key, ())]

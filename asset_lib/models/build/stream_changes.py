@@ -6,20 +6,25 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from asset_lib.destinations.base import quote
-from asset_lib.models.build.change_tracking import FROM, Feed, LoadCounts, checksum_table, used_columns
+from asset_lib.models.build.change_tracking import FROM, LoadCounts, TrackedTable, checksum_table, used_columns
 from asset_lib.models.build.model_build import ModelBuild
 from asset_lib.models.project.sql import Query
 
 
-class ReadRows:
-    """One checksum of all the rows read will do, unless rows may be deleted: then it keeps one for each."""
+class EditDetector:
+    """Keeps one checksum of all the rows read, or one for each row where rows may be deleted."""
 
     def __init__(
-        self, build: ModelBuild, feed: Feed, counts: LoadCounts, before: Mapping[str, Any], queries: list[Query]
+        self,
+        build: ModelBuild,
+        tracked: TrackedTable,
+        counts: LoadCounts,
+        before: Mapping[str, Any],
+        queries: list[Query],
     ) -> None:
-        self._build, self._feed, self._counts, self._before = build, feed, counts, before
+        self._build, self._tracked, self._counts, self._before = build, tracked, counts, before
         self._checksums, self._name = build.evidence.checksums, checksum_table(build)
-        stored = build.session.at(feed.table.dataset).columns(feed.table.name)
+        stored = build.session.at(tracked.table.dataset).columns(tracked.table.name)
         self._columns = {name: stored[name] for name in used_columns(queries, stored)}
         self._earlier = dict(before.get("columns", ()))
         self._has_columns = "columns" in before and self._earlier.keys() <= stored.keys()
@@ -30,7 +35,8 @@ class ReadRows:
         self._is_new = f"{FROM} in ({counts.new})"
 
     def were_edited(self) -> bool:
-        session, rows = self._build.session, self._feed.rows
+        """Whether rows that the model has read differ from what it read."""
+        session, rows = self._build.session, self._tracked.rows
         if self._counts.has_grown:
             return True
         if not self._comparable:  # a load that retypes a column may also move values into it from its variants
@@ -46,11 +52,11 @@ class ReadRows:
 
     def _count_values(self, columns: Iterable[str], where: str) -> int:
         counts = ", ".join(f"count({quote(name)})" for name in columns) or "0 * count(*)"
-        return int(sum(self._build.session.fetch(f"select {counts} from {self._feed.rows} r where {where}")[0]))
+        return int(sum(self._build.session.fetch(f"select {counts} from {self._tracked.rows} r where {where}")[0]))
 
     def save(self) -> dict[str, Any]:
-        """Returns what to pass as `before` next time."""
-        build, session, rows = self._build, self._build.session, self._feed.rows
+        """Stores the checksums, and returns what to pass as `before` next time."""
+        build, session, rows = self._build, self._build.session, self._tracked.rows
         keeps_table = bool(build.config.get("unique_key") or build.config.get("ignore_deletes"))
         adds = self._comparable and self._earlier == self._columns and self._has_table == keeps_table
         adds = adds and not self._counts.removed

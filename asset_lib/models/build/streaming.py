@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 from asset_lib.destinations.base import CommitAgain, column_list, quote
-from asset_lib.models.build.change_tracking import Feed, LoadCounts, bound, counts_table, feed_of, under_contract
+from asset_lib.models.build.change_tracking import (
+    LoadCounts,
+    TrackedTable,
+    counts_table,
+    select_on,
+    tracked_table,
+    under_contract,
+)
 from asset_lib.models.build.contracts import contracted
 from asset_lib.models.build.live_compiler import LiveCompiler
 from asset_lib.models.build.model_build import DROP_HISTORY, ModelBuild
 from asset_lib.models.build.staging import column_sql, report_write, require_keys, staged_write
-from asset_lib.models.build.stream_changes import ReadRows
+from asset_lib.models.build.stream_changes import EditDetector
 from asset_lib.models.build.tables import replace_table
 from asset_lib.models.compile.streams import check_stream, stream_of
-from asset_lib.models.project.files import listed
+from asset_lib.models.project.files import as_list
 from asset_lib.models.project.settings import BATCH_ID
 from asset_lib.models.project.sql import relation
 from asset_lib.schema.description import TableName
@@ -19,6 +26,7 @@ from asset_lib.write.merge import merge
 
 
 def streaming_table(build: ModelBuild) -> None:
+    """Runs the select on the loads that the model has not read, and appends or merges the result."""
     session, text, keyed = build.session, build.render(), bool(build.config.get("unique_key"))
     table, views = stream_of(build.graph, build.model)
     session.columns_of(build.select)  # so that a missing table or column is reported as in any model
@@ -30,39 +38,41 @@ def streaming_table(build: ModelBuild) -> None:
         return _write(build, _arriving(build, contracted(build)), anew=True)
     compiler = LiveCompiler(build.run, session)
     check_stream(build.graph, build.model, compiler, text)
-    feed = _checked_feed(build, feed_of(session, table))
-    origin = f"{table}/{feed.epoch}"
+    tracked = _checked_stream(build, tracked_table(session, table))
+    origin = f"{table}/{tracked.epoch}"
     anew = "origin" not in before or bool(build.graph.names.environment and before["origin"] != origin)
     has_counts = "origin" in stored and counts_table(build) in session.tables()
     if not anew and not has_counts:
         raise build.model.place.error(
             f"{counts_table(build)}, its record of loads, was dropped. Run a full refresh of it."
         )
-    counts = LoadCounts(build, feed, anew=not has_counts)
-    if (now := feed_of(session, table)) is None or now.epoch != feed.epoch:
+    counts = LoadCounts(build, tracked, anew=not has_counts)
+    if (now := tracked_table(session, table)) is None or now.epoch != tracked.epoch:
         raise CommitAgain(f"{table} was made anew meanwhile.")
     same_table = stored.get("origin") == origin
     outlives = stored.get("outlives_stream", keyed or build.config.get("ignore_deletes"))
     outlives = bool(outlives or counts.removed or not same_table or not has_counts)
     if not anew and not keyed:
-        _check_only_added(build, feed, counts, is_same_table=same_table)
-    edited = None if anew else _edited_table(build, feed, ReadRows(build, feed, counts, before, compiler.queries))
+        _check_only_added(build, tracked, counts, is_same_table=same_table)
+    edited = (
+        None if anew else _edited_table(build, tracked, EditDetector(build, tracked, counts, before, compiler.queries))
+    )
     if edited and not keyed:
         raise build.model.place.error(
             f"rows of {edited} were changed in place, and without a unique_key it cannot tell which rows to "
             f"mend. Run a full refresh of {build.model.name}, or set ignore_changes=true to keep its rows as they are."
         )
     if (anew and has_counts) or edited:
-        counts, before = LoadCounts(build, feed, anew=True), {"epoch": stored["epoch"]}
-    nothing = bound(build, text, views, {table: f"select * from {relation(table)} where false"})
-    if session.value(f"select 1 from ({nothing}) s limit 1"):  # an aggregate that only the engine knows
+        counts, before = LoadCounts(build, tracked, anew=True), {"epoch": stored["epoch"]}
+    nothing = select_on(build, text, views, {table: f"select * from {relation(table)} where false"})
+    if session.value(f"select 1 from ({nothing}) s limit 1"):  # an aggregate that sqlglot does not know
         raise build.model.place.error(f"it gives rows even where {table} has none. Make it a materialized_view.")
     if not build.config.get("ignore_changes"):
-        build.state.extra |= ReadRows(build, feed, counts, before, compiler.queries).save()
-    unread = feed.of_loads(session.at(table.dataset).columns(table.name), counts.new)
-    rows = _arriving(build, under_contract(build, bound(build, text, views, {table: unread})))
+        build.state.extra |= EditDetector(build, tracked, counts, before, compiler.queries).save()
+    unread = tracked.of_loads(session.at(table.dataset).columns(table.name), counts.new)
+    rows = _arriving(build, under_contract(build, select_on(build, text, views, {table: unread})))
     if anew and outlives and "origin" in stored and not build.run.drop_history and not build.graph.names.environment:
-        _check_nothing_is_lost(build, feed, rows)
+        _check_nothing_is_lost(build, tracked, rows)
     _write(build, rows, anew=anew)
     counts.save()
     build.state.extra |= {"origin": origin} | ({} if anew else {"epoch": before["epoch"], "outlives_stream": outlives})
@@ -74,54 +84,54 @@ def streaming_table(build: ModelBuild) -> None:
     return None
 
 
-def _edited_table(build: ModelBuild, feed: Feed, read: ReadRows) -> TableName | None:
+def _edited_table(build: ModelBuild, tracked: TrackedTable, read: EditDetector) -> TableName | None:
     if build.edited:
         return build.model.target
     if not build.config.get("ignore_changes") and read.were_edited():
-        return feed.table
+        return tracked.table
     return None
 
 
-def _check_nothing_is_lost(build: ModelBuild, feed: Feed, rows: str) -> None:
+def _check_nothing_is_lost(build: ModelBuild, tracked: TrackedTable, rows: str) -> None:
     """Before a full refresh. The stream has lost rows, so this table may hold their only copy."""
     session, stored = build.session, build.session.columns(build.name)
     arriving = session.columns_of(f"select * from {rows}")
     shared = {name: type_ for name, type_ in arriving.items() if name in stored and not name.startswith("_al_")}
-    keys = [column_sql(build, each, arriving, "unique_key").sql for each in listed(build.config.get("unique_key"))]
+    keys = [column_sql(build, each, arriving, "unique_key").sql for each in as_list(build.config.get("unique_key"))]
     by_key = keys and all(key in map(quote, stored) for key in keys)
     identity = ", ".join(f"cast({each} as text)" for each in (keys if by_key else map(quote, shared))) or "0"
     old, new = (f"select {session.digest.format(identity)} from {each}" for each in (session.table(build.name), rows))
     if lost := session.value(f"select count(*) from ({old} except{'' if by_key else ' all'} {new}) r"):
         raise build.model.place.error(
-            f"a full refresh would drop {lost} of its rows, which {feed.table} does not give any more. Nothing was "
+            f"a full refresh would drop {lost} of its rows, which {tracked.table} does not give any more. Nothing was "
             f"changed. Set full_refresh=false to keep them, or run {DROP_HISTORY}."
         )
 
 
-def _checked_feed(build: ModelBuild, feed: Feed | None) -> Feed:
+def _checked_stream(build: ModelBuild, tracked: TrackedTable | None) -> TrackedTable:
     error = build.model.place.error
-    if feed is None:
+    if tracked is None:
         raise error("its stream is neither loaded by asset-lib nor a streaming table, so it has no loads to read.")
-    if feed.disposition == "scd2":
-        raise error(f"{feed.table} is scd2, whose rows change after their load. Make this a materialized_view.")
-    if feed.disposition != "append" and not build.config.get("unique_key"):
+    if tracked.disposition == "scd2":
+        raise error(f"{tracked.table} is scd2, whose rows change after their load. Make this a materialized_view.")
+    if tracked.disposition != "append" and not build.config.get("unique_key"):
         raise error(
-            f"{feed.table} is written by {feed.disposition}, so a row can arrive again. "
+            f"{tracked.table} is written by {tracked.disposition}, so a row can arrive again. "
             "Add a unique_key to keep the latest of each, or make this a materialized_view."
         )
-    return feed
+    return tracked
 
 
-def _check_only_added(build: ModelBuild, feed: Feed, counts: LoadCounts, *, is_same_table: bool) -> None:
+def _check_only_added(build: ModelBuild, tracked: TrackedTable, counts: LoadCounts, *, is_same_table: bool) -> None:
     """Building again would lose what the stream no longer has, and going on would repeat what it has again."""
     if not is_same_table:
         raise build.model.place.error(
-            f"{feed.table} is not the table that it has read so far: it was fully refreshed, dropped or swapped. "
+            f"{tracked.table} is not the table that it has read so far: it was fully refreshed, dropped or swapped. "
             f"Run a full refresh of {build.model.name} too."
         )
     if counts.removed and not build.config.get("ignore_deletes"):
         raise build.model.place.error(
-            f"{counts.removed} of the rows that it has read are gone from {feed.table}, and may have been loaded "
+            f"{counts.removed} of the rows that it has read are gone from {tracked.table}, and may have been loaded "
             f"again. Run a full refresh of {build.model.name}, or set ignore_deletes=true to keep them."
         )
 

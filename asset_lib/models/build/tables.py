@@ -1,4 +1,4 @@
-"""The materializations that replace everything, and the care of the views that read what they replace."""
+"""The materializations that replace everything, and keeping alive the views that read a replaced table."""
 
 from __future__ import annotations
 
@@ -13,10 +13,12 @@ from asset_lib.schema.description import TableName
 
 
 def table(build: ModelBuild) -> None:
+    """The `table` materialization, which seeds use too."""
     replace_table(build, contracted(build))
 
 
 def view(build: ModelBuild) -> None:
+    """The `view` materialization. It stores a table where a view is not possible."""
     select = contracted(build)
     if not build.can_be_view:
         build.state.kind = "table"
@@ -28,6 +30,7 @@ def view(build: ModelBuild) -> None:
 
 
 def replace_table(build: ModelBuild, select: str) -> None:
+    """Replaces the model's table with the select's rows."""
     with keeping_views(build, build.session.columns_of(select) if build.exists else {}):
         build.report.rows_loaded = build.report.rows_read = build.session.replace_table(build.name, select)
     build.report.action, build.report.changed = "built", True

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 
 from asset_lib.destinations import Session
@@ -10,29 +9,24 @@ from asset_lib.errors import ConfigError, did_you_mean
 from asset_lib.load.counts import check_windows, window_place
 from asset_lib.load.run import PipelineContext
 from asset_lib.models.project.nodes import Model
+from asset_lib.schema.engine_types import compared_as
 from asset_lib.schema.model import Column, Field
 from asset_lib.window import Window
 from asset_lib.write.fields import in_window
 
-_OUR_TYPES = {
-    "timestamp": r"timestamp.* with time zone|timestamptz.*",
-    "timestamp_ntz": r"timestamp.*",
-    "date": r"date",
-    "double": r"u?(tiny|small|big|huge)int|u?integer|(numeric|decimal|double).*|float|real",
-    "text": r"text|varchar|character.*",
-}
-
 
 def window_column(model: Model, columns: Mapping[str, str]) -> str:
+    """The model's `partition_by` column, as `columns` spells it."""
     along = model.config["partition_by"]
-    for name in (name for name in columns if name.lower() == along.lower()):
+    if name := next((name for name in columns if name.lower() == along.lower()), None):
         return name
     raise model.config.at("partition_by").error(f"the select has no column {along!r}. {did_you_mean(along, columns)}")
 
 
 def window_condition(session: Session, model: Model, columns: Mapping[str, str], window: Window) -> str:
+    """SQL for the model's rows in a window. It is the condition that loads use."""
     name = window_column(model, columns)
-    type_ = next((ours for ours, theirs in _OUR_TYPES.items() if re.fullmatch(theirs, columns[name].lower())), None)
+    type_ = compared_as(columns[name])
     if type_ is None or (type_ != "text" and window.is_time == (type_ == "double")):
         raise model.config.at("partition_by").error(
             f"{name} is {columns[name].lower()}, which cannot be compared with the window {window}."
@@ -41,7 +35,8 @@ def window_condition(session: Session, model: Model, columns: Mapping[str, str],
 
 
 def count_model_rows(pipeline: PipelineContext, model: Model, windows: Sequence[Window] | None) -> list[dict[str, int]]:
-    if windows is not None and "partition_by" not in model.config:
+    """Counts a model's stored rows in each window, or in all."""
+    if windows is not None and not model.by_period:
         raise ConfigError(f"Model {model.name!r} has no partition_by to count windows by.")
     check_windows(windows or ())
     name, places = model.target.name, range(1 if windows is None else len(windows))

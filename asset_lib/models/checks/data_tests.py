@@ -10,7 +10,6 @@ from asset_lib.destinations import Session
 from asset_lib.errors import DestinationError
 from asset_lib.models.build.live_compiler import LiveCompiler
 from asset_lib.models.build.model_run import ModelRun
-from asset_lib.models.build.warehouse_state import WarehouseState, transact
 from asset_lib.models.compile.data_tests import FRESHNESS, test_sql
 from asset_lib.models.compile.rendering import Rendering
 from asset_lib.models.project.nodes import DataTest
@@ -19,10 +18,11 @@ from asset_lib.schema.model import Family
 from asset_lib.schema.naming import LOAD_ID, shortened
 from asset_lib.state.catalog import LOADS
 from asset_lib.state.check_records import save_check_results
+from asset_lib.state.warehouse_state import WarehouseState, transact
 
 
 def run_tests(step: str, run: ModelRun, *, alone: bool = False) -> dict[str, CheckResult]:
-    """`alone` is a run of tests only, which builds nothing."""
+    """Runs a step's data tests in one transaction. `alone` is true where nothing was built first."""
     graph = run.graph
     # A backfill's rows are old, and say nothing of the source's freshness.
     tests = [test for test in graph.tests.get(step, ()) if test.generic != FRESHNESS or not run.window]

@@ -19,12 +19,14 @@ from asset_lib.models.project.nodes import Model
 from asset_lib.models.project.seeds import cell_value, csv_lines, inferred_type, seed_select
 from asset_lib.normalize.scalars import json_text
 from asset_lib.schema.description import TableName
+from asset_lib.schema.engine_types import UNTYPED
 
-_UNTYPED = '"NULL"'
 _TIME_TYPES = ("date", "timestamp", "timestamptz")
 
 
 class Fixtures:
+    """Turns a unit test's `given` and `expect` entries into selects."""
+
     def __init__(self, graph: Graph, tested: Model, session: DuckDBSession) -> None:
         self._graph, self._tested, self._session = graph, tested, session
         self._types: dict[TableName, dict[str, str]] = {}
@@ -32,23 +34,24 @@ class Fixtures:
             session.execute("set integer_division = true")  # sqlglot leaves `/` alone where it knows no types
 
     def translated(self, sql: str) -> str:
+        """The project's SQL in DuckDB's dialect."""
         dialect = self._graph.names.dialect
         return sql if dialect == "duckdb" else _as_duckdb(sql, dialect)
 
     def table(self, table: TableName, given: Entry) -> str:
-        """The columns that the rows leave out are null."""
+        """A relation of the given rows, with the table's other columns as null."""
         session, shape = self._session, self._graph.lineage.table_shape(table)
         select = self.select(given)
         found = {name.lower(): type_ for name, type_ in session.columns_of(select).items()} if select else {}
-        for name in (name for name in found if shape.find(name) is None and not name.startswith("_al_")):
+        if name := next((n for n in found if shape.find(n) is None and not n.startswith("_al_")), None):
             raise given.place.error(f"{table.name} has no column {name!r}. {did_you_mean(name, shape.columns)}")
         known, guessed = self.types(table), self._guessed(given)
         values = []
         for name in dict.fromkeys([*known, *found]):
-            type_ = known.get(name, _UNTYPED)
-            type_ = guessed.get(name, _UNTYPED) if type_ == _UNTYPED else type_
+            type_ = known.get(name, UNTYPED)
+            type_ = guessed.get(name, UNTYPED) if type_ == UNTYPED else type_
             value = quote(name) if name in found else "null"
-            values.append(f"{value if type_ == _UNTYPED else f'cast({value} as {type_})'} as {quote(name)}")
+            values.append(f"{value if type_ == UNTYPED else f'cast({value} as {type_})'} as {quote(name)}")
         rows = f"from ({select}) s" if select else "where false"
         return f"(select {', '.join(values) or 'null as _al_nothing'} {rows}) s"
 
@@ -86,7 +89,7 @@ class Fixtures:
         guessed = {}
         for name in {name for record in records for name in record}:
             values = [record[name] for record in records if record.get(name) is not None]
-            type_ = inferred_type([_text(each) for each in values]) if values else _UNTYPED
+            type_ = inferred_type([_text(each) for each in values]) if values else UNTYPED
             if any(isinstance(each, Mapping | list) for each in values):
                 type_ = "json"
             elif isinstance(given.get("rows"), list) and any(isinstance(each, str) for each in values):
@@ -100,7 +103,7 @@ class Fixtures:
             return self._types[table]
         graph, names, model = self._graph, self._graph.names, self._graph.names.model(table)
         used = sorted(column.name for each in graph.lineage.used.values() for column in each if column.table == table)
-        types = self._types[table] = dict.fromkeys([*graph.lineage.table_shape(table).columns, *used], _UNTYPED)
+        types = self._types[table] = dict.fromkeys([*graph.lineage.table_shape(table).columns, *used], UNTYPED)
         if model:
             types |= self._derived(model)
         elif table.dataset == names.dataset and table.name in names.loaded:
@@ -118,7 +121,7 @@ class Fixtures:
             for table in self._graph.inputs(model):
                 nulls = [f"cast(null as {type_}) as {quote(name)}" for name, type_ in self.types(table).items()]
                 empty[table] = f"select {', '.join(nulls) or 'null as _al_nothing'}".replace(
-                    f"cast(null as {_UNTYPED})", "null"
+                    f"cast(null as {UNTYPED})", "null"
                 )
             select = self.translated(Compiler(self._graph, empty).select(model, model.queries[0].text))
         else:
@@ -131,9 +134,9 @@ class Fixtures:
         untyped = {
             column.name.lower()
             for column in self._graph.lineage.columns(model)
-            if any(self.types(each.table).get(each.name.lower(), _UNTYPED) == _UNTYPED for each in column.sources)
+            if any(self.types(each.table).get(each.name.lower(), UNTYPED) == UNTYPED for each in column.sources)
         }
-        return {name.lower(): _UNTYPED if name.lower() in untyped else type_ for name, type_ in found.items()}
+        return {name.lower(): UNTYPED if name.lower() in untyped else type_ for name, type_ in found.items()}
 
 
 def _as_duckdb(sql: str, dialect: str) -> str:

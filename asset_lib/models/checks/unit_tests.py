@@ -30,6 +30,7 @@ _SHOWN_ROWS = 10
 
 
 def run_unit_tests(graph: Graph, steps: Collection[str] | None) -> dict[str, CheckResult]:
+    """Runs the unit tests of these models, or of all."""
     results = {}
     for model, entry in unit_tests(graph):
         if steps is None or model.name in steps:
@@ -44,6 +45,7 @@ def run_unit_tests(graph: Graph, steps: Collection[str] | None) -> dict[str, Che
 
 
 def unit_tests(graph: Graph) -> Iterator[tuple[Model, Entry]]:
+    """Each enabled unit test, with its model."""
     names, seen = graph.names, set()
     packages = [package for project in graph.projects for package in project.packages.values()]
     for entry in (e for package in packages for _, file in package.properties for e in file.entries("unit_tests")):
@@ -74,8 +76,8 @@ def _run(graph: Graph, model: Model, entry: Entry, session: DuckDBSession) -> li
     def rows_of(text: str) -> str:
         compiler = Compiler(graph, given)
         sql = compiler.select(model, text)
-        for table in compiler.reads:
-            raise entry.place.error(f"{model.ref} reads {table.name}, and the test gives no rows for it.")
+        if unmet := list(compiler.reads):
+            raise entry.place.error(f"{model.ref} reads {unmet[0].name}, and the test gives no rows for it.")
         return fixtures.translated(sql)
 
     if model.language == "python":
@@ -108,7 +110,7 @@ def _differences(session: DuckDBSession, actual: str, fixtures: Fixtures, expect
     types = {name.lower(): type_ for name, type_ in session.columns_of(f"select * from {actual}").items()}
     expected = session.scratch(fixtures.select(expect) or f"select * from {actual} where false")
     names = [name.lower() for name in session.columns_of(f"select * from {expected}")]
-    for name in (name for name in names if name not in types):
+    if name := next((name for name in names if name not in types), None):
         raise expect.place.error(f"the model has no column {name!r}. {did_you_mean(name, types)}")
     found = session.arrow(f"select {column_list(names)} from {actual}")
     # A cast would round an expected 2.5 to the integer that the model gave, or cut a time to its date.

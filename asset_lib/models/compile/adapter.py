@@ -35,6 +35,8 @@ class LiveDestination(Protocol):
 
 @dataclass(frozen=True)
 class Relation:
+    """A table's name, as `ref`, `source` and `this` give it to a template."""
+
     _table: TableName
     database: str | None = None
 
@@ -55,6 +57,8 @@ class Relation:
 
 
 class Target:
+    """dbt's `target`."""
+
     def __init__(self, names: Names, project: Project, *, at_home: bool) -> None:
         self._names = names
         away = None if at_home else names.environment
@@ -100,6 +104,8 @@ class Result(list[_Row]):
 
 
 class Adapter:
+    """dbt's `adapter`. Without a `live` destination, its look-ups find nothing."""
+
     quote = staticmethod(quote)
 
     def __init__(

@@ -31,6 +31,7 @@ class Shape:
     """The names that were quoted."""
 
     def find(self, name: str) -> Origins | None:
+        """The upstream columns that a column comes from. `None` if there is no such column."""
         if name in self.columns:
             return self.columns[name]
         if len(set(self.open)) == 1 and (table := self.open[0]):
@@ -38,6 +39,7 @@ class Shape:
         return NOWHERE if self.open else None
 
     def renamed(self, names: list[str]) -> Shape:
+        """After an alias with a list of columns, as in `t(a, b)`."""
         if not names:
             return self
         if self.open:
@@ -59,6 +61,8 @@ class _Scope:
 
 
 class Tracer:
+    """Walks one select. `shape_of` gives the columns of each table that it reads."""
+
     def __init__(self, shape_of: Callable[[exp.Table], Shape]) -> None:
         self._shape_of = shape_of
         self.unknown: list[tuple[exp.Column, list[str]]] = []
@@ -67,6 +71,7 @@ class Tracer:
         """Every upstream column that the select names, in conditions too."""
 
     def shape(self, query: exp.Expr, outer: _Scope | None = None, ctes: dict[str, Shape] | None = None) -> Shape:
+        """The columns of a query's result."""
         ctes = dict(ctes or {})
         if clause := query.args.get("with_"):
             for cte in clause.expressions:
@@ -160,10 +165,12 @@ class Tracer:
             aliases = {"", *(name for name, each in scope.sources.items() if each is source)}
             for name, origins in source.columns.items():
                 if not any((alias, name) in excluded for alias in aliases):
-                    shape.open += [None] * (name in shape.columns and not merges)  # the engine renames a repeat
+                    if name in shape.columns and not merges:
+                        shape.open.append(None)  # the engine renames the second column of one name
                     shape.columns.setdefault(renamed.get(name, name), replaced.get(name, origins))
         shape.columns |= {name: origins for name, origins in replaced.items() if shape.open}
-        shape.open += [None] * bool(shape.open and renamed)
+        if shape.open and renamed:
+            shape.open.append(None)
 
     def _origins(self, expression: exp.Expr, scope: _Scope, *, lenient: bool = False) -> Origins:
         found: set[ColumnName] = set()

@@ -26,19 +26,20 @@ class _Select:
 
 
 class Compiler:
-    """Needs no destination. `standing_in` gives a select to read in place of a table."""
+    """Compiles without a destination. `standing_in` maps a table to a select to read in its place."""
 
     def __init__(self, graph: Graph, standing_in: Mapping[TableName, str] | None = None) -> None:
         self._names, self._standing_in = graph.names, standing_in or {}
         self.reads: dict[TableName, None] = {}
-        """The stored tables and views that the SQL bound so far reads."""
+        """The stored tables and views that the SQL compiled so far reads."""
         self.queries: list[Query] = []
         self.inlined: Collection[Model] = ()
         """Views to read as their SQL, so that `standing_in` reaches through them."""
         self.borrowed = False
-        """It reads a sample, or a model outside its environment."""
+        """Whether the SQL reads a sample, or a model outside its environment."""
 
     def select(self, node: Node, text: str) -> str:
+        """Compiles a rendered select."""
         ctes: dict[str, str] = {}
         body = self._body(node, text, ctes)
         if not ctes:
@@ -47,6 +48,8 @@ class Compiler:
         return f"with {listed}\nselect * from (\n{body}) as _al_model"
 
     def script(self, node: Node, text: str) -> list[str]:
+        """Compiles a rendered hook or operation into its statements."""
+
         def swap(mention: Mention) -> str | None:
             if (table := self._names.resolve(mention, node)) is None:
                 return None
@@ -62,7 +65,7 @@ class Compiler:
         return node.project.query(text, self._names.dialect).rewritten(swap)
 
     def _body(self, node: Node, text: str, ctes: dict[str, str]) -> str:
-        """Adds the CTEs that it needs, each after its own. The stack is ours: a chain can be longer than Python's."""
+        """Adds the CTEs that it needs, each after its own. It loops, as a chain may be too deep to recurse."""
         stack = [self._open(node, text, "")]
         while True:
             top = stack[-1]
@@ -127,7 +130,9 @@ class Compiler:
         return environment.sample if environment and not environment.holds(table.dataset) else None
 
     def text(self, ephemeral: Model) -> str:
+        """The rendered SQL of a model that becomes a CTE."""
         return ephemeral.queries[0].text
 
     def stored_as(self, table: TableName) -> TableName:
+        """The table to read for this name."""
         return table

@@ -45,6 +45,8 @@ def _concat(fields: Sequence[object]) -> str:
 
 @cache
 def cross_database_macros(dialect: str) -> dict[str, Callable[..., str]]:
+    """The macros by name. Each returns SQL."""
+
     def split_part(string_text: str, delimiter_text: str, part_number: int) -> str:
         if dialect == "duckdb":
             return f"string_split({string_text}, {delimiter_text})[{part_number}]"

@@ -14,7 +14,7 @@ from asset_lib.models.compile.definitions import Definitions
 from asset_lib.models.compile.names import Names
 from asset_lib.models.compile.rendering import Rendering
 from asset_lib.models.project.config import TEST_SETTINGS, Config
-from asset_lib.models.project.files import Code, Entry, Place, listed
+from asset_lib.models.project.files import Code, Entry, Place, as_list
 from asset_lib.models.project.nodes import DataTest, Model, Source
 from asset_lib.models.project.packages import Project
 from asset_lib.models.project.sql import relation
@@ -34,6 +34,8 @@ _CONDITION = re.compile(r"\s*(<=|>=|<>|!=|=|<|>)\s*-?[\d.]+\s*|\s*(not\s+)?betwe
 
 
 def define_tests(names: Names, project: Project, definitions: Definitions) -> Iterator[DataTest]:
+    """The project's enabled tests, each with its settings."""
+
     def configured(test: DataTest, path: list[str], layers: list[Entry], tags: list[Any]) -> Iterator[DataTest]:
         test.config.absorb({"tags": tags}, test.place)
         definitions.configure(test, _SECTIONS, path, layers)
@@ -67,7 +69,7 @@ def define_tests(names: Names, project: Project, definitions: Definitions) -> It
             for section in _SECTIONS:
                 for given in entry.items_of(section):
                     test, layers = _generic_test(names, owner, entry, given, entry.at(section))
-                    tags = [*listed(entry.get("tags")), *listed(entry.child("config").get("tags"))]
+                    tags = [*as_list(entry.get("tags")), *as_list(entry.child("config").get("tags"))]
                     yield from configured(test, [*folders, test.name], layers, tags)
         if isinstance(owner, Source) and (freshness := _freshness_test(names, owner)):
             yield freshness
@@ -89,9 +91,7 @@ def _generic_test(
         options, place = given.child(generic), given.place
     else:
         raise place.error("a test is a name, or a name with its arguments indented below it.")
-    inline = Entry(place)
-    inline.lines = options.lines
-    inline.update({key: options[key] for key in options.keys() & TEST_SETTINGS})
+    inline = options.subset(TEST_SETTINGS)
     ours = {*inline, "name", "config", "arguments", "test_name"}
     arguments = {key: value for key, value in options.items() if key not in ours} | options.child("arguments")
     if entry is not owner.properties:
@@ -105,20 +105,22 @@ def _generic_test(
     test.description = options.get("description")
     if is_built_in(test):
         needed = BUILT_IN[generic]
-        for missing in sorted(needed - arguments.keys()):
+        if missing := min(needed - arguments.keys(), default=None):
             raise place.error(f"the test {generic} needs {missing}.")
-        for extra in sorted(arguments.keys() - needed - {"quote"}):
+        if extra := min(arguments.keys() - needed - {"quote"}, default=None):
             raise place.error(f"the test {generic} has no argument {extra!r}. {did_you_mean(extra, needed | ours)}")
     return test, [inline, options.child("config")]
 
 
 def is_built_in(test: DataTest) -> bool:
+    """Whether it is one of dbt's four generic tests, and no macro overrides that."""
     own = (f"test_{test.generic}", f"default__test_{test.generic}")
     packages = (test.package, test.project.root)
     return test.generic in BUILT_IN and not any(name in package.macros for name in own for package in packages)
 
 
 def test_sql(test: DataTest, rendering: Rendering) -> str:
+    """The select of the test's failing rows."""
     if test.subject is None:
         return rendering.text(test.code)
     assert test.generic
@@ -157,7 +159,7 @@ def _built_in_sql(test: DataTest, tested: str, arguments: Mapping[str, Any]) -> 
     if test.generic == "unique":
         return f"{counted} is not null group by 1 having count(*) > 1"
     if test.generic == "accepted_values":
-        values = [str(each) for each in listed(arguments["values"]) if each is not None]
+        values = [str(each) for each in as_list(arguments["values"]) if each is not None]
         if not values:
             raise test.place.error("the test accepted_values needs a list of values.")
         quoted = ("'" + each.replace("'", "''") + "'" for each in values) if arguments.get("quote", True) else values

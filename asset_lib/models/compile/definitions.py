@@ -26,10 +26,13 @@ _SOURCE_TABLE_KEYS = {*_DESCRIBED, *_FRESHNESS, "identifier", "columns", "quotin
 
 
 class Definitions:
+    """Defines the models and sources of one project."""
+
     def __init__(self, names: Names, project: Project) -> None:
         self._names, self._project = names, project
 
     def add_to_names(self) -> None:
+        """Registers each enabled model and source, so that `ref` and `source` can find it."""
         for package in self._project.packages.values():
             described = self._described(package)
             for file in [*package.files, *self._yaml_snapshots(package)]:
@@ -42,6 +45,7 @@ class Definitions:
                     self._add_source(package, folders, entry.only(_SOURCE_KEYS, "a source"))
 
     def yaml_rendering(self, package: Package, place: Place) -> Rendering:
+        """A context for the templates in a package's YAML."""
         return Rendering(self._names, Node("", self._project, package, Code("", place), Config(place)), lenient=True)
 
     def configure(self, node: Node, sections: Sequence[str], path: Sequence[str], layers: Sequence[Entry]) -> None:
@@ -141,9 +145,8 @@ class Definitions:
     def _columns(self, package: Package, entry: Entry) -> dict[str, Entry]:
         columns = {}
         for given in entry.entries("columns"):
-            column = columns[given["name"]] = Entry(given.only(_COLUMN_KEYS, "a column").place)
-            column.lines = given.lines
-            column.update(given, description=self._description(package, given))
+            column = columns[given["name"]] = given.only(_COLUMN_KEYS, "a column").subset(given)
+            column["description"] = self._description(package, given)
         return columns
 
     def _add_loaded(self, package: Package, entry: Entry) -> None:
@@ -162,10 +165,7 @@ class Definitions:
             node = Node("", self._project, package, Code("", entry.place), Config(entry.place))
             layers = []
             for each in (source, entry.only(_SOURCE_TABLE_KEYS, "a source's table")):
-                inline = Entry(each.place)
-                inline.lines = each.lines
-                inline.update({key: each[key] for key in (*_FRESHNESS, "tags", "meta") if key in each})
-                layers += [inline, each.child("config")]
+                layers += [each.subset((*_FRESHNESS, "tags", "meta")), each.child("config")]
             self.configure(node, ["sources"], [*folders, source["name"], entry["name"]], layers)
             node.config.only({"enabled", "tags", "meta", "event_time", *_FRESHNESS})
             if "external_location" in node.config.get("meta", ()):

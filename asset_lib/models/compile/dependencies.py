@@ -18,6 +18,8 @@ _SETS_UP_SESSION = {"SET", "USE", "ATTACH", "LOAD", "PRAGMA"}
 
 
 class Dependencies:
+    """Renders nodes without a destination, to fill in their `reads` and `queries`."""
+
     def __init__(self, names: Names) -> None:
         self._names = names
         self.problems: list[str] = []
@@ -26,6 +28,7 @@ class Dependencies:
         """Tables that a hook or an operation changes, which therefore have no version to trust."""
 
     def of_model(self, model: Model) -> None:
+        """Fills in a model, its hooks included."""
         if model.language == "python":
             for each in PythonSource(model.code).inputs:
                 rendering = Rendering(self._names, model)
@@ -42,7 +45,7 @@ class Dependencies:
         for hook in (hook for key in HOOKS for hook in model.config.get(key, ())):
             self._script(model, hook, model.hook_reads)
         model.hook_reads.pop(model.target, None)
-        if model.target in model.reads and "partition_by" in model.config:
+        if model.target in model.reads and model.by_period:
             raise model.reads[model.target].error(
                 "a model with partition_by cannot read itself: its rows would depend on the order of its windows."
             )
@@ -50,11 +53,12 @@ class Dependencies:
             model.reads.pop(model.target, None)
 
     def of_test(self, test: DataTest) -> None:
+        """Fills in a data test."""
         rendering = Rendering(self._names, test)
         text = test_sql(test, rendering)
         if test.subject:
             test.reads[test.subject] = test.place
-        # There are often more of these than of models, and what they read is known without parsing.
+        # Built-in tests often outnumber models, so skip parsing where their inputs are known.
         is_plain = test.generic == FRESHNESS or is_built_in(test)
         if is_plain and "where" not in test.config and ("to" not in test.arguments or rendering.reads):
             test.reads |= dict.fromkeys(rendering.reads, test.place)
@@ -62,8 +66,9 @@ class Dependencies:
             self._select(test, rendering, text)
 
     def of_run_hook(self, step: Model, code: Code) -> None:
+        """Adds an `on-run-start` or `on-run-end` hook to its step."""
         query = self._script(step, code, {})
-        for verb in _SETS_UP_SESSION.intersection(query.verbs):
+        if verb := min(_SETS_UP_SESSION.intersection(query.verbs), default=None):
             raise code.place.error(
                 f"{verb} is not supported here: each model has a connection of its own. Use a pre_hook."
             )
@@ -82,7 +87,7 @@ class Dependencies:
     def _script(self, model: Model, code: Code, reads: dict[TableName, Place]) -> Query:
         rendering = Rendering(self._names, model)
         query = model.project.query(rendering.text(code), self._names.dialect)
-        for verb in _ENDS_TRANSACTION.intersection(query.verbs):
+        if verb := min(_ENDS_TRANSACTION.intersection(query.verbs), default=None):
             raise code.place.error(f"{verb} is not supported: a step's statements run in its one transaction.")
         self._note(model, code, rendering, query, reads, strict=False)
         for mention in (each for each in query.mentions if each.written):

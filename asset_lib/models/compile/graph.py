@@ -20,10 +20,15 @@ from asset_lib.models.project.config import Config, hooks
 from asset_lib.models.project.files import Code
 from asset_lib.models.project.nodes import CHECKS_ONLY, DataTest, Model, Node
 from asset_lib.models.project.packages import Package, Project
+from asset_lib.models.project.settings import LATE_ROWS
 from asset_lib.schema.description import CheckInfo, ColumnInfo, Step, TableInfo, TableName
+
+_LATE_ROWS_CHECK = CheckInfo(LATE_ROWS, "No loaded rows wait for an earlier window to be built again.", blocking=False)
 
 
 class Graph:
+    """A pipeline's steps, what each needs, and the tests that run with each."""
+
     def __init__(self, pipeline: PipelineContext, projects: Sequence[Project], environment: Environment | None) -> None:
         self.projects = projects
         self.names = names = Names(pipeline, environment)
@@ -88,6 +93,7 @@ class Graph:
         return [name for name in dict.fromkeys(found) if name != but]
 
     def ancestors(self, step: str) -> set[str]:
+        """All the steps that must finish before this one."""
         found: set[str] = set()
         waiting = [step]
         while waiting:
@@ -109,6 +115,7 @@ class Graph:
             self.needs[owner] += [name for name in steps if name != owner and name not in self.needs[owner]]
             steps = [owner]
         taken = {each.name for step in steps for each in self.tests.get(step, ())}
+        taken |= {LATE_ROWS for step in steps if step in self.steps and self.steps[step].by_period}
         spellings = (test.name, *(f"{test.name}_{number}" for number in range(2, len(taken) + 2)))
         test.name = next(name for name in spellings if name not in taken)
         for step in steps:
@@ -158,6 +165,7 @@ class Graph:
                 yield from ((project, package, k) for k in ("on-run-start", "on-run-end") if package.settings.get(k))
 
     def tags(self, step: str) -> tuple[str, ...]:
+        """A model's own tags, or for a loaded table those of its sources."""
         if step in self.steps and self.steps[step].kind != "source":
             return self.steps[step].tags
         sources = [s for s in self.names.sources.values() if step in (str(s.table), *self.names.loaders(s.table))]
@@ -165,15 +173,18 @@ class Graph:
 
     @cached_property
     def lineage(self) -> Lineage:
+        """Column lineage, worked out on first use."""
         return Lineage(self.names, self.ordered)
 
     def step(self, model: Model) -> Step:
+        """Describes a model to a host."""
         tables = [TableInfo(*model.target, self.lineage.columns(model))] if model.has_table else []
         return Step(
             model.name,
             tuple(tables),
             model.description,
-            windowed="partition_by" in model.config,
+            (_LATE_ROWS_CHECK,) if model.by_period else (),
+            windowed=model.by_period,
             kind=model.kind,
             upstream=tuple(self.inputs(model)),
             path=model.place.path,

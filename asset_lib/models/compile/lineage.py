@@ -17,6 +17,8 @@ from asset_lib.schema.description import ColumnInfo, ColumnName, TableName
 
 
 class Lineage:
+    """Column lineage of a whole graph. `problems` lists unknown columns and SQL that cannot be parsed."""
+
     def __init__(self, names: Names, ordered: Sequence[Model]) -> None:
         self._names = names
         self.problems: list[str] = []
@@ -26,6 +28,7 @@ class Lineage:
             self._shapes[model] = self._model_shape(model)
 
     def columns(self, model: Model) -> tuple[ColumnInfo, ...]:
+        """The model's columns, each with its description and its upstream columns."""
         shape = self._shapes[model]
         described = {name.lower(): entry for name, entry in model.columns.items()}
         names = dict.fromkeys([*shape.columns, *(described if shape.open else ())])
@@ -45,7 +48,7 @@ class Lineage:
         return tuple(found)
 
     def table_shape(self, table: TableName) -> Shape:
-        """As a reader sees it."""
+        """The columns that a select on this table can use."""
         if model := self._names.model(table):
             shape = self._shapes.get(model, Shape(open=[None]))
             if model.kind == "ephemeral":
@@ -65,6 +68,7 @@ class Lineage:
         return _own(table, [column.name for column in info.columns], is_open=not (exported or fixed))
 
     def trace(self, node: Node, query: Query) -> Shape:
+        """The columns of one query. It also notes those that it uses, and any problems."""
         if query.tree is None or node.dynamic:
             if query.problem and not node.dynamic:
                 self.problems.append(f"{query.place(query.problem[1], '', node.code)}: {query.problem[0]}.")
@@ -101,4 +105,4 @@ class Lineage:
 def _own(table: TableName, names: Iterable[str], is_open: bool) -> Shape:
     spellings = {name.lower(): name for name in names}
     columns = {folded: frozenset([ColumnName(table, name)]) for folded, name in spellings.items()}
-    return Shape(columns, [table] * is_open, spellings)
+    return Shape(columns, [table] if is_open else [], spellings)

@@ -11,7 +11,7 @@ from asset_lib.models.compile.compiler import Compiler
 from asset_lib.models.compile.data_tests import is_built_in, test_sql
 from asset_lib.models.compile.graph import Graph
 from asset_lib.models.compile.rendering import Rendering
-from asset_lib.models.project.files import Place, listed
+from asset_lib.models.project.files import Place, as_list
 from asset_lib.models.project.nodes import DataTest, Model, Node
 from asset_lib.models.project.settings import history_columns, is_enforced
 from asset_lib.schema.description import Step, TableName
@@ -21,6 +21,7 @@ _COLUMN_SETTINGS = ("unique_key", "partition_by", "version", "updated_at", "chec
 
 
 def compiled(graph: Graph | None, steps: Sequence[Step]) -> dict[str, Any]:
+    """What `Pipeline.compile` returns."""
     return {
         "format_version": FORMAT_VERSION,
         "steps": [_step(graph, step) for step in steps],
@@ -87,7 +88,7 @@ def _problems(graph: Graph) -> Iterator[str]:
             yield from _unknown(graph, test.subject, test.arguments["column_name"], test.place)
             if "field" in test.arguments and len(test.reads) <= 2:
                 yield from _unknown(graph, list(test.reads)[-1], test.arguments["field"], test.place)
-        for query in test.queries[: not is_built_in(test)]:
+        for query in () if is_built_in(test) else test.queries[:1]:
             graph.lineage.trace(test, query)
     yield from graph.lineage.problems
     for model in graph.ordered:
@@ -105,7 +106,7 @@ def _unknown(graph: Graph, table: TableName, column: object, place: Place) -> It
 
 def _column_problems(graph: Graph, model: Model) -> Iterator[str]:
     for key in _COLUMN_SETTINGS if model.kind in ("incremental", "snapshot", "scd2") else ():
-        for column in (each for each in listed(model.config.get(key)) if each != "all"):
+        for column in (each for each in as_list(model.config.get(key)) if each != "all"):
             yield from _unknown(graph, model.target, column, model.config.at(key))
     for name, entry in model.columns.items():
         yield from _unknown(graph, model.target, name, entry.place)
@@ -116,7 +117,7 @@ def _column_problems(graph: Graph, model: Model) -> Iterator[str]:
 
 
 def _table_problems(graph: Graph, node: Node) -> Iterator[str]:
-    """A name in one of the pipeline's own schemas that it does not write is most often a slip."""
+    """A name in one of the pipeline's own schemas that nothing writes is usually a typo."""
     names = graph.names
     for table, place in node.reads.items():
         if names.model(table) or table.name.startswith("_al_") or table in graph.hand_written:

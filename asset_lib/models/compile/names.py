@@ -19,6 +19,8 @@ def _folded(table: Sequence[str]) -> tuple[str, ...]:
 
 
 class Names:
+    """Resolves names across a pipeline's resources, models and sources."""
+
     def __init__(self, pipeline: PipelineContext, environment: Environment | None) -> None:
         destination = pipeline.given_destination
         self.pipeline, self.destination = pipeline, destination
@@ -33,9 +35,11 @@ class Names:
         self._by_name: dict[str, Model] = {}
 
     def in_environment(self, dataset: str) -> str:
+        """The schema that stands for this one in the current environment."""
         return self.environment.dataset(dataset) if self.environment else dataset
 
     def add(self, model: Model) -> None:
+        """Registers a model, unless its name or its table is taken."""
         other = self._by_name.get(model.ref.lower()) or self._by_table.get(_folded(model.home))
         if other:
             clash = f"the name {model.ref!r}" if other.ref.lower() == model.ref.lower() else f"the table {model.home}"
@@ -48,6 +52,7 @@ class Names:
         self._by_table[_folded(model.home)] = self._by_table[_folded(model.target)] = model
 
     def model(self, table: TableName) -> Model | None:
+        """The model that builds this table, if any."""
         return self._by_table.get(_folded(table))
 
     @cached_property
@@ -78,6 +83,7 @@ class Names:
         }
 
     def ref(self, name: str) -> TableName:
+        """The table that `ref(name)` means."""
         if name in self.models:
             return self.models[name].target
         if table := self._loaded(name):
@@ -102,10 +108,11 @@ class Names:
 
     @property
     def plain_names(self) -> list[str]:
+        """The names that a select may use without a schema."""
         return [*self.models, *self.loaded, *(name for _, name in self.sources)]
 
     def resolve(self, mention: Mention, reader: Node) -> TableName | None:
-        """`None` for a plain name that means nothing here."""
+        """The table that a name in SQL means. `None` if it is unknown."""
         if len(mention.parts) > 1:
             table = TableName(*mention.parts[-2:])
             if model := self.model(table):
@@ -120,5 +127,6 @@ class Names:
         return model.target if model and not (model is reader and other) else other
 
     def is_known(self, table: TableName) -> bool:
+        """Whether the pipeline builds, loads or declares the table."""
         declared = any(each.table == table for each in self.sources.values())
         return bool(self.model(table) or self.loaders(table) or declared)

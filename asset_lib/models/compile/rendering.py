@@ -44,6 +44,7 @@ _CONSTANTS = {
         "re": {name: getattr(re, name) for name in re.__all__},
     },
 }
+# The members of `Rendering` that templates see. Except for `in_window` and `window`, they mean what they do in dbt.
 _METHODS = {"ref", "source", "var", "env_var", "doc", "is_incremental", "should_full_refresh", "in_window"}
 _PROPERTIES = {"this", "config", "target", "adapter", "execute", "window", "run_started_at", "invocation_id", "model"}
 _PROPERTIES |= {"builtins", "dbt", "run_query", "load_relation", "project_name"}
@@ -51,7 +52,7 @@ _GIVEN = _METHODS | _PROPERTIES
 
 
 class Rendering:
-    """With no `live` destination it only finds settings and dependencies, as dbt's parser does."""
+    """The context of a node's templates. Without a `live` destination it finds settings and dependencies."""
 
     def __init__(
         self,
@@ -67,7 +68,7 @@ class Rendering:
         self.names, self.node, self.live, self._project = names, node, live, node.project
         self._incremental, self._window, self._overrides = incremental, window, overrides or {}
         self.lenient = lenient
-        """Settings are still being gathered, so no model has its table yet."""
+        """True while settings are being gathered: `ref` then accepts any name, as no model has a table yet."""
         self.settings: list[dict[str, Any]] = []
         self.reads: dict[TableName, str] = {}
         """Each table from `ref` and `source`, with the name that it was given by."""
@@ -76,6 +77,7 @@ class Rendering:
         self._bound: dict[Macro, Any] = {}
 
     def text(self, code: Code) -> str:
+        """Renders a template."""
         return self._project.templates.text(code, _Scope(self, self.node.package.name))
 
     def value(self, given: Any, place: Place) -> Any:
@@ -100,6 +102,7 @@ class Rendering:
         return None
 
     def lookup(self, name: str, package: str) -> Any:
+        """What a name means in a template of `package`. Raises `KeyError` if nothing."""
         if found := self.macro(name, self.node.package.name, self._project.root.name, package):
             return found
         if name in _GIVEN:
@@ -167,7 +170,7 @@ class Rendering:
         return bool(self.node.config.get("full_refresh", self.live and self.live.run.full_refresh))
 
     def in_window(self, column: str) -> str:
-        """For a time or a number. It lets the database skip the rows of other windows."""
+        """SQL that limits a time or number column to the run's window, so that other rows can be skipped."""
         window, tests = self.window, []
         for test, name in ((">=", "start"), ("<", "end")):
             bound = getattr(self._window, name, None)
@@ -184,6 +187,7 @@ class Rendering:
 
     @property
     def window(self) -> SimpleNamespace:
+        """The window's `start` and `end` as SQL. An open end is infinite."""
         if not self.lenient and "partition_by" not in self.node.config:
             raise ConfigError("only a model with partition_by has a window.")
         self.asked_window = True

@@ -5,7 +5,7 @@ from __future__ import annotations
 from asset_lib.errors import did_you_mean
 from asset_lib.models.compile.compiler import Compiler
 from asset_lib.models.compile.graph import Graph
-from asset_lib.models.compile.row_wise import obstacle
+from asset_lib.models.compile.row_wise import why_not_row_wise
 from asset_lib.models.project.config import HOOKS
 from asset_lib.models.project.nodes import Model
 from asset_lib.models.project.settings import is_enforced
@@ -15,7 +15,7 @@ from asset_lib.schema.description import TableName
 def beneath_views(graph: Graph, model: Model) -> dict[TableName, set[Model]]:
     """The tables that it reads, each with the views that lie between."""
     beneath: dict[Model, dict[TableName, set[Model]]] = {}
-    waiting = [model]  # a stack of its own, since a chain of views can be longer than Python's
+    waiting = [model]  # a loop, since a chain of views may be too deep to recurse
     while waiting:
         reader = waiting[-1]
         reads = [each for each in graph.inputs(reader) if each in reader.reads or each not in reader.hook_reads]
@@ -72,8 +72,8 @@ def check_stream(graph: Graph, model: Model, compiler: Compiler | None = None, t
     compiler.inlined = views
     query = model.project.query(compiler.select(model, text or model.queries[0].text), graph.names.dialect)
     if compiler.borrowed:
-        return  # a sample, which has a limit of ours, is built whole each time
-    if found := obstacle(query, table, allow_distinct=bool(model.config.get("unique_key"))):
+        return  # a model on a sample is rebuilt each time, and the sample's limit is harmless
+    if found := why_not_row_wise(query, table, allow_distinct=bool(model.config.get("unique_key"))):
         raise model.place.error(
             f"a streaming table sees only new rows, so it cannot have {found}. Make it a materialized_view."
         )

@@ -34,7 +34,7 @@ def _problem(graph: Graph, model: Model, destination: Destination) -> str | None
     can = destination.capabilities
     if not can.statements and model.kind == "operation":
         return f"the operation {model.name} cannot run: it takes only selects. Write a model instead."
-    for hook in (key for key in HOOKS if model.config.get(key) and not can.statements):
+    if not can.statements and (hook := next(filter(model.config.get, HOOKS), None)):
         return f"the {hook} of {model.name} cannot run: it takes only selects. Remove the hook."
     if can.file_partitions and not all(map(_FOLDER_NAME.fullmatch, model.target)):
         return f"{model.target} cannot name a folder. Use letters, digits, _ and - in its alias and schema."
@@ -43,8 +43,8 @@ def _problem(graph: Graph, model: Model, destination: Destination) -> str | None
         return f"{model.name} cannot be built: it needs {needed}. Make it a table, or change the destination."
     if model.kind in ("streaming_table", "materialized_view") and can.remote_engine:
         return f"the {model.kind} {model.name} cannot be built on {can.remote_engine}. Make it incremental, or a table."
-    if model.kind == "streaming_table" and not can.views:
-        # A view that is stored as a table may lag behind the loads that this model counts as read.
-        for view in (each for each in map(graph.names.model, graph.inputs(model)) if each and each.kind == "view"):
-            return f"the streaming table {model.name} cannot read the view {view.name}. Make that one ephemeral."
+    # A view that is stored as a table may lag behind the loads that this model counts as read.
+    views = [each for each in map(graph.names.model, graph.inputs(model)) if each and each.kind == "view"]
+    if model.kind == "streaming_table" and not can.views and views:
+        return f"the streaming table {model.name} cannot read the view {views[0].name}. Make that one ephemeral."
     return None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from asset_lib.errors import did_you_mean
-from asset_lib.models.project.files import Code, Entry, Place, listed
+from asset_lib.models.project.files import Code, Entry, Place, as_list
 
 HOOKS = ("pre_hook", "post_hook")
 _INERT = {"meta", "docs", "group", "access", "persist_docs", "event_time", "description", "unlogged", "fast"}
@@ -52,15 +52,18 @@ _INSTEAD = {
 
 
 class Config(dict[str, Any]):
+    """A node's settings, each with the place where it was written."""
+
     def __init__(self, place: Place) -> None:
         self.place = place
         self._places: dict[str, Place] = {}
 
     def at(self, key: str) -> Place:
+        """Where a setting was written."""
         return self._places.get(key, self.place)
 
     def absorb(self, layer: Mapping[str, Any], place: Place, render: Callable[[Any, Place], Any] | None = None) -> None:
-        """A later layer wins, but tags and hooks add up."""
+        """Merges in a layer of settings. A later layer wins, but tags and hooks add up."""
         for written, value in layer.items():
             key = str(written).lstrip("+").replace("-hook", "_hook")
             where = self._places[key] = layer.at(written) if isinstance(layer, Entry) else place
@@ -69,7 +72,7 @@ class Config(dict[str, Any]):
                 continue
             value = render(value, where) if render else value
             if key == "tags":
-                self[key] = list(dict.fromkeys([*self.get(key, ()), *map(str, listed(value))]))
+                self[key] = list(dict.fromkeys([*self.get(key, ()), *map(str, as_list(value))]))
             elif key in _MERGED and isinstance(value, Mapping):
                 self[key] = {**self.get(key, {}), **_checked(key, value, where)}
             elif value is None or value == {}:
@@ -78,6 +81,7 @@ class Config(dict[str, Any]):
                 self[key] = _checked(key, value, where)
 
     def check_model(self) -> None:
+        """Refuses settings that are unknown, or that contradict each other."""
         kind = self["materialized"]
         if kind not in SETTINGS:
             raise self.at("materialized").error(
@@ -90,7 +94,9 @@ class Config(dict[str, Any]):
                 raise self.at(key).error(problem)
 
     def only(self, known: set[str]) -> None:
-        for key in sorted(self.keys() - known):
+        """Refuses any setting that is not `known`."""
+        if unknown := self.keys() - known:
+            key = min(unknown)
             advice = _INSTEAD.get(key) or f"Keep values of your own under meta. {did_you_mean(key, known)}"
             raise self.at(key).error(f"the setting {key!r} is not supported. {advice}")
 
@@ -134,9 +140,9 @@ def _checked(key: str, value: Any, place: Place) -> Any:
                 raise place.error(f"a snapshot has no column {name!r}. {did_you_mean(str(name), SNAPSHOT_COLUMNS)}")
             if not isinstance(given, str) and (given is not None or key == "column_types"):
                 raise place.error(f"{key} takes text for {name}, not {given!r}.")
-    if key in ("unique_key", "check_cols") and not all(isinstance(each, str) and each for each in listed(value)):
+    if key in ("unique_key", "check_cols") and not all(isinstance(each, str) and each for each in as_list(value)):
         raise place.error(f"{key} takes a column or a list of columns, not {value!r}.")
-    if key == "indexes" and not all(isinstance(each, Mapping) and each.get("columns") for each in listed(value)):
+    if key == "indexes" and not all(isinstance(each, Mapping) and each.get("columns") for each in as_list(value)):
         raise place.error("indexes takes a list, such as [{'columns': ['id'], 'unique': true}].")
     if key == "limit" and not re.fullmatch(r"\d+", str(value)):
         raise place.error(f"limit is a whole number, not {value!r}.")
@@ -144,7 +150,8 @@ def _checked(key: str, value: Any, place: Place) -> Any:
 
 
 def hooks(value: Any, place: Place) -> Iterator[Code]:
-    for hook in listed(value):
+    """The SQL of a `pre_hook` or `post_hook` setting."""
+    for hook in as_list(value):
         if isinstance(hook, Mapping) and not hook.get("transaction", True):
             raise place.error("a hook outside the transaction (transaction: false) is not supported.")
         text = hook.get("sql") if isinstance(hook, Mapping) else hook
@@ -155,12 +162,7 @@ def hooks(value: Any, place: Place) -> Iterator[Code]:
 
 def folder_layers(tree: Entry, path: Sequence[str]) -> Iterator[Entry]:
     """The settings that `dbt_project.yml` gives along a path of package, folders and name, outermost first."""
-    layer = Entry(tree.place)
-    layer.lines = tree.lines
-    for key, value in tree.items():
-        is_folder = isinstance(value, Entry | None) and str(key).replace("-", "_") not in _MAPPINGS
-        if str(key).startswith("+") or not is_folder:
-            layer[key] = value
-    yield layer
+    folders = {k for k, v in tree.items() if isinstance(v, Entry | None) and str(k).replace("-", "_") not in _MAPPINGS}
+    yield tree.subset(key for key in tree if str(key).startswith("+") or key not in folders)
     if path and isinstance(tree.get(path[0]), Entry):
         yield from folder_layers(tree[path[0]], path[1:])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,13 +15,17 @@ from asset_lib.errors import ConfigError, did_you_mean
 
 @dataclass(frozen=True)
 class Place:
+    """A file and a line."""
+
     path: str
     line: int = 1
 
     def below(self, lines: int) -> Place:
+        """The place so many lines further down."""
         return Place(self.path, self.line + lines)
 
     def error(self, problem: str) -> ConfigError:
+        """An error that names this place."""
         return ConfigError(f"{self}: {problem}")
 
     def __str__(self) -> str:
@@ -44,27 +48,39 @@ class Entry(dict[Any, Any]):
         self.lines: dict[Any, int] = {}
 
     def at(self, key: object) -> Place:
+        """Where a key was written."""
         return Place(self.place.path, self.lines.get(key, self.place.line))
 
     def only(self, known: Collection[str], what: str) -> Entry:
+        """Refuses any key that is not `known`, and returns itself."""
         for key in self:
             if key not in known:
                 raise self.at(key).error(f"{key!r} is not supported in {what}. {did_you_mean(key, known)}")
         return self
 
+    def subset(self, keys: Iterable[Any]) -> Entry:
+        """A copy with only those of `keys` that it has."""
+        entry = Entry(self.place)
+        entry.lines = self.lines
+        entry.update({key: self[key] for key in keys if key in self})
+        return entry
+
     def child(self, key: str) -> Entry:
+        """The mapping under a key, which is empty if the key is missing."""
         value = self.get(key) or Entry(self.at(key))
         if not isinstance(value, Entry):
             raise self.at(key).error(f"{key} takes a mapping of names to values.")
         return value
 
     def items_of(self, key: str) -> list[Any]:
+        """The list under a key, which is empty if the key is missing."""
         value = self.get(key) or []
         if not isinstance(value, list):
             raise self.at(key).error(f"{key} takes a list.")
         return value
 
     def entries(self, key: str, needing: str | None = "name") -> list[Entry]:
+        """The mappings listed under a key. Each must have the key `needing`."""
         for each in self.items_of(key):
             if not isinstance(each, Entry) or (needing and not isinstance(each.get(needing), str)):
                 place = each.place if isinstance(each, Entry) else self.at(key)
@@ -90,6 +106,7 @@ _Loader.add_constructor("tag:yaml.org,2002:map", _Loader.entry)
 
 
 def read_code(path: Path) -> Code:
+    """Reads a UTF-8 file."""
     shown = os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
     try:
         return Code(path.read_text(encoding="utf-8-sig"), Place(shown))
@@ -98,6 +115,7 @@ def read_code(path: Path) -> Code:
 
 
 def read_yaml(path: Path) -> Entry:
+    """Reads a YAML file that holds a mapping."""
     code = read_code(path)
     loader = _Loader(code.text)
     loader.path = code.place.path
@@ -113,12 +131,13 @@ def read_yaml(path: Path) -> Entry:
 
 
 def files_under(folder: Path, skipped: Collection[Path] = ()) -> Iterator[Path]:
+    """The files in a folder and below, sorted, without hidden ones."""
     for parent, folders, names in os.walk(folder):
         here = Path(parent)
         folders[:] = sorted(name for name in folders if not name.startswith(".") and here / name not in skipped)
         yield from (here / name for name in sorted(names) if not name.startswith((".", "#", "~")))
 
 
-def listed(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     """For settings that take one value or several."""
     return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]

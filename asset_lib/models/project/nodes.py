@@ -16,6 +16,8 @@ CHECKS_ONLY = ("source", "test")
 
 @dataclass(eq=False)
 class Node:
+    """Anything with a template and settings: a model or a data test."""
+
     name: str
     project: Project
     package: Package
@@ -26,15 +28,17 @@ class Node:
     queries: list[Query] = field(default_factory=list, kw_only=True)
     """Its SQL for a first build and, where that differs, for a later one."""
     dynamic: bool = field(default=False, kw_only=True)
-    """Its SQL depends on what the destination holds, so `queries` is only an outline."""
+    """Whether its template queries the destination. If so, `queries` is only an approximation."""
     description: str | None = field(default=None, kw_only=True)
 
     @property
     def place(self) -> Place:
+        """Where its code starts."""
         return self.code.place
 
     @property
     def tags(self) -> tuple[str, ...]:
+        """The labels that select it."""
         return tuple(self.config.get("tags", ()))
 
 
@@ -55,11 +59,18 @@ class Model(Node):
 
     @property
     def kind(self) -> str:
+        """Its materialization."""
         return str(self.config["materialized"])
 
     @property
     def has_table(self) -> bool:
+        """Whether it is stored as a table or a view."""
         return self.kind not in ("ephemeral", "operation", *CHECKS_ONLY)
+
+    @property
+    def by_period(self) -> bool:
+        """Whether each run replaces the rows of its window."""
+        return "partition_by" in self.config
 
     def __deepcopy__(self, memo: object) -> Model:
         return self
@@ -70,6 +81,8 @@ class Model(Node):
 
 @dataclass(eq=False)
 class Source:
+    """A table that YAML describes and no model builds."""
+
     source: str
     name: str
     table: TableName
@@ -92,4 +105,5 @@ class DataTest(Node):
 
     @property
     def blocking(self) -> bool:
+        """Whether a failure stops the steps downstream."""
         return bool(self.config.get("severity", "error") == "error")

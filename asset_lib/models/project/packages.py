@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from asset_lib.errors import ConfigError
-from asset_lib.models.project.files import Code, Entry, Place, files_under, listed, read_code, read_yaml
+from asset_lib.models.project.files import Code, Entry, Place, as_list, files_under, read_code, read_yaml
 from asset_lib.models.project.sql import Query
 from asset_lib.models.project.templates import Macro, Templates, blocks
 
@@ -42,6 +42,8 @@ class File:
 
 
 class Package:
+    """One folder of models and macros: the project's root, or a dbt package."""
+
     def __init__(self, folder: Path, templates: Templates) -> None:
         if not folder.is_dir():
             raise ConfigError(
@@ -57,7 +59,7 @@ class Package:
             raise self.settings.at("quoting").error("quoting cannot be turned off: names are always quoted.")
         for key in self.settings.keys() & {*_PATHS.values(), "packages-install-path"}:
             given = self.settings[key]
-            if not all(isinstance(each, str) for each in (listed(given) if key.endswith("s") else [given])):
+            if not all(isinstance(each, str) for each in (as_list(given) if key.endswith("s") else [given])):
                 raise self.settings.at(key).error(f"{key} names a folder with text, not {given!r}.")
         self.name = str(self.settings.get("name") or re.sub(r"\W", "_", self.folder.name))
         self.installed = self.folder / self.settings.get("packages-install-path", "dbt_packages")
@@ -70,6 +72,7 @@ class Package:
         self.materializations: list[tuple[str, Code]] = []
 
     def read(self, skipped: Sequence[Path]) -> None:
+        """Reads the package's files, except those in `skipped` folders."""
         for section, base, path in self._paths([*skipped, self.installed]):
             folders, suffix = path.relative_to(base).parts[:-1], path.suffix.lower()
             if suffix == ".md":
@@ -90,12 +93,12 @@ class Package:
                 self.files.append(File(path.stem, "seeds", folders, "csv", read_code(path)))
             elif suffix == ".py" and section == "models":
                 code = read_code(path)
-                is_model = re.search(r"^def model\b", code.text, re.MULTILINE)
-                self.files += [File(path.stem, section, folders, "python", code)] if is_model else []
+                if re.search(r"^def model\b", code.text, re.MULTILINE):
+                    self.files.append(File(path.stem, section, folders, "python", code))
 
     def _paths(self, skipped: Sequence[Path]) -> Iterator[tuple[str, Path, Path]]:
         if self.is_dbt:
-            bases = [(s, self.folder / p) for s, key in _PATHS.items() for p in listed(self.settings.get(key, s))]
+            bases = [(s, self.folder / p) for s, key in _PATHS.items() for p in as_list(self.settings.get(key, s))]
         else:
             bases = [*((section, self.folder / section) for section in _PATHS), ("models", self.folder)]
         for section, base in bases:
@@ -109,6 +112,7 @@ class Package:
                 raise macro.place.error(f"the macro {macro.name!r} is defined at {other.place} too.")
 
     def dependencies(self, installed: Path) -> Iterator[Path]:
+        """The folders of the packages that `packages.yml` lists."""
         for name in (name for name in _PACKAGE_LISTS if (self.folder / name).exists()):
             for entry in read_yaml(self.folder / name).only(["packages"], name).entries("packages", None):
                 if "local" in entry:
@@ -146,13 +150,15 @@ class Project:
             raise ConfigError(f"{self.root.folder} holds no models. A model is one select in a .sql file.")
 
     def _refuse_overrides(self) -> None:
-        for name, code in self.root.materializations:
+        if self.root.materializations:
+            name, code = self.root.materializations[0]
             raise code.place.error(f"custom materializations, such as {name!r}, are not supported.")
         for macro in self.root.macros.values():
             if self.root.is_dbt and _DBT_INTERNALS.fullmatch(macro.name):
                 raise macro.place.error(f"{macro.name!r} overrides a part of dbt's own, which is not supported.")
 
     def query(self, text: str, dialect: str) -> Query:
+        """Parses SQL, once for each text."""
         if (text, dialect) not in self._queries:
             self._queries[text, dialect] = Query(text, dialect)
         return self._queries[text, dialect]

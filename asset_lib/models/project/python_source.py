@@ -11,6 +11,8 @@ from asset_lib.models.project.files import Code, Place
 
 @dataclass(frozen=True)
 class Input:
+    """A table that a Python model reads."""
+
     kind: str
     """`ref` or `source`."""
     names: tuple[str, ...]

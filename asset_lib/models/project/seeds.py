@@ -41,15 +41,18 @@ def csv_lines(code: Code, delimiter: str = ",") -> Iterator[list[str]]:
 
 
 def seed_header(model: Model) -> list[str]:
+    """The names of a seed's columns."""
     header = next(csv_lines(model.code, model.config.get("delimiter", ",")))
     return [name.strip() if model.config.get("quote_columns", True) else name.strip().lower() for name in header]
 
 
 def cell_value(text: str) -> str | None:
+    """`None` for an empty cell or the word null, as in dbt."""
     return None if text.lower() in ("", "null") else text
 
 
 def inferred_type(cells: Sequence[str | None]) -> str:
+    """The narrowest type that holds every cell exactly."""
     values = {cell.strip() for cell in cells if cell is not None}
     if all(_INTEGER.fullmatch(each) and len(each) <= 38 for each in values):
         widest = max((max(int(each), ~int(each)) for each in values), default=0)
@@ -86,11 +89,13 @@ def _is_cut(cell: str, type_: str) -> bool:
 
 
 def seed_select(model: Model, session: Session) -> str:
+    """Stages a seed's rows, and returns a select of them with their types."""
     header = seed_header(model)
     _, *lines = csv_lines(model.code, model.config.get("delimiter", ","))
     records = [dict(zip(header, map(cell_value, cells), strict=True)) for cells in lines]
     declared = model.config.get("column_types", {})
-    for name in declared.keys() - set(header):
+    if unknown := [name for name in declared if name not in header]:
+        name = unknown[0]
         raise model.config.at("column_types").error(f"{model.ref} has no column {name!r}. {did_you_mean(name, header)}")
     types = {name: declared.get(name) or inferred_type([record[name] for record in records]) for name in header}
     for name, type_ in session.columns_of(_nulls(declared)).items() if declared else ():

@@ -6,14 +6,17 @@ from collections.abc import Iterator
 
 from asset_lib.destinations.base import quote
 from asset_lib.models.project.config import SNAPSHOT_COLUMNS
-from asset_lib.models.project.files import Entry, listed
+from asset_lib.models.project.files import Entry, as_list
 from asset_lib.models.project.nodes import Model
 from asset_lib.schema.naming import VALID_FROM, VALID_TO
 
 BATCH_ID = "_al_batch_id"
+LATE_ROWS = "late_rows"
+"""The name of the check that every model built by period has."""
 
 
 def is_enforced(model: Model) -> bool:
+    """Whether the model has an enforced contract."""
     return bool(model.config.get("contract", {}).get("enforced"))
 
 
@@ -36,7 +39,7 @@ def constraints(model: Model) -> Iterator[tuple[str, list[str], Entry]]:
             if not owner.get("data_type"):
                 raise owner.place.error(f"{owner['name']} needs a data_type, since the contract is enforced.")
         for entry in owner.entries("constraints", "type"):
-            kind, columns = entry["type"], own or listed(entry.get("columns"))
+            kind, columns = entry["type"], own or as_list(entry.get("columns"))
             if kind not in ("not_null", "unique", "primary_key", "check"):
                 raise entry.place.error(f"the constraint {kind!r} is not supported. Use a test, such as relationships.")
             if not (entry.get("expression") if kind == "check" else columns):

@@ -16,11 +16,11 @@ from asset_lib.models.project.files import Code, Place
 from asset_lib.schema.description import TableName
 
 # Functions and literals whose value depends on the clock, on chance or on the session.
-_UNSTEADY = re.compile(
+_VOLATILE = re.compile(
     r"(get_)?current_\w+|local(time|timestamp)|\w+_timestamp|timeofday|random\w*|\w*uuid(v\d)?|(next|curr|set)val|"
     r"getvariable|txid_\w+|pg_\w+|read_\w+|\w+_to_xml\w*|session_user"
 )
-_UNSTEADY_CALLS = {"now", "today", "ago", "rand"}
+_VOLATILE_CALLS = {"now", "today", "ago", "rand"}
 _NOT_THE_CLOCK = {"to_timestamp", "make_timestamp", "uuid_extract_timestamp"}
 _CLOCK_WORDS = {"now", "today", "tomorrow", "yesterday"}
 _QUERY_STARTS = {"SELECT", "WITH", "FROM", "VALUES", "(", "TABLE", "PIVOT", "UNPIVOT"}
@@ -29,6 +29,7 @@ _NAME = re.compile(r"[^\W\d]\w*")
 
 
 def relation(table: TableName) -> str:
+    """The table's quoted name, with its schema."""
     return f"{quote(table.dataset)}.{quote(table.name)}"
 
 
@@ -70,7 +71,7 @@ class Query:
         """Where each starts and ends."""
         self.verbs = [each[0].text.upper() for each in groups]
         self.is_select = len(groups) == 1 and self.verbs[0] in _QUERY_STARTS
-        self.reads_clock = any(_is_unsteady(tokens, place) for place in range(len(tokens)))
+        self.reads_clock = any(_is_volatile(tokens, place) for place in range(len(tokens)))
         self.volatile = self.reads_clock
         if self.is_select:
             self._parse(reader, groups[0])
@@ -117,6 +118,7 @@ class Query:
         self.mentions.sort(key=lambda mention: mention.start)
 
     def mention(self, table: exp.Table) -> Mention | None:
+        """Where a table is named in the text. `None` for a CTE, a file or a function."""
         parts = table.parts
         if not parts or not all(isinstance(part, exp.Identifier) and "start" in part.meta for part in parts):
             return None
@@ -174,17 +176,18 @@ def _statements(text: str, tokens: list[Token]) -> list[tuple[int, int]]:
         if token.token_type != TokenType.SEMICOLON:
             has_words = True
             continue
-        spans += [(start, token.start)] * has_words
+        if has_words:
+            spans.append((start, token.start))
         start, has_words = token.end + 1, False
-    return spans + [(start, len(text))] * has_words
+    return [*spans, (start, len(text))] if has_words else spans
 
 
-def _is_unsteady(tokens: list[Token], place: int) -> bool:
+def _is_volatile(tokens: list[Token], place: int) -> bool:
     token = tokens[place]
     word = token.text.lower()
     if token.token_type == TokenType.STRING:
         return word.strip() in _CLOCK_WORDS
-    if word in _UNSTEADY_CALLS or _UNSTEADY.fullmatch(word):
+    if word in _VOLATILE_CALLS or _VOLATILE.fullmatch(word):
         if place + 1 < len(tokens) and tokens[place + 1].token_type == TokenType.L_PAREN:
             return word not in _NOT_THE_CLOCK
         return bool(re.fullmatch(r"(current_|local)(date|time|timestamp|user|role)|session_user", word))

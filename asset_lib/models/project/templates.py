@@ -34,10 +34,12 @@ class _Missing(Undefined):
 
 
 def return_(value: object) -> NoReturn:
+    """dbt's `return()`."""
     raise _Returned(value)
 
 
 def is_template(text: str) -> bool:
+    """Whether the text has any Jinja in it."""
     return "{{" in text or "{%" in text or "{#" in text
 
 
@@ -58,6 +60,8 @@ def blocks(tag: str, code: Code) -> list[tuple[str, Code]]:
 
 @dataclass(eq=False)
 class Macro:
+    """A macro's definition."""
+
     name: str
     package: str
     place: Place
@@ -67,6 +71,8 @@ class Macro:
 
 
 class Templates(SandboxedEnvironment):
+    """Renders Jinja in a sandbox. Errors name the user's file and line."""
+
     def __init__(self) -> None:
         super().__init__(extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols"], undefined=_Missing, optimized=False)
         self.filters |= {
@@ -87,6 +93,7 @@ class Templates(SandboxedEnvironment):
             return returned.args[0]
 
     def macros(self, code: Code, package: str) -> list[Macro]:
+        """The macros and generic tests that a file defines."""
         text = _block("materialization").sub(_blank, code.text)
         text = re.sub(r"(\{%-?\s*end)test\b", r"\1macro", re.sub(r"(\{%-?\s*)test\s+(?=\w)", r"\1macro test_", text))
         with self._placing(code.place):
@@ -105,6 +112,7 @@ class Templates(SandboxedEnvironment):
         return next(value for value in vars(module).values() if isinstance(value, runtime.Macro))
 
     def invoke(self, function: Any, place: Place, *args: Any, **kwargs: Any) -> Any:
+        """Calls a macro or a function from Python, and reports its errors at `place`."""
         with self._placing(place):
             try:
                 return function(*args, **kwargs)
@@ -112,6 +120,7 @@ class Templates(SandboxedEnvironment):
                 return returned.args[0]
 
     def text(self, code: Code, names: Mapping[str, Any]) -> str:
+        """Renders a template that sees `names`."""
         return str(self._module(code, names)) if is_template(code.text) else code.text
 
     def value(self, code: Code, names: Mapping[str, Any]) -> Any:

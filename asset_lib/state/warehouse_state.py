@@ -1,4 +1,4 @@
-"""What each dataset remembers of its models, and the version of the data in any table."""
+"""Reads what the destination has stored: which tables exist, what models were built from, and data versions."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _MOST_DEADLOCKS = 5
 
 
 class WarehouseState:
-    """One transaction's view of the state of every dataset."""
+    """What one transaction sees of the tables and stored records in any dataset."""
 
     def __init__(
         self, session: Session, unversioned: Collection[TableName] = (), expected: Collection[TableName] = ()
@@ -34,19 +34,21 @@ class WarehouseState:
         self._versions: dict[tuple[TableName, int], str | None] = {}
 
     def catalog(self, dataset: str) -> Catalog:
+        """Access to the `_al_` tables of a dataset."""
         if dataset not in self._catalogs:
             self._catalogs[dataset] = Catalog(self._session.at(dataset))
         return self._catalogs[dataset]
 
     def exists(self, table: TableName) -> bool:
+        """Whether the table or view existed when this transaction first looked at its dataset."""
         return table.name in self.catalog(table.dataset).tables
 
     def note_table(self, table: TableName) -> None:
-        """This transaction has made it."""
+        """Records that this transaction has made the table."""
         self.catalog(table.dataset).tables.add(table.name)
 
     def state(self, table: TableName) -> ModelState | None:
-        """`None` also if someone has dropped the table."""
+        """What a model was last built from. `None` for a table that is no model's, or was dropped."""
         if not self.exists(table):
             return None
         dataset = table.dataset
@@ -68,7 +70,7 @@ class WarehouseState:
         self.catalog(table.dataset).save_model_state(table.name, state, new=is_new)
 
     def family(self, table: TableName) -> Family | None:
-        """The loaded tables that it is one of."""
+        """The schema of a loaded table, with its parent and child tables."""
         parts = table.name.split("__")
         roots = ["__".join(parts[:length]) for length in range(1, len(parts) + 1)]
         families = self.catalog(table.dataset).families(roots).values()
@@ -76,7 +78,7 @@ class WarehouseState:
 
     def version(self, table: TableName, id_use: int = IdUse.NONE) -> str | None:
         """Changes whenever a load or a build changes the table's rows. `None` for a table that we do not track."""
-        # With a stack of its own, since a chain of views can be longer than Python's.
+        # A loop, since a chain of views may be too deep to recurse.
         waiting, expanded = [(table, id_use)], set()
         while waiting:
             key = name, use = waiting[-1]
@@ -110,11 +112,12 @@ def next_version(previous: str) -> str:
 
 
 def combined(versions: list[str]) -> str:
-    """Changes with any of them."""
+    """One version that changes whenever any of these does."""
     return max(versions)[:11] + digest(versions)[:16]
 
 
 def digest(*values: object) -> str:
+    """A stable hash of JSON-like values."""
     return hashlib.sha256(json.dumps(values, default=str, sort_keys=True).encode()).hexdigest()[:32]
 
 
@@ -134,7 +137,7 @@ def transact(destination: Destination, dataset: str, lock: str, work: Callable[[
             for result in destination.transact(dataset, [lock], prepared):
                 return result
         except DestinationError as error:
-            # Two runs may each read what the other replaces. Nothing is lost by doing a select again.
+            # Two runs deadlock if each reads a table that the other replaces. The loser can safely start again.
             deadlocks += 1
             if not (error.retryable and "deadlock" in str(error) and deadlocks < _MOST_DEADLOCKS):
                 raise

@@ -9,13 +9,15 @@ from asset_lib.destinations import Session
 from asset_lib.destinations.base import column_list, quote
 from asset_lib.schema.description import TableName
 
-# DuckDB hashes values of other types alike that are not the same: null and [], a month and 30 days, collated texts.
+# Other types are hashed as text: DuckDB gives one hash to null and [], to a month and 30 days, and to collated texts.
 _HASHED_EXACTLY = re.compile(
     r"U?((TINY|SMALL|BIG)INT|INTEGER)|BOOLEAN|FLOAT|DOUBLE|DECIMAL\(1?[0-8],\d+\)|DATE|TIMESTAMP[\w ]*|BLOB"
 )
 
 
 class Checksums:
+    """Computes checksums inside the destination."""
+
     def __init__(self, session: Session, dialect: str) -> None:
         self._session, self._dialect = session, dialect
 
