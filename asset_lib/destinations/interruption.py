@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -33,12 +33,15 @@ def raise_if_stopped() -> None:
         raise Stopped
 
 
-def interruptibly(call: Callable[[], T], cancel: Callable[[], object]) -> T:
-    """Python handles no signal while it is in a driver, so `call` runs in another thread while this one waits."""
+def interruptibly(call: Callable[[], T], cancel: Callable[[], object], worker: ThreadPoolExecutor | None = None) -> T:
+    """Python handles no signal while it is in a driver, so `call` runs in another thread while this one waits.
+
+    A caller with many statements passes a `worker`, to save starting a thread for each.
+    """
     if _STOP.get() is None and threading.current_thread() is not threading.main_thread():
         return call()
     raise_if_stopped()
-    with ThreadPoolExecutor(1, "asset-lib-statement") as thread:
+    with nullcontext(worker) if worker else ThreadPoolExecutor(1, "asset-lib-statement") as thread:
         running = thread.submit(call)
         try:
             while not wait([running], _POLL_SECONDS).done:

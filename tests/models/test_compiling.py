@@ -158,7 +158,7 @@ def test_steps_carry_lineage_tags_and_checks(one):
         ("total", None, ["raw.t.price", "raw.t.tax"]),
         ("one", None, []),
     ]
-    assert [(check.name, check.blocking) for check in step.checks] == [("unique_m_who", True)]
+    assert [(check.name, check.blocking) for check in step.checks] == [("late_rows", False), ("unique_m_who", True)]
     moved = pipeline.with_destination("duckdb:///other.duckdb", dataset="other")
     assert moved.describe("m")[0].upstream == (("other", "t"), ("other", "a"))
 

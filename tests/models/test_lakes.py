@@ -34,7 +34,7 @@ def test_the_demo_needs_only_another_url(lake, monkeypatch):
         monkeypatch.setenv("WAREHOUSE_URL", lake.db.url)
         pipeline = build_pipeline("updated_at", models=True)
         for window in (al.Window(middle, "2100-01-01"), al.Window("2000-01-01", middle)):
-            assert [check.passed for check in pipeline.run(window=window)["issue_facts"].checks.values()] == [True] * 3
+            assert [check.passed for check in pipeline.run(window=window)["issue_facts"].checks.values()] == [True] * 4
     assert lake.db.dicts("select * from issue_facts order by issue_id") == [expected_facts(each) for each in issues]
 
 

@@ -74,12 +74,12 @@ class OpenDatabase:
                 self.spare = cursor
         finally:
             if self.spare is None:
-                cursor.connection.close()
+                cursor.close()
 
     def close(self) -> None:
         with self.connection:
             if self.spare:
-                self.spare.connection.close()
+                self.spare.close()
             if self.found:  # the user's own connection may keep the database open
                 with suppress(Exception):
                     self.connection.execute(f"reset memory_limit; set threads = {self.found.threads}")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from asset_lib.destinations.base import SCRATCH, Pending, Rows, column_list, quote
 from asset_lib.destinations.duckdb.session import FEW_ROWS, DuckDBSession
+from asset_lib.destinations.interruption import interruptibly
 from asset_lib.schema.naming import OUR_PREFIX
 
 if TYPE_CHECKING:
@@ -54,6 +56,12 @@ class Cursor:
     is_configured: bool = False
     is_clean: bool = True
     """It has no temporary tables, and no settings but ours."""
+    worker: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "asset-lib-statement"))
+
+    def close(self) -> None:
+        """Rolls back an open transaction."""
+        self.worker.shutdown()
+        self.connection.close()
 
 
 class FileSession(DuckDBSession):
@@ -74,8 +82,8 @@ class FileSession(DuckDBSession):
         self._brief = count <= FEW_ROWS
 
     def _run(self, statement: Callable[[], T]) -> T:
-        # The thread that lets a statement be interrupted would cost as much as a brief one does.
-        return statement() if self._brief else super()._run(statement)
+        # Handing a statement to the thread that lets it be interrupted would cost as much as a brief one does.
+        return statement() if self._brief else interruptibly(statement, self.connection.interrupt, self._cursor.worker)
 
     def _before(self, sql: str) -> None:
         if not sql.startswith(_CHANGES_ROWS):
