@@ -9,8 +9,11 @@ import pytest
 
 import asset_lib as al
 from asset_lib.destinations.duckdb import memory as duckdb_memory
+from asset_lib.destinations.duckdb import version_1
 from asset_lib.extract import spool
 from asset_lib.testing.warehouse import Warehouse
+
+needs_duckdb_2 = pytest.mark.skipif(version_1.is_installed(), reason="DuckDB 1.x has no TIMESTAMPTZ_NS")
 
 
 def test_the_file_is_free_while_the_source_is_read(duck):
@@ -43,6 +46,7 @@ def old_file(duck):
     return duck
 
 
+@needs_duckdb_2
 def test_a_file_of_duckdb_1_gets_no_type_that_it_cannot_open(old_file):
     old_file.load([{"at": (at := "2024-01-01T00:00:00.123456789Z")}])
     assert old_file.records() == [{"at": at}]
@@ -53,13 +57,26 @@ def test_a_file_of_duckdb_1_gets_no_type_that_it_cannot_open(old_file):
     assert old_file.value("select tags['storage_version'] from duckdb_databases() where not internal") == "v1.0.0+"
 
 
-@pytest.mark.parametrize("zone", ["Z", ""])
+@pytest.mark.parametrize("zone", [pytest.param("Z", marks=needs_duckdb_2), ""])
 def test_nanosecond_columns_that_an_old_file_has_already_load_on(old_file, monkeypatch, zone):
     with monkeypatch.context() as patch:
         patch.setattr("asset_lib.destinations.duckdb.file.readable_by_version_1", lambda session: False)
         old_file.load([{"u": f"2024-01-01T00:00:00.000000001{zone}"}])
     old_file.load([{"u": f"2024-01-01T00:00:00.000000002{zone}"}])
     assert old_file.column("select epoch_ns(u) % 10 from t order by 1") == [1, 2]
+
+
+def test_a_table_is_altered_after_a_delete_and_keeps_what_a_user_added(duck):
+    def delete_then_convert(session):
+        session.delete("t", "v = 'seven'")
+        session.convert_column("t", "v", "bigint")
+
+    duck.load([{"v": "7"}, {"v": "seven"}])
+    duck.execute("alter table raw.t add column mine int default 5; comment on column raw.t.mine is 'Mine'")
+    duck.pipeline().destination.transact("raw", ["t"], delete_then_convert)
+    duck.execute("insert into raw.t (v) values (8)")
+    assert duck.column("select v + mine from t order by 1") == [12, 13]
+    assert duck.column("select comment from duckdb_columns() where column_name = 'mine'") == ["Mine"]
 
 
 def test_only_live_rows_can_stop_a_columns_conversion(duck):

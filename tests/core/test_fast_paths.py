@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from asset_lib.destinations import Capabilities
 from asset_lib.destinations.duckdb import stream as duckdb_stream
+from asset_lib.destinations.duckdb import version_1
 from asset_lib.extract import spool
 from asset_lib.normalize import flatten
 from asset_lib.normalize.chunks import Records
@@ -119,6 +120,7 @@ def test_spilled_frames_whether_read_or_mapped(pages, mapped_from, offset):
     assert [(f.values, f.empty, str(f.links)) for f in read] == [(f.values, f.empty, str(f.links)) for f in expected]
 
 
+@pytest.mark.skipif(version_1.is_installed(), reason="DuckDB 1.x imports it to bind a parameter")
 def test_a_small_run_does_not_import_pandas(tmp_path):
     script = """
 import sys, asset_lib as al

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from asset_lib.destinations.base import SCRATCH, Pending, Rows, column_list, quote
+from asset_lib.destinations.duckdb import version_1
 from asset_lib.destinations.duckdb.session import FEW_ROWS, DuckDBSession
 from asset_lib.destinations.interruption import interruptibly
 from asset_lib.schema.naming import OUR_PREFIX
@@ -69,6 +70,7 @@ class FileSession(DuckDBSession):
 
     def __init__(self, cursor: Cursor, dataset: str, cache: QueryCache) -> None:
         self._cursor, self._cache, self._brief = cursor, cache, False
+        self._deletes: list[str] = []
         self.old_format = False
         """DuckDB 1.x can read the file."""
         super().__init__(cursor.connection, dataset)
@@ -106,6 +108,7 @@ class FileSession(DuckDBSession):
 
     def modify(self, sql: str) -> int:
         self._before(sql)
+        self._note_delete(sql)
         return super().modify(sql)
 
     def scratch_name(self) -> str:
@@ -201,7 +204,30 @@ class FileSession(DuckDBSession):
 
     def delete(self, table: str, where: str) -> int:
         self._before_writing(table)
-        return super().modify(f"delete from {self.table(table)} where {where}")
+        self._note_delete(sql := f"delete from {self.table(table)} where {where}")
+        return super().modify(sql)
+
+    def _note_delete(self, sql: str) -> None:
+        if sql.startswith("delete ") and version_1.is_installed():
+            self._deletes.append(sql)
+
+    def _before_alter(self, table: str) -> None:
+        if earlier := [sql for sql in self._deletes if sql.startswith(f"delete from {self.table(table)} ")]:
+            version_1.recreate_table(self, table)
+            self._deletes[:] = [sql for sql in self._deletes if sql not in earlier]
+
+    def add_columns(self, table: str, columns: Mapping[str, str]) -> None:
+        if columns:
+            self._before_alter(table)
+        super().add_columns(table, columns)
+
+    def convert_column(self, table: str, column: str, type_: str) -> None:
+        self._before_alter(table)
+        super().convert_column(table, column, type_)
+
+    def drop_column(self, table: str, column: str) -> None:
+        self._before_alter(table)
+        super().drop_column(table, column)
 
     def _before_writing(self, table: str) -> None:
         # A user's table may have triggers, which write to others.

@@ -12,6 +12,7 @@ from asset_lib.destinations.base import (
     Session,
     quote,
 )
+from asset_lib.destinations.duckdb import version_1
 from asset_lib.destinations.duckdb.query import check_reads_only, only_select
 from asset_lib.destinations.duckdb.stream import ROW_GROUP_ROWS, Stream, in_row_groups
 from asset_lib.destinations.interruption import interruptibly
@@ -110,7 +111,8 @@ class DuckDBSession(Session):
     def revive_view(self, name: str, select: str | None = None) -> bool:
         import duckdb
 
-        self.execute("set current_transaction_invalidation_policy = 'SYNTACTIC_ERRORS_DO_NOT_INVALIDATE'")
+        if not version_1.is_installed():  # there, such errors never end the transaction
+            self.execute("set current_transaction_invalidation_policy = 'SYNTACTIC_ERRORS_DO_NOT_INVALIDATE'")
         try:
             self.replace_view(name, select) if select else self.columns(name)
         except (duckdb.BinderException, duckdb.CatalogException):
