@@ -13,6 +13,8 @@ from dagster_integration.specs import SpecOptions, StepSpecs, build_specs, ident
 
 
 class AssetOptions(SpecOptions, total=False):
+    """The keyword options of `build_assets` and `build_definitions`."""
+
     resource_key: str
     retry_policy: dg.RetryPolicy
     backfill_policy: dg.BackfillPolicy
@@ -31,7 +33,9 @@ def build_assets(
 def assets_by_step(
     pipeline: al.Pipeline, partitions_def: Partitions | None, options: AssetOptions
 ) -> dict[str, dg.AssetsDefinition]:
-    for name in options.keys() - AssetOptions.__optional_keys__:
+    """Checks the options, and returns each step's assets by the step's name."""
+    if unknown := options.keys() - AssetOptions.__optional_keys__:
+        name = min(unknown)
         raise al.ConfigError(f"There is no option {name!r}. {al.did_you_mean(name, AssetOptions.__optional_keys__)}")
     kinds = set() if options.get("resource_key") else {_own_destination_kind(pipeline)}
     return {

@@ -17,7 +17,7 @@ _NEEDS_A_LOAD = "\n\nEach load evaluates this check, so executing it runs a load
 
 
 def check_specs(specs: StepSpecs) -> dict[str, dg.AssetCheckSpec]:
-    """By the name of the op's output."""
+    """The asset checks of a step, by the name of the op's output for each."""
     with warnings.catch_warnings():
         # Partitioned checks are in preview. Without them, a later partition that passes would hide one that failed.
         warnings.simplefilter("ignore", dg.PreviewWarning)
@@ -72,7 +72,8 @@ def evaluations(
     for key in (*keys, None):
         targets: dict[dg.AssetKey, Target | None] = {}
         for spec in _selected(context):
-            if not (result := by_name.get(spec.name)) or (key is None) == bool(keys and spec.partitions_def):
+            by_partition = bool(keys and spec.partitions_def)
+            if not (result := by_name.get(spec.name)) or by_partition != (key is not None):
                 continue
             if spec.asset_key not in targets:
                 targets[spec.asset_key] = _latest_materialization(context, spec.asset_key, key)
@@ -94,6 +95,7 @@ def evaluations(
 
 
 def broken_checks(error: al.ContractViolation) -> dict[str, al.CheckResult]:
+    """The violations that stopped a load, as a failed result for each check."""
     by_check = defaultdict(list)
     for violation in error.violations:
         by_check[violation.check].append(violation)
@@ -109,7 +111,8 @@ def _description(result: al.CheckResult, keys: Sequence[str], stopped: bool) -> 
     found = result.details[0] if result.details else f"Rows that failed: {result.failed_rows}"
     more = f", and {len(result.details) - 1} more" if len(result.details) > 1 else ""
     together = f" Partitions {keys[0]} to {keys[-1]} were checked together." if len(keys) > 1 else ""
-    return f"{'The load was stopped. ' * stopped}{found}{more}.{together}"
+    prefix = "The load was stopped. " if stopped else ""
+    return f"{prefix}{found}{more}.{together}"
 
 
 def _latest_materialization(context: dg.OpExecutionContext, asset: dg.AssetKey, key: str | None) -> Target | None:

@@ -13,7 +13,7 @@ from dagster_integration.definitions import build_definitions
 from dagster_integration.scaffolding import PipelineScaffolder
 
 
-def _about(description: str) -> dg.Resolver:
+def _field(description: str) -> dg.Resolver:
     return dg.Resolver(_rendered, description=description)
 
 
@@ -34,26 +34,27 @@ class PipelineComponent(dg.Component, dg.Resolvable):
     Scaffold one with `--source rest`, `--source sql` or `--source files`.
     """
 
-    name: Annotated[str, _about("The pipeline's name. Its cursors are stored under it.")]
-    destination: Annotated[str | None, _about("The destination's URL.")] = None
-    resource_key: Annotated[str | None, _about("An AssetLibResource that supplies destination and secrets.")] = None
-    dataset: Annotated[str | None, _about("The schema to load into; by default the pipeline's name.")] = None
-    schema_file: Annotated[str | None, _about("A schema file, relative to this YAML file.")] = None
-    rest_api: Annotated[dict[str, Any] | None, _about("The config of rest_api.")] = None
-    sql_database: Annotated[dict[str, Any] | None, _about("The url, tables and options of sql_database.")] = None
-    files: Annotated[list[dict[str, Any]] | None, _about("For each table, the glob, name and options of files.")] = None
-    models: Annotated[str | None, _about("A folder of SQL models, relative to this YAML file.")] = None
+    name: Annotated[str, _field("The pipeline's name. Its cursors are stored under it.")]
+    destination: Annotated[str | None, _field("The destination's URL.")] = None
+    resource_key: Annotated[str | None, _field("An AssetLibResource that supplies destination and secrets.")] = None
+    dataset: Annotated[str | None, _field("The schema to load into; by default the pipeline's name.")] = None
+    schema_file: Annotated[str | None, _field("A schema file, relative to this YAML file.")] = None
+    rest_api: Annotated[dict[str, Any] | None, _field("The config of rest_api.")] = None
+    sql_database: Annotated[dict[str, Any] | None, _field("The url, tables and options of sql_database.")] = None
+    files: Annotated[list[dict[str, Any]] | None, _field("For each table, the glob, name and options of files.")] = None
+    models: Annotated[str | None, _field("A folder of SQL models, relative to this YAML file.")] = None
     asset_attributes: ResolvedAssetAttributes = field(default_factory=dict)
-    schedule: Annotated[str | None, _about("Cron text. Time partitions are scheduled without it.")] = None
-    timezone: Annotated[str | None, _about("The schedule's time zone.")] = None
-    poll_seconds: Annotated[int, _about("How often the sensor looks for new files.")] = 60
-    running: Annotated[bool, _about("Start the schedule and the sensors once they are deployed.")] = False
-    retries: Annotated[int, _about("Further tries of a step, after 10 seconds and then longer waits.")] = 3
-    single_run_backfills: Annotated[bool, _about("Load all the partitions of a backfill in one run.")] = False
-    pool: Annotated[str | None, _about("The concurrency pool of every step.")] = None
-    row_counts: Annotated[bool, _about("Count the stored rows after each load.")] = True
+    schedule: Annotated[str | None, _field("Cron text. Time partitions are scheduled without it.")] = None
+    timezone: Annotated[str | None, _field("The schedule's time zone.")] = None
+    poll_seconds: Annotated[int, _field("How often the sensor looks for new files.")] = 60
+    running: Annotated[bool, _field("Start the schedule and the sensors once they are deployed.")] = False
+    retries: Annotated[int, _field("Further tries of a step, after 10 seconds and then longer waits.")] = 3
+    single_run_backfills: Annotated[bool, _field("Load all the partitions of a backfill in one run.")] = False
+    pool: Annotated[str | None, _field("The concurrency pool of every step.")] = None
+    row_counts: Annotated[bool, _field("Count the stored rows after each load.")] = True
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        """The assets, job, schedule and sensors that the YAML describes."""
         if self.destination is None and not self.resource_key:
             raise al.ConfigError(f"Pipeline {self.name!r} needs a destination or a resource_key.")
         pipeline = al.Pipeline(
@@ -95,12 +96,12 @@ class PipelineComponent(dg.Component, dg.Resolvable):
         if self.rest_api:
             yield from sources.rest_api(self.rest_api)
         if self.sql_database:
-            yield from sources.sql_database(**_with("url", self.sql_database, "sql_database"))
+            yield from sources.sql_database(**_require_key("url", self.sql_database, "sql_database"))
         for each in self.files or ():
-            yield sources.files(**_with("glob", each, "Each entry of files"))
+            yield sources.files(**_require_key("glob", each, "Each entry of files"))
 
 
-def _with(required: str, given: Mapping[str, Any], what: str) -> Mapping[str, Any]:
+def _require_key(required: str, given: Mapping[str, Any], what: str) -> Mapping[str, Any]:
     if required not in given:
         raise al.ConfigError(f"{what} needs a {required}. It has: {', '.join(given)}.")
     return given

@@ -25,7 +25,10 @@ def build_definitions(
     resources: Mapping[str, Any] | None = None,
     **options: Unpack[AssetOptions],
 ) -> dg.Definitions:
-    """Takes the options of `build_assets` too. `running` starts the schedule and the sensors once deployed."""
+    """The pipeline's assets, a job that loads them all, its schedule, and a sensor for each `files` resource.
+
+    Takes the options of `build_assets` too. `running` starts the schedule and the sensors once deployed.
+    """
     ours = [key for key, resource in (resources or {}).items() if isinstance(resource, AssetLibResource)]
     if ours and "resource_key" not in options:
         if len(ours) > 1:

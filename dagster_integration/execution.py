@@ -27,6 +27,7 @@ class _Outcome:
 def execute(
     context: dg.OpExecutionContext, pipeline: al.Pipeline, specs: StepSpecs, resource_key: str | None, row_counts: bool
 ) -> Iterator[Any]:
+    """The body of a step's op: runs it, and yields materializations, observations and check results."""
     step, outcomes, load = specs.step, [], Load({})
     run_id = f"dagster/{_work_id(context, specs)}/{step.name}"
     try:
@@ -46,7 +47,7 @@ def execute(
         if isinstance(error, al.ChecksFailed) and error.report:
             failed = _Outcome(load, error.report[step.name], [])
             if not only_data_tests(context, specs):
-                # The rows are committed, but a backfill or an automation would go on from a materialization.
+                # The rows are committed, but a materialization would let a backfill or an automation continue.
                 yield from _table_events(context, pipeline, specs, [*outcomes, failed], passed=False)
             yield from evaluations(context, failed.report.checks, list(load.windows))
         elif isinstance(error, al.ContractViolation):
@@ -61,7 +62,7 @@ def execute(
 
 
 def _work_id(context: dg.OpExecutionContext, specs: StepSpecs) -> str:
-    """Runs that share it append the same rows only once: a run and its re-executions, or the runs of one tick."""
+    """The id that keeps an append from repeating. A run shares it with its re-executions, or with its tick's runs."""
     is_shared = specs.step.kind == "resource" and not specs.partitions_def
     return (is_shared and context.run.tags.get(TICK_TAG)) or context.run.root_run_id or context.run.run_id
 

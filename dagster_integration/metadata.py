@@ -10,6 +10,7 @@ import asset_lib as al
 
 
 def table_metadata(table: al.TableInfo) -> dict[str, Any]:
+    """The table's name and columns, under Dagster's own keys."""
     return {"dagster/table_name": f"{table.dataset}.{table.name}", **_column_schema(table.columns)}
 
 

@@ -21,13 +21,14 @@ class Load:
 
 
 def time_dimension(partitions_def: Partitions | None) -> dg.TimeWindowPartitionsDefinition | None:
+    """The time partitions, also where they are one of two dimensions. `None` if there are none."""
     if isinstance(partitions_def, dg.MultiPartitionsDefinition) and partitions_def.has_time_window_dimension:
         return partitions_def.time_window_partitions_def
     return partitions_def if isinstance(partitions_def, dg.TimeWindowPartitionsDefinition) else None
 
 
 def check_partitions(step: al.Step, partitions_def: Partitions | None) -> None:
-    """A pairing that could never run fails here, at definition."""
+    """Fails at definition if the step cannot run with these partitions."""
     if partitions_def is None:
         if step.keyed:
             raise al.ConfigError(f"{step.name!r} keeps its rows by partition. Pass partitions_def to build_assets.")

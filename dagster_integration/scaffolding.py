@@ -34,15 +34,21 @@ _SOURCES: dict[str, dict[str, Any]] = {
 
 
 class ScaffoldParams(BaseModel):
+    """The options of `dg scaffold defs`."""
+
     source: Literal["rest", "sql", "files"] = "rest"
 
 
 class PipelineScaffolder(dg.Scaffolder[ScaffoldParams]):
+    """Writes a `defs.yaml` with a sample source."""
+
     @classmethod
     def get_scaffold_params(cls) -> type[ScaffoldParams]:
+        """Tells `dg` to offer `--source`."""
         return ScaffoldParams
 
     def scaffold(self, request: dg.ScaffoldRequest[ScaffoldParams]) -> None:
+        """Names the pipeline after its folder, and points it at a DuckDB file."""
         name = (request.target_path.parent if request.append else request.target_path).name
         place = {"name": name, "destination": "duckdb:///warehouse.duckdb", "dataset": "raw"}
         dg.scaffold_component(request, place | _SOURCES[request.params.source])

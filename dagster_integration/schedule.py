@@ -21,7 +21,7 @@ def build_schedule(
     timezone: str | None,
     running: bool,
 ) -> dg.ScheduleDefinition | None:
-    """With no `cron`, time partitions set the pace, and other assets get no schedule."""
+    """The job's schedule. With no `cron` it is that of the time partitions, or `None` if there are none."""
     partitioned = [each for each in assets.values() if each.partitions_def]
     partitions_def = partitioned[0].partitions_def if partitioned else None
     periods = time_dimension(partitions_def)
@@ -62,9 +62,11 @@ def _in_every_run(steps: Sequence[al.Step], assets: Mapping[str, dg.AssetsDefini
     """A tick's runs go in any order, so each has what is downstream of a partitioned step, and all that this needs."""
     names = {name for name, each in assets.items() if each.partitions_def}
     for step in steps:
-        names |= {step.name} if names.intersection(step.needs) else set()
+        if names.intersection(step.needs):
+            names.add(step.name)
     for step in reversed(steps):
-        names.update(step.needs if step.name in names else ())
+        if step.name in names:
+            names.update(step.needs)
     return [name for name in assets if name in names]
 
 

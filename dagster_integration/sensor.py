@@ -20,6 +20,7 @@ def build_sensor(
     poll_seconds: int,
     running: bool,
 ) -> dg.SensorDefinition:
+    """A sensor that starts one run for each new set of waiting files, and none while its last run goes on."""
     name = identifier(f"{pipeline.name}_{step}_new_files")
 
     def poll(context: dg.SensorEvaluationContext) -> dg.SensorResult:
@@ -30,11 +31,11 @@ def build_sensor(
         waiting = here.pending(step, secrets=resource.secret)[step]
         if not waiting:
             return dg.SensorResult(skip_reason="No new files.", cursor="none")
-        # What is loaded is known to the destination alone. The cursor only keeps a bad file from starting a run a tick.
+        # The destination records what is loaded. The cursor only stops a bad file from starting a run at every tick.
         digest = sha256("\n".join(sorted(waiting)).encode()).hexdigest()
         if digest == context.cursor:
             return dg.SensorResult(
-                skip_reason=f"The last run did not load its files ({len(waiting)}). Mend them, or re-execute that run."
+                skip_reason=f"The last run did not load its files ({len(waiting)}). Fix them, or re-execute that run."
             )
         return dg.SensorResult([dg.RunRequest(tags={"asset_lib/new_files": str(len(waiting))})], cursor=digest)
 

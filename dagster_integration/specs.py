@@ -15,6 +15,8 @@ from dagster_integration.partitions import Partitions, check_partitions
 
 
 class SpecOptions(TypedDict, total=False):
+    """The options that shape an `AssetSpec`."""
+
     group_name: str
     owners: Sequence[str]
     tags: Mapping[str, str]
@@ -26,22 +28,27 @@ class SpecOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class StepSpecs:
+    """A step and the asset of each of its tables."""
+
     step: al.Step
     tables: dict[str, dg.AssetSpec]
     """By table name, parents first. A step with no table, or none known yet, has one under its own name."""
 
     @property
     def roots(self) -> list[str]:
+        """The tables that are not child tables."""
         return [table.name for table in self.step.tables if not table.parent] or [self.step.name]
 
     @property
     def partitions_def(self) -> Partitions | None:
+        """The partitions that all of the step's tables share."""
         return self.tables[self.roots[0]].partitions_def
 
 
 def build_specs(
     pipeline: al.Pipeline, partitions_def: Partitions | None, options: SpecOptions, kinds: set[str]
 ) -> Iterator[StepSpecs]:
+    """The specs of each step, upstream first."""
     steps = pipeline.describe()
     writers = Counter((table.dataset, table.name) for step in steps for table in step.tables)
     upstream, lineage = _upstream(pipeline, steps, options.get("deps", ())), Lineage()
@@ -118,4 +125,5 @@ def identifier(name: str) -> str:
 
 
 def key_identifier(key: dg.AssetKey) -> str:
+    """An asset key as the name of an op's input or output."""
     return identifier("__".join(key.path))

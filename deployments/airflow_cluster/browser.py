@@ -8,7 +8,7 @@ from pathlib import Path
 from playwright.sync_api import Page
 
 from deployments.airflow_cluster.cluster import USER, Cluster
-from deployments.proof import browser_page
+from deployments.verification import browser_page
 
 
 class AirflowUi:

@@ -21,7 +21,7 @@ import psycopg
 from deployments.airflow_cluster.browser import open_ui
 from deployments.airflow_cluster.cluster import WORKERS, Cluster, running_airflow
 from deployments.airflow_cluster.mart import FACTS, expected_facts
-from deployments.proof import expect, expect_issues, expect_loopback
+from deployments.verification import expect, expect_issues, expect_loopback
 from local_servers.processes import ROOT, ServiceError, free_port
 from local_servers.sample_api import serve
 from local_servers.sample_issues import sample_issues

@@ -26,7 +26,8 @@ def main(port: int, celery: bool) -> None:
         print("Choose Materialize all, Show all partitions, All, and Launch backfill.")
         if not os.environ.get("WAREHOUSE_URL"):
             print(f"The tables will be in the schema raw of {cluster.warehouse}")
-        print(f"Ctrl-C stops everything{', and deletes the Postgres that it started' * celery}.", flush=True)
+        also = ", and deletes the Postgres that it started" if celery else ""
+        print(f"Ctrl-C stops everything{also}.", flush=True)
         cluster.processes.wait_for_interrupt()
         print("\nStopping.", flush=True)
 

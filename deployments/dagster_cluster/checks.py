@@ -17,7 +17,7 @@ from typing import Any
 import asset_lib as al
 from deployments.dagster_cluster import browser
 from deployments.dagster_cluster.cluster import WORKERS, Cluster, running_dagster
-from deployments.proof import browser_page, expect, expect_issues, expect_loopback
+from deployments.verification import browser_page, expect, expect_issues, expect_loopback
 from local_servers.processes import ROOT, ServiceError, free_port
 from local_servers.sample_api import SampleApi, serve
 from local_servers.sample_issues import sample_issues
