@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any
 
-from airflow.sdk import DAG, CronDataIntervalTimetable, DeltaDataIntervalTimetable
-from airflow.sdk.exceptions import AirflowTimetableInvalid
+from airflow.sdk import DAG
 from dateutil.relativedelta import relativedelta
 
 import asset_lib as al
+from airflow_provider.compat import AirflowTimetableInvalid, CronDataIntervalTimetable, DeltaDataIntervalTimetable
 from airflow_provider.operators import check_pipeline
 from airflow_provider.task_group import add_load_tasks, airflow_id
 
@@ -38,11 +38,11 @@ def build_dag(
     elif isinstance(schedule, str) and schedule not in ("@once", "@continuous"):
         # Airflow has its own rules for finding a DAG's time zone.
         zone = DAG(dag_id, **{name: dag_options[name] for name in dag_options.keys() & _ZONE_OPTIONS}).timezone
-        schedule = CronDataIntervalTimetable(schedule, zone)
+        cron, schedule = schedule, CronDataIntervalTimetable(schedule, zone)
         try:
             schedule.validate()
         except AirflowTimetableInvalid as error:
-            raise al.ConfigError(f"{schedule.expression!r} is not a cron schedule such as '@daily': {error}") from None
+            raise al.ConfigError(f"{cron!r} is not a cron schedule such as '@daily': {error}") from None
     with DAG(dag_id, schedule=schedule, **dag_options) as dag:
         add_load_tasks(pipeline, select, conn_id, dag=dag)
     # Airflow takes the file that calls DAG() for the DAG's own.

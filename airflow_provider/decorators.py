@@ -11,6 +11,7 @@ from airflow.sdk.bases.decorator import DecoratedOperator, TaskDecorator, task_d
 
 import asset_lib as al
 from airflow_provider import outlets
+from airflow_provider.compat import determine_kwargs
 from airflow_provider.failures import reporting_errors
 from airflow_provider.operators import BaseLoadOperator, check_pipeline
 
@@ -25,14 +26,14 @@ class _DecoratedLoadOperator(DecoratedOperator, BaseLoadOperator):
 
     def execute(self, context: Context) -> dict[str, dict[str, Any]]:
         with reporting_errors():
-            arguments = self.determine_kwargs({**context, **self.op_kwargs})
+            arguments = determine_kwargs(self.python_callable, self.op_args, {**context, **self.op_kwargs})
             pipeline = check_pipeline(self.python_callable(*self.op_args, **arguments))
             if context["ti"].map_index not in (None, -1):
                 for step in pipeline.describe(self.select):
-                    self._claim(pipeline, step, context)
+                    self._refuse_shared_state(pipeline, step, context)
         return self.load(pipeline, context)
 
-    def _claim(self, pipeline: al.Pipeline, step: al.Step, context: Context) -> None:
+    def _refuse_shared_state(self, pipeline: al.Pipeline, step: al.Step, context: Context) -> None:
         """Mapped copies that shared a cursor, or replaced the same rows, would lose each other's data."""
         resource, (window, partition) = pipeline.assets[step.name], self.scope(step, context)
         if getattr(resource, "is_whole", False):

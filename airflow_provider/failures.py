@@ -1,13 +1,12 @@
-"""Tells Airflow which failures another try can mend."""
+"""Tells Airflow which failures are worth a retry."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
 
-from airflow.sdk.exceptions import AirflowFailException
-
 import asset_lib as al
+from airflow_provider.compat import AirflowFailException
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +27,11 @@ def reporting_errors() -> Iterator[None]:
         log.info("::group::Traceback")
         log.info("The load failed here:", exc_info=True)
         log.info("::endgroup::")
-        bare = copy(error)
+        short = copy(error)
     else:
         return
-    failure = bare if bare.retryable else AirflowFailException(str(bare))
+    failure = short if short.retryable else AirflowFailException(str(short))
     try:
-        raise failure from (None if bare.retryable else bare)
+        raise failure from (None if short.retryable else short)
     finally:
         failure.__context__ = None

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from functools import cached_property
+from typing import Any
 from urllib.parse import quote, urlencode
 
 from airflow.sdk import BaseHook, Connection
-from airflow.sdk.exceptions import AirflowNotFoundException
 
 import asset_lib as al
+from airflow_provider.compat import AirflowNotFoundException
+from airflow_provider.provider_info import CONNECTION_FORM
 
 # Extras of a Postgres Connection that are meant for Airflow's own hooks. libpq refuses a name that it does not know.
 _HOOK_EXTRAS = {
@@ -48,6 +50,11 @@ class AssetLibHook(BaseHook):
     def __init__(self, conn_id: str | None = None) -> None:
         super().__init__()
         self.conn_id = conn_id
+
+    @classmethod
+    def get_ui_field_behaviour(cls) -> dict[str, Any]:
+        """The Connection form, for Airflow 3.1. Later releases read it from the provider's info."""
+        return {name.replace("-", "_"): value for name, value in CONNECTION_FORM.items()}
 
     @cached_property
     def _connection(self) -> Connection:
@@ -95,7 +102,7 @@ class AssetLibHook(BaseHook):
         if connection.schema:
             slash, path = "/", "/".join(filter(None, [path, quote(connection.schema)]))
         query = "&".join(filter(None, [query, urlencode(_url_options(connection), quote_via=quote)]))
-        return f"{scheme}://{server}{slash}{path}{'?' * bool(query)}{query}"
+        return f"{scheme}://{server}{slash}{path}{'?' if query else ''}{query}"
 
     def bind(self, pipeline: al.Pipeline) -> al.Pipeline:
         """The pipeline, loading into this Connection's destination."""

@@ -11,6 +11,7 @@ from airflow.sdk import AssetAlias, BaseOperator, Context
 
 import asset_lib as al
 from airflow_provider import outlets
+from airflow_provider.compat import partition_key
 from airflow_provider.failures import LoadCancelled, reporting_errors
 from airflow_provider.hooks import AssetLibHook
 from airflow_provider.periods import run_period, starts_between_periods
@@ -66,7 +67,7 @@ class BaseLoadOperator(BaseOperator):
                 )
                 options = {"window": window, "partition": partition, "secrets": hook.secret}
                 report = self._run(self._bound, step, context, **options)
-                # A step with no column to cut by reports no window, but DAGs downstream need its period.
+                # A step with no partition_by column reports no window, but DAGs downstream need its period.
                 self._reports.append(replace(report, window=window) if step.keyed else report)
         alias = next(outlet for outlet in reversed(self.outlets) if isinstance(outlet, AssetAlias))
         outlets.emit_events(context, alias, self._bound, self._reports)
@@ -78,18 +79,18 @@ class BaseLoadOperator(BaseOperator):
         partition = str(self.partition) if step.keyed and self.partition is not None else None
         if window := self._given_window():
             return window if step.takes_window(backfill=True) else None, partition
-        # A named partition takes the place of the period, unless there is also a column to cut by.
+        # A named partition takes the place of the period, unless the step also has partition_by.
         if not step.takes_window(backfill=run.run_type == "backfill") or (partition and not step.windowed):
             return None, partition
         window = run_period(context)
-        if window is None and run.partition_key is not None:
+        if window is None and (key := partition_key(run)) is not None:
             if not step.keyed or (step.windowed and run.partition_date):
                 raise al.ConfigError(
                     f"{step.name} is loaded by period, but nothing says which period the partition key "
-                    f"{run.partition_key!r} stands for. Give the timetable a mapper such as StartOfDayMapper, "
+                    f"{key!r} stands for. Give the timetable a mapper such as StartOfDayMapper, "
                     "or give the task window_start and window_end."
                 )
-            partition = partition or run.partition_key
+            partition = partition or key
         if window and step.keyed and not partition and starts_between_periods(context, window):
             raise al.ConfigError(
                 f"This run's period, {window}, starts between two of the schedule's, so {step.name} would store "
@@ -111,9 +112,9 @@ class BaseLoadOperator(BaseOperator):
                 raise al.ConfigError(
                     f"Task {self.task_id!r} has a partition, but none of its resources has partitioned=True."
                 )
-            if self.partition in _BLANK or not (isinstance(self.partition, str | int) or _is_late(self.partition)):
+            if self.partition in _BLANK or not (isinstance(self.partition, str | int) or _is_templated(self.partition)):
                 raise al.ConfigError(f"The partition of task {self.task_id!r} is {self.partition!r}, not a key.")
-        literal = not (_is_late(self.window_start) or _is_late(self.window_end))
+        literal = not (_is_templated(self.window_start) or _is_templated(self.window_end))
         if literal and self._given_window() and not any(step.takes_window(backfill=True) for step in steps):
             raise al.ConfigError(
                 f"Task {self.task_id!r} has a window, but none of its resources has a cursor, "
@@ -143,6 +144,7 @@ class BaseLoadOperator(BaseOperator):
             raise LoadCancelled("Airflow stopped the task. What it had not committed is rolled back.")
 
     def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
+        """Tells OpenLineage which tables were written, with their columns and row counts."""
         from airflow_provider import lineage
 
         return lineage.loaded(self._bound, self._reports) if self._bound else None
@@ -185,21 +187,25 @@ class LoadOperator(BaseLoadOperator):
         return super().partial(**kwargs)
 
     def execute(self, context: Context) -> dict[str, dict[str, Any]]:
+        """Runs the steps. Their summaries, by name, are the task's XCom."""
         return self.load(self.pipeline, context)
 
     def get_openlineage_facets_on_start(self) -> Any:
+        """Tells OpenLineage which tables the task is about to read and write."""
         from airflow_provider import lineage
 
         return lineage.planned(AssetLibHook(self.conn_id).bind(self.pipeline), self.pipeline.describe(self.select))
 
 
 def check_pipeline(given: object) -> al.Pipeline:
+    """Returns `given`, or fails if it is not a pipeline."""
     if not isinstance(given, al.Pipeline):
         raise al.ConfigError(f"Expected an al.Pipeline, not a {type(given).__name__}: al.Pipeline('name', [resource]).")
     return given
 
 
 def check_destination(task_id: str, pipeline: al.Pipeline, conn_id: str | None) -> None:
+    """Fails if neither a Connection nor the pipeline names a destination."""
     try:
         _ = conn_id or pipeline.destination
     except al.ConfigError:
@@ -222,10 +228,10 @@ def _outlets(pipeline: al.Pipeline, steps: Sequence[al.Step]) -> list[Any]:
     return [*outlets.declared_assets(steps), outlets.other_tables(pipeline.name)]
 
 
-def _is_late(value: object) -> bool:
+def _is_templated(value: object) -> bool:
     """Whether it is a template or another task's result, and so unknown until the task runs."""
     return ("{{" in value or "{%" in value) if isinstance(value, str) else hasattr(value, "resolve")
 
 
 def _is_literal(select: object) -> bool:
-    return not any(map(_is_late, select if isinstance(select, list | tuple) else [select]))
+    return not any(map(_is_templated, select if isinstance(select, list | tuple) else [select]))

@@ -9,6 +9,7 @@ from typing import Any
 from airflow.sdk import Asset, AssetAlias, Context
 
 import asset_lib as al
+from airflow_provider.compat import alias_extra
 
 _MOST_CHANGES = 20
 
@@ -24,6 +25,7 @@ def other_tables(owner: str) -> AssetAlias:
 
 
 def declared_assets(steps: Iterable[al.Step]) -> list[Asset]:
+    """An asset for each table that is known before a run."""
     names = dict.fromkeys((table.dataset, table.name) for step in steps for table in step.tables)
     return [table_asset(*name) for name in names]
 
@@ -71,7 +73,7 @@ def emit_events(context: Context, alias: AssetAlias, pipeline: al.Pipeline, repo
         if asset in outlets:
             events[asset].extra.update(extra)
         else:
-            events[alias].add(asset, extra=extra)
+            events[alias].add(asset, extra=alias_extra(extra))
 
 
 def _table_extra(report: al.LoadReport, table: al.TableReport) -> dict[str, Any]:

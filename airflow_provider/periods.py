@@ -12,15 +12,17 @@ from airflow.sdk import Context
 from croniter import croniter
 
 import asset_lib as al
+from airflow_provider.compat import partition_key, timetable_field
 
 _LONGEST_CLOCK_CHANGE = timedelta(hours=2)
+# By name, since Airflow 3.1 has no mappers.
 _MAPPER_PERIODS = {
-    sdk.StartOfHourMapper: "0 * * * *",
-    sdk.StartOfDayMapper: "0 0 * * *",
-    sdk.StartOfWeekMapper: "0 0 * * 1",
-    sdk.StartOfMonthMapper: "0 0 1 * *",
-    sdk.StartOfQuarterMapper: "0 0 1 */3 *",
-    sdk.StartOfYearMapper: "0 0 1 1 *",
+    "StartOfHourMapper": "0 * * * *",
+    "StartOfDayMapper": "0 0 * * *",
+    "StartOfWeekMapper": "0 0 * * 1",
+    "StartOfMonthMapper": "0 0 1 * *",
+    "StartOfQuarterMapper": "0 0 1 */3 *",
+    "StartOfYearMapper": "0 0 1 1 *",
 }
 
 
@@ -29,7 +31,7 @@ def run_period(context: Context) -> al.Window | None:
     dag, run = context["dag"], context["dag_run"]
     # AssetOrTimeSchedule wraps the timetable that has the periods.
     timetable = getattr(dag.timetable, "timetable", dag.timetable)
-    if run.partition_key is not None:
+    if partition_key(run) is not None:
         if hasattr(timetable, "key_format"):
             return _cron_partition(timetable, run)
         return _mapped_partition(timetable, run) or _inherited_partition(run)
@@ -42,9 +44,9 @@ def run_period(context: Context) -> al.Window | None:
 
 
 def starts_between_periods(context: Context, window: al.Window) -> bool:
-    """Under a duration, Airflow gives a run that was not scheduled the stretch up to whenever it was triggered."""
+    """Whether a manual run's window straddles two periods of a `timedelta` schedule, as it ends when triggered."""
     dag = context["dag"]
-    delta = getattr(getattr(dag.timetable, "timetable", dag.timetable), "delta", None)
+    delta = timetable_field(getattr(dag.timetable, "timetable", dag.timetable), "delta")
     if delta is None or context["dag_run"].run_type in ("scheduled", "backfill"):
         return False
     # Months have no one length, but they do start at one time of day.
@@ -60,7 +62,7 @@ def last_period(timetable: Any, moment: datetime, dag_zone: tzinfo) -> al.Window
     if crons := _crons(timetable):
         *_, start, end = sorted({tick for cron in crons for tick in _near_ticks(cron, moment, ahead=False)})
         return _window(start, end, _zone(crons[0]))
-    if delta := getattr(timetable, "delta", None):
+    if delta := timetable_field(timetable, "delta"):
         return _window(moment - delta, moment, dag_zone)
     return None
 
@@ -99,7 +101,7 @@ def _mapped_partition(timetable: Any, run: Any) -> al.Window | None:
     mappers = [*timetable.partition_mapper_config.values(), timetable.default_partition_mapper]
     for mapper in (inner for outer in mappers for inner in _innermost(outer)):
         for kind, expression in _MAPPER_PERIODS.items():
-            if isinstance(mapper, kind):
+            if isinstance(mapper, getattr(sdk, kind)):
                 return period_around(sdk.CronTriggerTimetable(expression, mapper._timezone), run.partition_date)
     return None
 
@@ -133,7 +135,8 @@ def _near_ticks(cron: Any, moment: datetime, *, ahead: bool) -> set[datetime]:
     """
     zone = _zone(cron)
     now = datetime.combine(moment.astimezone(zone).date(), moment.astimezone(zone).time())
-    clock = croniter(cron.expression, now - _LONGEST_CLOCK_CHANGE if ahead else now + _LONGEST_CLOCK_CHANGE)
+    start = now - _LONGEST_CLOCK_CHANGE if ahead else now + _LONGEST_CLOCK_CHANGE
+    clock = croniter(timetable_field(cron, "expression"), start)
     hourly = clock.expanded[1] == ["*"]
     ticks: set[datetime] = set()
     wall = now
@@ -146,11 +149,13 @@ def _near_ticks(cron: Any, moment: datetime, *, ahead: bool) -> set[datetime]:
 
 
 def _crons(timetable: Any) -> list[Any]:
-    return [part for part in getattr(timetable, "timetables", [timetable]) if hasattr(part, "expression")]
+    parts = timetable_field(timetable, "timetables") or [timetable]
+    return [part for part in parts if timetable_field(part, "expression")]
 
 
 def _zone(cron: Any) -> tzinfo:
-    return cron.timezone if isinstance(cron.timezone, tzinfo) else ZoneInfo(cron.timezone)
+    zone = timetable_field(cron, "timezone")
+    return zone if isinstance(zone, tzinfo) else ZoneInfo(zone)
 
 
 def _window(start: datetime, end: datetime, zone: tzinfo) -> al.Window:

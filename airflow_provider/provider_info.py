@@ -2,8 +2,18 @@
 
 from typing import Any
 
+CONNECTION_FORM = {
+    "hidden-fields": ["port", "schema"],
+    "relabeling": {"host": "Destination URL"},
+    "placeholders": {
+        "host": "postgresql://db.example.org:5432/warehouse",
+        "extra": '{"secrets": {"api_token": "..."}}',
+    },
+}
+
 
 def get_provider_info() -> dict[str, Any]:
+    """The entry point through which Airflow finds the hook, the operators and the task decorator."""
     modules = {
         kind: [{"integration-name": "asset-lib", "python-modules": [f"airflow_provider.{kind}"]}]
         for kind in ("operators", "sensors", "triggers", "hooks")
@@ -19,14 +29,7 @@ def get_provider_info() -> dict[str, Any]:
                 "connection-type": "assetlib",
                 "hook-name": "asset-lib",
                 "hook-class-name": "airflow_provider.hooks.AssetLibHook",
-                "ui-field-behaviour": {
-                    "hidden-fields": ["port", "schema"],
-                    "relabeling": {"host": "Destination URL"},
-                    "placeholders": {
-                        "host": "postgresql://db.example.org:5432/warehouse",
-                        "extra": '{"secrets": {"api_token": "..."}}',
-                    },
-                },
+                "ui-field-behaviour": CONNECTION_FORM,
             }
         ],
     }

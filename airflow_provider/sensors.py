@@ -8,10 +8,10 @@ from dataclasses import asdict
 from datetime import timedelta
 from typing import Any
 
-from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue, conf
-from airflow.sdk.exceptions import AirflowSensorTimeout
+from airflow.sdk import BaseSensorOperator, Context, PokeReturnValue
 
 import asset_lib as al
+from airflow_provider.compat import AirflowSensorTimeout, conf
 from airflow_provider.failures import reporting_errors
 from airflow_provider.hooks import AssetLibHook
 from airflow_provider.operators import check_destination, check_pipeline
@@ -54,6 +54,7 @@ class NewFilesSensor(BaseSensorOperator):
         check_destination(self.task_id, pipeline, conn_id)
 
     def poke(self, context: Context) -> PokeReturnValue:
+        """Compares the files with the destination's record of loaded files, once."""
         hook = AssetLibHook(self.conn_id)
         with reporting_errors():
             pending = hook.bind(self.pipeline).pending(self.select, secrets=hook.secret)
@@ -62,12 +63,14 @@ class NewFilesSensor(BaseSensorOperator):
         return PokeReturnValue(bool(counts), counts)
 
     def execute(self, context: Context) -> Any:
+        """Waits on the worker or, if deferrable, in the triggerer."""
         if not self.deferrable:
             return super().execute(context)
         # Through this, Airflow applies soft_fail and never_fail to the first look as to the later ones.
         return self.resume_execution("look", {"event": {"deadline": time.time() + self.timeout}}, context)
 
     def look(self, context: Context, event: dict[str, Any]) -> Any:
+        """Checks once, and defers again if nothing is new. The task resumes here each time the trigger fires."""
         # Listed before the check, so that a file which arrives between the two counts as a change.
         with reporting_errors():
             secrets = AssetLibHook(self.conn_id).secret

@@ -35,6 +35,7 @@ class PipelineTaskGroup(TaskGroup):
 def add_load_tasks(
     pipeline: al.Pipeline, select: str | Iterable[str] | None, conn_id: str | None, **place: Any
 ) -> dict[str, LoadOperator]:
+    """Makes a task for each selected step, in the DAG or group that `place` names, and orders them."""
     # Left out where it is not given, so that `default_args` can supply it.
     connection = {"conn_id": conn_id} if conn_id else {}
     tasks = {
@@ -59,4 +60,5 @@ def add_load_tasks(
 
 
 def airflow_id(name: str) -> str:
+    """The name, with `_` for each character that Airflow refuses in an id."""
     return re.sub(r"[^\w-]", "_", name)

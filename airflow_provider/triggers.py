@@ -23,10 +23,12 @@ class FilesChangedTrigger(BaseTrigger):
         self.watches, self.conn_id, self.interval, self.looks = watches, conn_id, interval, looks
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
+        """The class path and the arguments from which the triggerer makes it again."""
         arguments = {name: getattr(self, name) for name in ("watches", "conn_id", "interval", "looks", "deadline")}
         return f"{__name__}.{type(self).__name__}", arguments
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
+        """Lists the files at each interval, and fires one event."""
         changed = False
         for _ in range(self.looks):
             await asyncio.sleep(self.interval)

@@ -10,9 +10,11 @@ from itertools import count
 import pendulum
 from airflow import sdk
 from airflow.sdk import DAG, Asset, task
+from airflow.timetables.trigger import CronTriggerTimetable
 
 import asset_lib as al
 from airflow_provider import LoadOperator, NewFilesSensor, PipelineTaskGroup, build_dag
+from airflow_provider.compat import CronDataIntervalTimetable
 from asset_lib.sources import files
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
@@ -52,19 +54,27 @@ SCHEDULES = {
     "daily": "@daily",
     "berlin": "@daily",
     "delta": timedelta(hours=6),
-    "interval": sdk.CronDataIntervalTimetable("0 0 1 * *", "UTC"),
+    "interval": CronDataIntervalTimetable("0 0 1 * *", "UTC"),
+    "core": CronTriggerTimetable("@daily", timezone="Europe/Berlin"),
     "assets": [Asset("upstream")],
-    "partitions": sdk.CronPartitionTimetable("0 0 * * *", timezone="Europe/Berlin"),
-    "forecasts": sdk.CronPartitionTimetable("0 0 * * *", timezone="UTC", run_offset=0),
-    "mornings": sdk.CronPartitionTimetable("0 6 * * *", timezone="UTC", run_offset=-1, key_format="%Y-%m-%d"),
-    "months": mapped_by(sdk.RollupMapper(upstream_mapper=sdk.StartOfMonthMapper(), window=sdk.MonthWindow())),
-    "fanned": mapped_by(sdk.FanOutMapper(upstream_mapper=sdk.StartOfWeekMapper(), window=sdk.WeekWindow())),
-    "identity": mapped_by(sdk.IdentityMapper()),
 }
 
 
+def partitioned_schedule(name):
+    """Made on demand, since they need Airflow 3.3."""
+    return {
+        "partitions": sdk.CronPartitionTimetable("0 0 * * *", timezone="Europe/Berlin"),
+        "forecasts": sdk.CronPartitionTimetable("0 0 * * *", timezone="UTC", run_offset=0),
+        "mornings": sdk.CronPartitionTimetable("0 6 * * *", timezone="UTC", run_offset=-1, key_format="%Y-%m-%d"),
+        "months": mapped_by(sdk.RollupMapper(upstream_mapper=sdk.StartOfMonthMapper(), window=sdk.MonthWindow())),
+        "fanned": mapped_by(sdk.FanOutMapper(upstream_mapper=sdk.StartOfWeekMapper(), window=sdk.WeekWindow())),
+        "identity": mapped_by(sdk.IdentityMapper()),
+    }[name]
+
+
 def windows(name, **options):
-    with DAG(name, schedule=SCHEDULES[name], start_date=BERLIN if name == "berlin" else START) as dag:
+    schedule = SCHEDULES.get(name) or partitioned_schedule(name)
+    with DAG(name, schedule=schedule, start_date=BERLIN if name == "berlin" else START) as dag:
         LoadOperator(task_id="load", pipeline=pipeline(windowed, incremental), **options)
     return dag
 

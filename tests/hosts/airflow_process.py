@@ -9,10 +9,12 @@ from contextlib import redirect_stdout
 from copy import deepcopy
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from importlib.metadata import version
 from io import StringIO
 from pathlib import Path
 
 EXAMPLES = Path(__file__).parents[2] / "deployments" / "dags"
+VERSION = tuple(map(int, version("apache-airflow").split(".")[:2]))
 SETTINGS = ("WAREHOUSE_URL", "GITHUB_REPO_URL", "GITHUB_TOKEN", "AIRFLOW_CONN_TARGET", "AIRFLOW_CONN_CRM_KEY")
 
 
@@ -90,6 +92,8 @@ def run(case, date=None, run_after=None, *, dag_id=None, conf=None, lineage=Fals
                 dag_run.consumed_asset_events = [next(each for each in events if each.name == consumes)]
 
     dag = find_dag(case, dag_id)
+    if VERSION < (3, 2):
+        _store_dags()
     if lineage:
         enable_lineage(dag)
     Path("lineage.json").write_text("")
@@ -102,6 +106,16 @@ def run(case, date=None, run_after=None, *, dag_id=None, conf=None, lineage=Fals
         event.remove(Session, "before_flush", set_fields)
         logging.getLogger("airflow_provider").removeHandler(log)
     return _outcome(dag_run, log.stream.getvalue())
+
+
+def _store_dags():
+    """What later releases do in `dag.test()`."""
+    from airflow.dag_processing.bundles.manager import DagBundlesManager
+    from airflow.models.dagbag import DagBag, sync_bag_to_db
+
+    DagBundlesManager().sync_bundles_to_db()
+    folder = Path("dags").resolve()
+    sync_bag_to_db(DagBag(folder, bundle_path=folder, include_examples=False), "dags-folder", None)
 
 
 def _outcome(dag_run, log):
@@ -120,7 +134,7 @@ def _outcome(dag_run, log):
         return Outcome(
             tasks,
             {name(row): row.value for row in session.scalars(xcom)},
-            [(row.name, row.partition_key, row.extra) for row in session.scalars(events)],
+            [(row.name, getattr(row, "partition_key", None), row.extra) for row in session.scalars(events)],
             set(session.scalars(select(AssetDagRunQueue.target_dag_id))),
             log,
             [json.loads(line) for line in Path("lineage.json").read_text().splitlines()],
@@ -131,6 +145,10 @@ def registered():
     from airflow.providers_manager import ProvidersManager
 
     manager = ProvidersManager()
+    if VERSION < (3, 2):
+        from airflow.api_fastapi.core_api.services.ui.connections import HookMetaService
+
+        HookMetaService.hook_meta_data()  # the UI's way to read the forms, which needs no Flask
     return {
         "version": manager.providers["asset-lib"].version,
         "hook": manager.hooks["assetlib"].hook_class_name,
@@ -162,11 +180,25 @@ def call_hook(method, *arguments):
     return getattr(AssetLibHook.get_hook("target") if own_type else AssetLibHook("target"), method)(*arguments)
 
 
+def _as_scheduled(dag):
+    """The DAG as the scheduler sees it."""
+    from airflow.serialization import serialized_objects
+
+    codec = getattr(serialized_objects, "DagSerialization", None) or serialized_objects.SerializedDAG  # before 3.2
+    return codec.deserialize_dag(codec.serialize_dag(dag))
+
+
+def period_of(dag_run):
+    from airflow.sdk import DAG
+
+    from airflow_provider.periods import run_period
+
+    return run_period({"dag": DAG("any"), "dag_run": dag_run})
+
+
 def backfill_intervals(case, first, last):
     """The data intervals of the runs that Airflow makes for a backfill of these dates."""
-    from airflow.serialization.serialized_objects import DagSerialization
-
-    dag = DagSerialization.deserialize_dag(DagSerialization.serialize_dag(find_dag(case)))
+    dag = _as_scheduled(find_dag(case))
     infos = dag.iter_dagrun_infos_between(_time(first), _time(last))
     return [tuple(bound.astimezone(UTC).isoformat() for bound in info.data_interval) for info in infos]
 
@@ -174,22 +206,23 @@ def backfill_intervals(case, first, last):
 def scheduled_periods(expressions, zone, start, count):
     """The times of the runs that Airflow's scheduler makes, each with the period that we give it."""
     import pendulum
-    from airflow.sdk import CronTriggerTimetable, MultipleCronTriggerTimetable
-    from airflow.serialization.encoders import coerce_to_core_timetable
+    from airflow import sdk
+    from airflow.timetables import trigger
     from airflow.timetables.base import TimeRestriction
 
     from airflow_provider.periods import last_period, period_around
 
-    kind = CronTriggerTimetable if len(expressions) == 1 else MultipleCronTriggerTimetable
+    home = sdk if hasattr(sdk, "CronTriggerTimetable") else trigger  # before 3.2
+    kind = home.CronTriggerTimetable if len(expressions) == 1 else home.MultipleCronTriggerTimetable
     timetable = kind(*expressions, timezone=zone)
-    scheduler = coerce_to_core_timetable(timetable)
+    scheduler = _as_scheduled(sdk.DAG("any", schedule=timetable)).timetable
     restriction = TimeRestriction(pendulum.parse(start), None, catchup=True)
     runs, interval = [], None
     for _ in range(count):
         info = scheduler.next_dagrun_info(last_automated_data_interval=interval, restriction=restriction)
         interval = info.data_interval
         window = last_period(timetable, info.logical_date, pendulum.UTC)
-        if kind is CronTriggerTimetable:
+        if len(expressions) == 1:
             assert str(period_around(timetable, window.start)) == str(window)
         runs.append((info.logical_date.timestamp(), window.start.timestamp(), window.end.timestamp()))
     return runs

@@ -87,7 +87,8 @@ def test_a_load_reports_to_assets_xcom_and_openlineage(in_airflow, warehouse):
     assert (extras["raw.orders"]["rows_loaded"], extras["raw.orders"]["rows_rejected"]) == (2, 1)
     assert "positive" in extras["raw.orders"]["failed_checks"]
     assert extras["raw.orders__lines"]["rows_loaded"] == 3
-    assert extras["raw.orders__lines"]["schema_changes"] == ["new table orders__lines"]
+    change = "new table orders__lines"
+    assert extras["raw.orders__lines"]["schema_changes"] == ([change] if airflow_process.VERSION >= (3, 2) else change)
 
     assert outcome.xcom["reads"] == 20
     assert len(str(outcome.xcom["load"])) < 300

@@ -1,7 +1,10 @@
 """Which window and partition each kind of Airflow run gives to a load."""
 
+from types import SimpleNamespace
+
 import pytest
 
+import asset_lib as al
 from tests.hosts import airflow_process
 from tests.hosts.airflow_process import run
 
@@ -10,6 +13,7 @@ pytestmark = pytest.mark.xdist_group("airflow")
 
 SUCCESS = ("success", 1)
 FAILED = ("failed", 1)
+needs_partitions = pytest.mark.skipif(airflow_process.VERSION < (3, 3), reason="partitioned runs need Airflow 3.3")
 
 
 def utc(start, end):
@@ -24,7 +28,10 @@ def utc(start, end):
         ("berlin", "2024-03-31T22:00Z", None, "[2024-03-31T00:00:00+01:00, 2024-04-01T00:00:00+02:00)"),
         ("delta", "2024-03-02T00:00Z", None, utc("2024-03-01T18", "2024-03-02T00")),
         ("interval", "2024-03-02T00:00Z", None, utc("2024-02-01T00", "2024-03-01T00")),
-        ("mornings", None, "2024-03-09T15:30Z", utc("2024-03-08T06", "2024-03-09T06")),
+        ("core", "2024-03-31T22:00Z", None, "[2024-03-31T00:00:00+01:00, 2024-04-01T00:00:00+02:00)"),
+        pytest.param(
+            "mornings", None, "2024-03-09T15:30Z", utc("2024-03-08T06", "2024-03-09T06"), marks=needs_partitions
+        ),
         ("assets", None, None, "None"),
     ],
 )
@@ -43,6 +50,7 @@ def test_a_backfill_gives_its_period_to_a_resource_with_only_a_cursor(in_airflow
     assert stored("select asked from windowed union all select asked from incremental") == [(window,)] * 2
 
 
+@needs_partitions
 @pytest.mark.parametrize(
     ("dag", "kind", "key", "date", "window"),
     [
@@ -66,6 +74,7 @@ def test_airflows_own_partition_is_the_window(in_airflow, stored, dag, kind, key
     assert {event[:2] for event in outcome.events} == {("raw.windowed", key), ("raw.incremental", key)}
 
 
+@needs_partitions
 @pytest.mark.parametrize(
     ("dag", "kind"), [("partitions", "scheduled"), ("identity", "asset_triggered")], ids=["not over", "no length"]
 )
@@ -75,6 +84,7 @@ def test_a_partition_that_would_lose_rows_fails_for_good(in_airflow, warehouse, 
     assert not list(tmp_path.glob("*.duckdb"))
 
 
+@needs_partitions
 def test_a_consumer_inherits_the_period_of_an_upstream_load(in_airflow, stored):
     fields = {"partition_key": "2024-03-31T00:00:00", "partition_date": "2024-03-30T23:00Z"}
     assert in_airflow(run, "follows_partitions()", dag_id="producer", **fields).tasks == {"days": SUCCESS}
@@ -85,9 +95,15 @@ def test_a_consumer_inherits_the_period_of_an_upstream_load(in_airflow, stored):
     assert stored("select asked from windowed") == [(window,)]
 
 
+@needs_partitions
 def test_a_key_that_is_no_period_is_the_partition(in_airflow, stored):
     assert in_airflow(run, "named_partitions()", partition_key="eu").tasks == {"regions": SUCCESS}
     assert stored("select _al_partition, asked from regions") == [("eu", "None")]
+
+
+def test_a_partitioned_run_of_airflow_3_2_is_refused(in_airflow):
+    with pytest.raises(al.ConfigError, match=r"Upgrade to Airflow 3\.3"):
+        in_airflow(airflow_process.period_of, SimpleNamespace(partition_key="2024-03-01"))
 
 
 def test_the_partition_key_is_the_local_day_or_the_one_given(in_airflow, stored):
