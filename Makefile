@@ -22,7 +22,32 @@ check-dagster-ui check-dagster-celery: check-dagster-%: $(INSTALLED)
 	$(BIN)/python -m deployments.dagster_cluster.checks $*
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not slow"
+
+.PHONY: test-slow test-all test-floors check-neighbours
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -n 2 --dist loadgroup -m slow
+
+test-all: test test-slow
+
+EXTRAS := dagster,airflow,postgres,mysql,delta,iceberg,s3,xlsx,testing
+FLOOR_TESTS ?= $(addprefix asset_lib/testing/behaviour/test_,merge.py retyping.py values.py) \
+	$(addprefix tests/,core/test_duckdb.py destinations/test_lake_commits.py models/test_building.py) \
+	$(addprefix tests/sources/test_,files_formats.py rest_api.py sql.py) \
+	$(addprefix tests/hosts/test_,airflow.py airflow_windows.py dagster.py dagster_partitions.py) \
+	"tests/destinations/test_lake_s3.py::test_loads_race_crash_and_are_read_back[parquet-s3]"
+
+test-floors: .venv-floors/.installed
+	.venv-floors/bin/pytest -n 2 --dist loadgroup $(FLOOR_TESTS)
+
+.venv-floors/.installed: .ci/floors.txt pyproject.toml | $(INSTALLED)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-floors
+	$(BIN)/uv pip install --quiet --python .venv-floors/bin/python --editable ".[$(EXTRAS)]" --requirement $< \
+		flask flask-cors "moto[s3]" polars psutil pytest-xdist
+	touch $@
+
+check-neighbours: $(INSTALLED)
+	echo "asset-lib[$(EXTRAS),spark] @ ." | $(BIN)/uv pip compile --quiet --python $(BIN)/python - .ci/neighbours.txt >/dev/null
 
 check-dbt: $(INSTALLED) .venv-peers/.installed
 	$(BIN)/python -m tests.models.dbt_parity .venv-peers/bin/dbt $(ARGS)

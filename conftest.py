@@ -1,16 +1,19 @@
-"""The destinations that `db` stands for, here and in the package's behaviour suite.
+"""Which tests are slow, and the destinations that `db` stands for, here and in the package's behaviour suite.
 
-By default they are DuckDB and Postgres, and for a sample of the tests, Delta and Iceberg. DESTINATIONS=delta,parquet-s3
-runs every test on those named.
+By default those are DuckDB and Postgres, and for a sample of the tests, Delta and Iceberg.
+DESTINATIONS=delta,parquet-s3 runs every test on those named.
 """
 
 import os
 import zlib
+from fnmatch import fnmatchcase
 
 import pytest
+from hypothesis import is_hypothesis_test
 
 from tests.destinations.s3_server import running_s3, use_dummy_credentials
 from tests.servers import running_postgres
+from tests.sql_databases import running_mariadb
 
 pytest_plugins = ["asset_lib.testing.plugin"]
 use_dummy_credentials()
@@ -25,8 +28,44 @@ ALWAYS = (
     "test_threads_share_a_pipeline_and_load_different_tables[iceberg]",
     "test_a_killed_load_is_whole_or_absent_and_its_retry_is_exact[iceberg-merge-0]",
 )
+# `make test` leaves out the tests with the marker `slow`. These get it, as do the lakes' sample and Hypothesis's tests.
+SLOW = (
+    # Races, kills, and comparisons over many inputs
+    "tests/stress/*",
+    "*_fast_paths.py*",
+    "*_under_a_live_writer_*",
+    "*_equals_a_full_recompute_*",
+    # Installs, the example project, and other programs that run for seconds
+    "tests/test_packaging.py*",
+    "tests/test_demo.py*",
+    "tests/test_docs.py::test_the_examples_run[[]change-capture.md]",
+    "tests/test_docs.py::test_the_examples_run[[]dagster.md]",
+    "tests/destinations/test_extending.py*",
+    "tests/hosts/test_*_example.py*",
+    "*::test_the_demo_*",
+    "*::test_dg_*",
+    # S3, Spark and MariaDB
+    "tests/destinations/test_lake_s3.py*",
+    "tests/models/test_spark.py*",
+    "tests/sources/test_sql*[[-]maria*",
+    # The rarer cases of parts whose main tests are quick
+    "tests/destinations/test_lake_layout.py*",
+    "tests/destinations/test_lake_neighbours.py*",
+    "tests/formats/v1/test_models.py*[[]delta]",
+    "tests/hosts/test_airflow_models.py*",
+    "tests/hosts/test_airflow_sensor.py*",
+    "tests/models/test_changes_by_hand.py*",
+    "tests/sources/test_changes.py::test_a_slot_that_lost_*",
+    "tests/sources/test_changes.py::test_the_copy_recovers*",
+    "tests/sources/test_changes_source.py*",
+    "tests/sources/test_files_cells.py*",
+    "tests/sources/test_rest_moving_data.py*",
+    "tests/sources/test_sql_keys.py*",
+    "tests/sources/test_sql_late_commits.py*",
+)
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m reads the markers
 def pytest_collection_modifyitems(config, items):
     def wanted(item):
         if not item.get_closest_marker("sampled") or item.name in ALWAYS:
@@ -37,11 +76,21 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
     items[:] = filter(wanted, items)
+    for item in items:
+        listed = any(fnmatchcase(item.nodeid, pattern) for pattern in SLOW)
+        if listed or item.get_closest_marker("sampled") or is_hypothesis_test(item.obj):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")
 def postgres():
     with running_postgres("fsync=off") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    with running_mariadb() as server:
         yield server
 
 

@@ -49,7 +49,9 @@ def running_mariadb():
     program = require(shutil.which("mariadbd", path=f"{os.environ['PATH']}:/usr/sbin"), "mariadb-server")
     with tempfile.TemporaryDirectory(prefix="asset-lib-mariadb-") as folder:
         options = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=8M"]
-        options += ["--user=root"] * (os.geteuid() == 0)
+        options += ["--innodb-flush-log-at-trx-commit=0"]
+        if os.geteuid() == 0:
+            options.append("--user=root")
         install = ["mariadb-install-db", *options, "--auth-root-authentication-method=normal", "--skip-test-db"]
         subprocess.run(install, check=True, capture_output=True)
         server = MariaDBServer(folder)
@@ -66,12 +68,6 @@ def running_mariadb():
                 yield server
             finally:
                 process.kill()
-
-
-@pytest.fixture(scope="module")
-def mariadb():
-    with running_mariadb() as server:
-        yield server
 
 
 @pytest.fixture

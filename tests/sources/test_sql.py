@@ -14,7 +14,7 @@ import asset_lib as al
 from asset_lib.sources import sql_database, sql_table
 from asset_lib.testing.warehouse import days
 from tests.postgres_values import main_types
-from tests.sql_databases import lite, maria, mariadb, pg, source  # noqa: F401
+from tests.sql_databases import lite, maria, pg, source  # noqa: F401
 
 
 def load(db, source, table="t", window=None, **options):

@@ -5,7 +5,7 @@ import pytest
 
 import asset_lib as al
 from asset_lib.sources import sql_database, sql_table
-from tests.sql_databases import as_reader, lite, maria, mariadb, pg, source  # noqa: F401
+from tests.sql_databases import as_reader, lite, maria, pg, source  # noqa: F401
 
 KEYED = "create table t (id int primary key, u int); insert into t values (1, 1)"
 

@@ -12,7 +12,7 @@ import asset_lib as al
 from asset_lib.sources import sql_table
 from asset_lib.sources.sql import late_commits, postgres_transactions
 from tests.servers import running_postgres
-from tests.sql_databases import Source, as_reader, maria, mariadb, open_transaction, pg  # noqa: F401
+from tests.sql_databases import Source, as_reader, maria, open_transaction, pg  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""These tests run small in `make test`, and at full size in `make stress`."""
+"""These tests run small in `make test-all`, and at full size in `make stress`."""
 
 import os
 
