@@ -110,10 +110,19 @@ def drop_tracking(build: ModelBuild) -> None:
         build.session.drop_table(name)
 
 
-def select_on(build: ModelBuild, text: str, views: Collection[Model], standing_in: Mapping[TableName, str]) -> str:
-    """Compiles a select so that it reads `standing_in` in place of those tables, also through `views`."""
+def select_on(
+    build: ModelBuild,
+    text: str,
+    views: Collection[Model],
+    standing_in: Mapping[TableName, str],
+    reads: Iterable[TableName] = (),
+) -> str:
+    """Compiles a select so that it reads `standing_in` in place of those tables, also through `views`.
+
+    `reads` are the stored tables that `standing_in` itself selects from, which a remote engine must be given.
+    """
     compiler = LiveCompiler(build.run, build.session, standing_in)
-    compiler.inlined = views
+    compiler.inlined, compiler.reads = views, dict.fromkeys(reads)
     return compiler.evaluated(build.model, text)
 
 

@@ -38,7 +38,7 @@ def new_input_rows(build: ModelBuild) -> str | None:
     # A select that does more with its window's ends than compare times, as a calendar does, may need to have them.
     if not all(comparison and build.window.is_time for comparison in _OPEN_END.findall(text)):
         return None
-    return select_on(build, text, views, {table: rows})
+    return select_on(build, text, views, {table: rows}, reads=[table])
 
 
 def _followed_input(build: ModelBuild) -> tuple[TableName, set[Model]] | None:
