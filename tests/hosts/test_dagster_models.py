@@ -98,6 +98,22 @@ def test_a_test_that_fails_with_an_error_stops_what_is_downstream(folder, table,
     assert not any(event.is_step_up_for_retry for event in result.all_events)
 
 
+def test_late_rows_are_a_warning_check_until_their_partition_runs(folder):
+    records = []
+    select = "select seen from events where {{ in_window('seen') }}"
+    folder.write(daily=configured(select, materialized="incremental", partition_by="seen"))
+    events = al.resource(lambda: [records], name="events", primary_key="id", write_disposition="merge")
+    assets = build_assets(folder.pipeline(events), DAYS)
+
+    def late_rows(partition, *days):
+        records.extend({"id": len(records), "seen": f"2024-03-0{day}T12:00:00Z"} for day in days)
+        return outcomes(run(assets, partition))["late_rows"]
+
+    assert late_rows("2024-03-01", 1) == (True, WARN)
+    assert late_rows("2024-03-02", 2, 1) == (False, WARN)
+    assert late_rows("2024-03-01") == (True, WARN)
+
+
 def test_a_data_test_runs_alone_with_no_load_and_no_partition(folder):
     folder.write(checked("raw.events", "unique", "n"))
     assets = build_assets(folder.pipeline(events()), DAYS)
