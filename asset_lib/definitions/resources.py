@@ -320,5 +320,5 @@ def _check_combinations(resource: Resource) -> None:
     compared = (resource.cursor, resource.version, resource.partition_by, resource.delete_flag)
     for name, how in resource.pii.items():
         needed = (*compared, *resource.primary_key) if how == "drop" else compared  # a hashed key is still a key
-        if naming.find_path(name, [(each,) for each in needed if each]):
+        if naming.find_name(name, filter(None, needed)):
             raise ConfigError(f"cannot {how} {name!r}, since loading depends on its value.")

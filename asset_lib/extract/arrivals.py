@@ -8,7 +8,7 @@ from copy import copy
 import numpy as np
 
 from asset_lib.extract.spool import Spool
-from asset_lib.normalize.frame import Batch, Frame
+from asset_lib.normalize.frame import Frame, Frames
 from asset_lib.schema.arrow_types import Positions
 from asset_lib.schema.evolve import Shape
 from asset_lib.schema.naming import ID, PARENT_ID, ROOT_ID, TablePath
@@ -26,7 +26,7 @@ class Arrivals:
     def rows(self) -> int:
         return self.shapes[()].rows if () in self.shapes else 0
 
-    def add(self, batch: Batch) -> int:
+    def add(self, batch: Frames) -> int:
         """Returns the batch's size in bytes."""
         before = {path: self.shapes.get(path, Shape()).rows for path in batch}
         total = 0

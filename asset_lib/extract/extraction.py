@@ -89,8 +89,7 @@ class Extraction:
         self.extracted = Extracted()
 
     def add_truncation(self, item: Truncate) -> None:
-        pii = [(name,) for name in self._resource.pii]
-        if personal := [name for name in item.where if naming.find_path(name, pii)]:
+        if personal := [name for name in item.where if naming.find_name(name, self._resource.pii)]:
             raise DataError(
                 f"Truncate cannot pick rows by {personal[0]!r}, since pii keeps its values out of the table."
             )
@@ -161,12 +160,12 @@ class Extraction:
             batch = self._flattener.flatten(chunk)
         root = batch[()]
         if self._resource.delete_flag:
-            root.marks[DELETED] = pa.array(outcomes.deleted[outcomes.keep])
+            root.row_flags[DELETED] = pa.array(outcomes.deleted[outcomes.keep])
         if self._resource.keep_omitted:
             whole = frozenset(path for path, kind in root.values if kind == "json")
-            root.marks[SET_FIELDS] = set_fields_of(chunk, whole)
+            root.row_flags[SET_FIELDS] = set_fields_of(chunk, whole)
         if self._keep_records:
-            root.marks[RECORD] = pa.array(list(map(original, chunk.records())), pa.string())
+            root.row_flags[RECORD] = pa.array(list(map(original, chunk.records())), pa.string())
         return self.extracted.arrivals_for(table).add(batch)
 
 

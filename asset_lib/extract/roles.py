@@ -68,14 +68,14 @@ class Roles:
         self._ordered = [*dict.fromkeys(n for n in (self.range, resource.cursor, resource.version_field) if n)]
         self._found: dict[Path, None] = {}
         self._present: set[str] = set()
-        self._met: set[frozenset[Path]] = set()
+        self._clashes: set[frozenset[Path]] = set()
         self._rows_seen = False
 
     def check_rows(self, root: Frame) -> RowOutcomes:
         """Skips rows outside the window, and rejects those with no usable key, version or window value."""
         resource = self._resource
         self._locate(root)
-        self._met |= root.met
+        self._clashes |= root.clashes
         flag = resource.delete_flag or ""
         outcomes = RowOutcomes(np.ones(root.size, np.bool_), deleted_rows(flag, self._values(flag, root), root.size))
         self._rows_seen |= not outcomes.deleted.all()
@@ -90,7 +90,7 @@ class Roles:
         for name, values in ordered.items():
             outcomes.reject(values.unreadable, f"{name} is not a {self.orders.get(name)}, so it cannot be compared")
         for name in self.key:
-            key = root.field_at(path := self.paths.get(name), self._met)
+            key = root.field_at(path := self.paths.get(name), self._clashes)
             missing = ~key.has(path)
             if (numbers := key.at(path).get("double")) is not None:
                 missing |= true_mask(pc.is_nan(numbers))
@@ -115,7 +115,7 @@ class Roles:
 
     def _values(self, name: str, root: Frame) -> dict[str, Any]:
         path = self.paths.get(name)
-        return root.field_at(path, self._met).at(path)
+        return root.field_at(path, self._clashes).at(path)
 
     def _read(self, name: str, root: Frame) -> OrderedValues:
         values = self._values(name, root)

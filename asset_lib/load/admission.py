@@ -64,7 +64,7 @@ class Admission:
                 low, high = np.searchsorted(finding.roots, (ids[0], ids[-1] + 1))
                 for root in finding.roots[low:high].tolist():
                     reasons.setdefault(root, []).append(finding)
-            if reasons and RECORD not in frame.marks:
+            if reasons and RECORD not in frame.row_flags:
                 raise StateConflict(f"The contract of {self.arrived.table} changed during this run. Run it again.")
             row_ids = stager.root_id(ids)
             rejections = [
@@ -72,7 +72,7 @@ class Admission:
                     self.arrived.table,
                     "discard_row" if any(each.mode == "discard_row" for each in found) else "discard_value",
                     "; ".join(dict.fromkeys(each.violation.reason for each in found)),
-                    frame.marks[RECORD][root - ids[0]].as_py(),
+                    frame.row_flags[RECORD][root - ids[0]].as_py(),
                     int(row_ids[root - ids[0]]),
                 )
                 for root, found in sorted(reasons.items())
@@ -189,6 +189,6 @@ def replayed_ids(work: Work, arrivals: Arrivals, first_id: int) -> Positions | N
     if not work.replay or work.resource.is_whole or work.resource.write_disposition == "append":
         return None
     waiting = {record: list(ids) for record, ids in work.replay.row_ids.items()}
-    records = [record for frame in arrivals.frames(()) for record in frame.marks[RECORD].to_pylist()]
+    records = [record for frame in arrivals.frames(()) for record in frame.row_flags[RECORD].to_pylist()]
     ids = [waiting[record].pop(0) if waiting.get(record) else first_id + n for n, record in enumerate(records)]
     return np.array(ids, np.int64)

@@ -79,8 +79,8 @@ class RejectedRows:
             yield pa.record_batch({"id": pa.array(ids, pa.string())})
         for table, arrivals in self._extracted.arrivals.items():
             for frame in arrivals.frames(()):
-                if RECORD in frame.marks:
-                    ids = [self._record_id(table, "", "", record) for record in frame.marks[RECORD].to_pylist()]
+                if RECORD in frame.row_flags:
+                    ids = [self._record_id(table, "", "", record) for record in frame.row_flags[RECORD].to_pylist()]
                     yield pa.record_batch({"id": pa.array(ids, pa.string())})
 
     def incomplete_rows(self, table: str) -> str | None:

@@ -55,14 +55,16 @@ class RespeltArrivals(Arrivals):
 
     def _respelt(self, frame: Frame, source: TablePath) -> Frame:
         each = self._respellings[source]
-        result = replace(frame, values={}, empty=each.empty(frame.empty), marks=dict(frame.marks))
+        result = replace(frame, values={}, empty=each.empty(frame.empty), row_flags=dict(frame.row_flags))
         for (path, kind), array in frame.values.items():
             result.add(each.fields.get(path, path), kind, array, None)
         if source:
             parents = frame.links[PARENT_ID] + self._respellings[source[:-1]].first_id
             result.links = {**frame.links, ID: frame.links[ID] + each.first_id, PARENT_ID: parents}
-        for old, new in (each.others | each.fields).items() if SET_FIELDS in frame.marks else ():
-            result.marks[SET_FIELDS] = pc.replace_substring(result.marks[SET_FIELDS], path_token(old), path_token(new))
+        for old, new in (each.others | each.fields).items() if SET_FIELDS in frame.row_flags else ():
+            result.row_flags[SET_FIELDS] = pc.replace_substring(
+                result.row_flags[SET_FIELDS], path_token(old), path_token(new)
+            )
         return result
 
     def without(self, roots: Positions) -> Arrivals:
@@ -127,7 +129,7 @@ class _Respeller:
     def _keys_meet(self, sources: list[TablePath], a: Path, b: Path) -> bool:
         """Whether one object has a key of each path, null or not."""
         pairs = {frozenset((a[:length], b[:length])) for length in range(1, max(len(a), len(b)) + 1)}
-        return any(frame.met & pairs for frame in self._frames(sources))
+        return any(frame.clashes & pairs for frame in self._frames(sources))
 
     def _fields_meet(self, sources: list[TablePath], a: Path, b: Path) -> bool:
         if sources == [()] and a in self._source_fields and b in self._source_fields:

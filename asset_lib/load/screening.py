@@ -73,11 +73,11 @@ def _lacking(frame: Frame, path: Path, plan: Plan, breach: Breach) -> Mask:
     for other in plan.breaches:
         if other.mode == "discard_value" and other.table == breach.table and other.slot and other.slot[0] == path:
             lacking |= _breaking(frame, other, plan)
-    if DELETED in frame.marks:
-        lacking &= ~true_mask(frame.marks[DELETED])
-    if SET_FIELDS in frame.marks:
+    if DELETED in frame.row_flags:
+        lacking &= ~true_mask(frame.row_flags[DELETED])
+    if SET_FIELDS in frame.row_flags:
         tokens = "|".join(path_token(path[: length + 1]) for length in range(len(path)))
-        lacking &= true_mask(pc.match_substring_regex(frame.marks[SET_FIELDS], tokens))
+        lacking &= true_mask(pc.match_substring_regex(frame.row_flags[SET_FIELDS], tokens))
     return lacking
 
 

@@ -52,7 +52,7 @@ class Stager:
         return Rows(columns, batches, partial(self.rows, table))
 
     def _arrays(self, table: Table, frame: Frame, unwanted: set[Slot]) -> dict[str, pa.Array]:
-        arrays = dict(frame.marks)
+        arrays = dict(frame.row_flags)
         for link, ids in frame.links.items():
             of_root = link == ROOT_ID or len(table.path) == {ID: 0, PARENT_ID: 1}.get(link)
             arrays[link] = from_numpy(ids if link == INDEX else self.root_id(ids) if of_root else ids + self.first_id)

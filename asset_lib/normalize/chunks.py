@@ -102,11 +102,11 @@ def column_chunks(table: Any) -> Iterator[Columns]:
         step = max(1, min(COLUMN_CHUNK_ROWS, COLUMN_CHUNK_BYTES * len(batch) // max(batch.nbytes, 1)))
         for start in range(0, len(batch), step):
             part = batch.slice(start, step)
-            yield Columns(dict(zip(part.schema.names, map(_owned, part.columns), strict=True)), len(part))
+            yield Columns(dict(zip(part.schema.names, map(_copied, part.columns), strict=True)), len(part))
 
 
-def _owned(array: pa.Array) -> pa.Array:
-    """Numbers may be a view of a NumPy array, which the resource is free to fill again."""
+def _copied(array: pa.Array) -> pa.Array:
+    """Copies numbers, since they may be a view of a NumPy array that the resource fills again."""
     return pa.concat_arrays([array]) if pa.types.is_primitive(array.type) or array.type.num_fields else array
 
 

@@ -8,6 +8,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from asset_lib.codec import SURE_DIGITS
 from asset_lib.normalize.printing import as_text
 from asset_lib.normalize.timestamps import DAY, NAIVE, ZONE, parse_timestamps, without_padding
 from asset_lib.schema.arrow_types import arrow_type
@@ -26,9 +27,8 @@ def always_fits(kind: str, type_: str) -> bool:
 def distribute(array: pa.Array, kind: str, route: Route) -> Iterator[tuple[str | None, pa.Array]]:
     """The values that each column of the route takes; then, under `None`, any that none takes."""
     for position, column in enumerate(route.columns):
-        fitted = fit(
-            array, kind, column.type, declared=route.declared and not position, ordered=route.ordered and not position
-        )
+        first = position == 0
+        fitted = fit(array, kind, column.type, declared=route.declared and first, ordered=route.ordered and first)
         yield column.name, fitted
         if fitted.null_count == array.null_count:
             return
@@ -71,7 +71,7 @@ def _number(array: pa.Array, kind: str, type_: str, declared: bool) -> pa.Array:
             return only(array, whole).cast(pa.int64())
         return _decimals(array.cast(pa.string()), type_)
     scales = [decimal_digits(each)[1] for each in (kind, type_) if each != "bigint"]
-    if scales != scales[:1] * 2:  # through 256 bits, where scaling cannot overflow
+    if len(scales) == 1 or len(set(scales)) > 1:  # through 256 bits, where scaling cannot overflow
         array = array.cast(pa.decimal256(76, max(scales)))
     return cast_each(array, arrow_type(type_))
 
@@ -107,9 +107,9 @@ def _doubles(text: pa.Array, *, as_written: bool) -> pa.Array:
     doubles = text.cast(pa.float64())
     shown: Callable[[float], Decimal] = (lambda value: Decimal(repr(value))) if as_written else Decimal
     short = pc.and_(
-        pc.less_equal(pc.binary_length(text), 15), pc.invert(pc.match_substring(text, "e", ignore_case=True))
+        pc.less_equal(pc.binary_length(text), SURE_DIGITS), pc.invert(pc.match_substring(text, "e", ignore_case=True))
     )
-    if as_written and short.false_count == 0:  # a double always gives 15 digits back
+    if as_written and short.false_count == 0:
         return doubles
     pairs = zip(text.to_pylist(), doubles.to_pylist(), strict=True)
     return only(doubles, pa.array([t is not None and (t == "NaN" or Decimal(t) == shown(d)) for t, d in pairs]))
@@ -131,15 +131,17 @@ def _within(array: pa.Array, bound: float) -> pa.Array:
 
 
 def only(array: pa.Array, keep: pa.Array) -> pa.Array:
+    """The array, with null wherever `keep` is false."""
     return array if keep.false_count == 0 else pc.if_else(keep, array, pa.nulls(1, array.type)[0])
 
 
 def matching(text: pa.Array, pattern: str) -> pa.Array:
+    """The text, with null wherever it does not match the whole pattern."""
     return only(text, pc.match_substring_regex(text, f"^(?:{pattern})$"))
 
 
 def cast_each(array: pa.Array, arrow: pa.DataType) -> pa.Array:
-    """A checked cast that nulls the values it refuses, finding them by halves."""
+    """A checked cast that gives null for each value it refuses. It finds them by bisection."""
     try:
         return array.cast(arrow)
     except pa.ArrowInvalid:

@@ -17,7 +17,7 @@ from asset_lib.codec import RawJSON
 from asset_lib.errors import DataError
 from asset_lib.normalize import scalars
 from asset_lib.normalize.chunks import Chunk, Records, check_unique, map_entries, python_values
-from asset_lib.normalize.frame import Batch, Frame
+from asset_lib.normalize.frame import Frame, Frames
 from asset_lib.normalize.pivot import columns_of, keys_of
 from asset_lib.normalize.timestamps import text_kind
 from asset_lib.schema.arrow_types import Positions, arrow_type, column_type, is_list
@@ -27,7 +27,7 @@ from asset_lib.schema.evolve import MAX_CHILD_TABLES, too_many_lists
 from asset_lib.schema.naming import Path, TablePath, plain_name, snake_case, spelling_key
 
 MAX_DEPTH = 64
-# Values are walked whole from this depth, before one that holds itself can multiply level by level.
+# At this depth each value is checked to its end, so that one which holds itself fails before it fills the memory.
 _DEPTH_CHECK = 6
 Rows = Positions | None
 """The rows of a frame that some values belong to. `None` is all of them."""
@@ -46,21 +46,23 @@ class Flattener:
         self._json = {_names(column.table, column.path) for column in declared if column.type == "json"}
         self._max_nesting = max_nesting
         self._capabilities = capabilities
-        self._batch: Batch = {}
+        self._batch: Frames = {}
         self._lists: set[TablePath] = set()
         self._one_table = one_table
         self._fields: dict[TablePath, set[Path]] = {}
 
-    def flatten(self, chunk: Chunk) -> Batch:
+    def flatten(self, chunk: Chunk) -> Frames:
         batch = self._batch = {(): Frame.root(len(chunk))}
         if isinstance(chunk, Records):
-            self._objects((), (), chunk.rows, None)
+            self._add_objects((), (), chunk.rows, None)
         else:
-            self._note_meetings((), (), list(chunk.columns), None)
+            self._note_clashes((), (), list(chunk.columns), None)
             for name, column in chunk.columns.items():
-                add = self._values if isinstance(column, list) else self._array
+                add = self._add_values if isinstance(column, list) else self._add_array
                 add((), (name,), column, None)
-        for table, frame in batch.items() if self._one_table else ():
+        if not self._one_table:
+            return batch
+        for table, frame in batch.items():
             fields = self._fields.setdefault(table, set())
             fields.update(path for path, _ in frame.values)
             if len(fields) > self._capabilities.max_columns:
@@ -74,7 +76,7 @@ class Flattener:
             "If its keys are data, keep it whole with columns={name: 'json'}, or make it a list."
         )
 
-    def _objects(self, table: TablePath, path: Path, objects: list[dict[Any, Any]], rows: Rows) -> None:
+    def _add_objects(self, table: TablePath, path: Path, objects: list[dict[Any, Any]], rows: Rows) -> None:
         keys, uniform = keys_of(objects)
         if not keys and path:
             self._batch[table].empty.add(path)
@@ -83,31 +85,33 @@ class Flattener:
         if not all(type(key) is str for key in keys):
             objects = [_with_text_keys(each) for each in objects]
             keys, uniform = keys_of(objects)
-        self._note_meetings(table, path, keys, None if uniform else objects)
+        self._note_clashes(table, path, keys, None if uniform else objects)
         for key, values, owners in columns_of(objects, keys, uniform):
-            self._values(table, (*path, key), values, rows if owners is None else _among(rows, owners))
+            self._add_values(table, (*path, key), values, rows if owners is None else _among(rows, owners))
 
-    def _note_meetings(
+    def _note_clashes(
         self, table: TablePath, path: Path, keys: list[str], objects: list[dict[Any, Any]] | None
     ) -> None:
-        """With no `objects`, each has all the keys."""
+        """Records keys that would share a column name and occur together. With no `objects`, all keys do."""
         if len(set(map(snake_case, keys))) == len(keys):
             return
         alike: dict[object, list[str]] = {}
         for key in keys:
             alike.setdefault(spelling_key((key,)), []).append(key)
         for group in (set(group) for group in alike.values() if len(group) > 1):
-            # One meeting is enough to keep all of a group apart.
+            # One clash is enough to keep all of a group apart.
             together = group if objects is None else max((each.keys() & group for each in objects), key=len)
-            self._batch[table].met.update(frozenset(((*path, a), (*path, b))) for a, b in pairwise(sorted(together)))
+            self._batch[table].clashes.update(
+                frozenset(((*path, a), (*path, b))) for a, b in pairwise(sorted(together))
+            )
 
-    def _values(self, table: TablePath, path: Path, values: list[Any], rows: Rows) -> None:
+    def _add_values(self, table: TablePath, path: Path, values: list[Any], rows: Rows) -> None:
         try:
-            self._classified(table, path, values, rows)
+            self._add_by_type(table, path, values, rows)
         except scalars.UnsupportedValue as error:
             raise DataError(f"{_place(table, path)} holds {error}") from None
 
-    def _classified(self, table: TablePath, path: Path, values: list[Any], rows: Rows) -> None:
+    def _add_by_type(self, table: TablePath, path: Path, values: list[Any], rows: Rows) -> None:
         types = set(map(type, values))
         if not types <= scalars.PLAIN_TYPES:
             values = list(map(scalars.plain, values))
@@ -115,30 +119,30 @@ class Flattener:
         if types == {NoneType}:
             self._batch[table].empty.add(path)
         elif self._json and _names(table, path) in self._json:
-            self._whole(table, path, values, rows)
+            self._add_as_json(table, path, values, rows)
         elif len(types) == 1 or (len(types) == 2 and NoneType in types and not types & {dict, list}):
-            self._of_one_type(table, path, (types - {NoneType}).pop(), values, rows)
+            self._add_one_type(table, path, (types - {NoneType}).pop(), values, rows)
         else:
             for python_type, some, their_rows in _by_type(values, types, rows):
-                self._of_one_type(table, path, python_type, some, their_rows)
+                self._add_one_type(table, path, python_type, some, their_rows)
 
-    def _of_one_type(self, table: TablePath, path: Path, python_type: type, values: list[Any], rows: Rows) -> None:
+    def _add_one_type(self, table: TablePath, path: Path, python_type: type, values: list[Any], rows: Rows) -> None:
         if python_type not in (dict, list):
             for kind, array in scalars.arrays(values, python_type):
-                self._add(table, path, kind, array, rows)
+                self._add_scalars(table, path, kind, array, rows)
             return
         depth = _depth(table, path)
         if self._max_nesting is not None and depth > self._max_nesting:
-            self._whole(table, path, values, rows)
+            self._add_as_json(table, path, values, rows)
             return
         if depth == _DEPTH_CHECK or depth > MAX_DEPTH:
             _check_depth(values, depth, _place(table, path))
         if python_type is dict:
-            self._objects(table, path, values, rows)
+            self._add_objects(table, path, values, rows)
         elif self._open_child(table, path, np.fromiter(map(len, values), np.int64, len(values)), rows):
-            self._values((*table, path), (), list(chain.from_iterable(values)), None)
+            self._add_values((*table, path), (), list(chain.from_iterable(values)), None)
 
-    def _whole(self, table: TablePath, path: Path, values: list[Any], rows: Rows) -> None:
+    def _add_as_json(self, table: TablePath, path: Path, values: list[Any], rows: Rows) -> None:
         _check_depth(values, _depth(table, path), _place(table, path))
         texts = [None if value is None else scalars.json_text(value) for value in values]
         for kind, array in scalars.arrays(texts, RawJSON):
@@ -157,7 +161,7 @@ class Flattener:
         self._batch[*table, path] = frame.child(parents, indexes)
         return True
 
-    def _array(self, table: TablePath, path: Path, array: pa.Array, rows: Rows) -> None:
+    def _add_array(self, table: TablePath, path: Path, array: pa.Array, rows: Rows) -> None:
         if pa.types.is_dictionary(array.type):
             array = array.dictionary_decode()
         array = map_entries(array)
@@ -171,15 +175,15 @@ class Flattener:
         elif nested and depth > MAX_DEPTH:
             raise too_deep(_place(table, path))
         elif whole:
-            self._values(table, path, python_values(array), rows)
+            self._add_values(table, path, python_values(array), rows)
         elif isinstance(arrow, pa.SparseUnionType) and not any(pa.types.is_nested(each.type) for each in arrow):
             codes = np.frombuffer(array.buffers()[1], np.int8, len(array), array.offset)
             for position, code in enumerate(arrow.type_codes):
                 chosen = np.flatnonzero(codes == code)
-                self._array(table, path, array.field(position).take(chosen), _among(rows, chosen))
+                self._add_array(table, path, array.field(position).take(chosen), _among(rows, chosen))
         elif pa.types.is_struct(arrow):
             check_unique(arrow.names)
-            self._note_meetings(table, path, arrow.names, None)
+            self._note_clashes(table, path, arrow.names, None)
             if any(pa.types.is_union(each.type) for each in arrow):
                 # A union has no nulls of its own, and Arrow aborts the process when `flatten` gives it some.
                 chosen = np.flatnonzero(array.is_valid())
@@ -188,17 +192,17 @@ class Flattener:
             else:
                 fields = array.flatten()
             for name, field in zip(arrow.names, fields, strict=True):
-                self._array(table, (*path, name), field, rows)
+                self._add_array(table, (*path, name), field, rows)
         elif is_list(arrow):
             lengths = pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)
             if self._open_child(table, path, lengths, rows):
-                self._array((*table, path), (), array.flatten(), None)
+                self._add_array((*table, path), (), array.flatten(), None)
         elif converted := _exact_scalars(array):
-            self._add(table, path, *converted, rows)
+            self._add_scalars(table, path, *converted, rows)
         else:
-            self._values(table, path, python_values(array), rows)
+            self._add_values(table, path, python_values(array), rows)
 
-    def _add(self, table: TablePath, path: Path, kind: str, array: pa.Array, rows: Rows) -> None:
+    def _add_scalars(self, table: TablePath, path: Path, kind: str, array: pa.Array, rows: Rows) -> None:
         frame = self._batch[table]
         if kind == "text" and not self._capabilities.nul_in_text and _may_hold_nul(array):
             with_nul = pc.match_substring(array, "\0")

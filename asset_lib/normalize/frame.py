@@ -23,10 +23,10 @@ class Frame:
     """Paths at which only null or empty values were found."""
     links: dict[str, Positions] = field(default_factory=dict)
     """The row ids. They count from 0 in a batch, then in a load; the commit adds the table's own base."""
-    marks: dict[str, pa.Array] = field(default_factory=dict)
+    row_flags: dict[str, pa.Array] = field(default_factory=dict)
     """Our own columns that travel with root rows."""
-    met: set[frozenset[Path]] = field(default_factory=set)
-    """Pairs of keys that would share a name, and that one object had both of."""
+    clashes: set[frozenset[Path]] = field(default_factory=set)
+    """Pairs of keys that would get the same column name, but were both found in one object."""
 
     @classmethod
     def root(cls, size: int) -> Frame:
@@ -46,7 +46,7 @@ class Frame:
 
     @property
     def nbytes(self) -> int:
-        arrays = (*self.values.values(), *self.marks.values(), *self.links.values())
+        arrays = (*self.values.values(), *self.row_flags.values(), *self.links.values())
         return sum(array.nbytes for array in arrays)
 
     def add(self, path: Path, kind: str, array: pa.Array, rows: Positions | None) -> None:
@@ -63,12 +63,12 @@ class Frame:
         """The values at one path, by kind."""
         return {kind: array for (where, kind), array in self.values.items() if where == path}
 
-    def field_at(self, path: Path | None, met: set[frozenset[Path]]) -> Frame:
-        """The values at one path, and those under other spellings of it, unless its spellings have `met`."""
+    def field_at(self, path: Path | None, clashes: set[frozenset[Path]]) -> Frame:
+        """The values at one path, and those under other spellings of it, unless those are among the `clashes`."""
         found = Frame(self.size)
         if path is None:
             return found
-        apart = any(spelling_key(each) == spelling_key(path[: len(each)]) for pair in met for each in pair)
+        apart = any(spelling_key(each) == spelling_key(path[: len(each)]) for pair in clashes for each in pair)
         for (where, kind), array in self.values.items():
             if where == path or (not apart and spelling_key(where) == spelling_key(path)):
                 found.add(path, kind, array, None)
@@ -83,13 +83,13 @@ class Frame:
 
     def filter(self, keep: Mask) -> Frame:
         flags = from_numpy(keep)
-        kept = Frame(int(keep.sum()), empty=set(self.empty), met=self.met)
+        kept = Frame(int(keep.sum()), empty=set(self.empty), clashes=self.clashes)
         kept.links = {name: ids[keep] for name, ids in self.links.items()}
-        kept.marks = {name: array.filter(flags) for name, array in self.marks.items()}
+        kept.row_flags = {name: array.filter(flags) for name, array in self.row_flags.items()}
         for (path, kind), array in self.values.items():
             kept.add(path, kind, array.filter(flags), None)
         return kept
 
 
-Batch = dict[TablePath, Frame]
-"""Parents come before their children."""
+Frames = dict[TablePath, Frame]
+"""The frame of each table in a batch. Parents come before their children."""

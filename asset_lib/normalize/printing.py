@@ -22,19 +22,19 @@ def as_text(array: pa.Array, kind: str) -> pa.Array:
     text = array.cast(pa.string())
     if base(kind) != "decimal":
         return text
-    return pc.replace_substring_regex(_without_exponents(text), r"(\.\d*[1-9])0+$|\.0+$", r"\1")
+    return pc.replace_substring_regex(without_exponents(text), r"(\.\d*[1-9])0+$|\.0+$", r"\1")
 
 
 def digits(array: pa.Array, kind: str) -> tuple[int, int]:
     """The most digits that numbers have before the point, and after it. Those that no decimal holds do not count."""
-    plain = _without_exponents(as_text(array, kind))
+    plain = without_exponents(as_text(array, kind))
     parts = pc.extract_regex(plain, r"^-?0*(?P<whole>\d*)\.?(?P<places>\d*)$").flatten()
     whole, places = map(pc.binary_length, parts)
     held = pc.less_equal(pc.add(whole, places), MAX_DIGITS)
     return pc.max(whole.filter(held)).as_py() or 0, pc.max(places.filter(held)).as_py() or 0
 
 
-def _without_exponents(text: pa.Array) -> pa.Array:
+def without_exponents(text: pa.Array) -> pa.Array:
     if not pc.match_substring(text, "e", ignore_case=True).true_count:
         return text
     return pa.array([number and f"{Decimal(number):f}" for number in text.to_pylist()], pa.string())

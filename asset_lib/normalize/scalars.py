@@ -49,7 +49,7 @@ _INT64 = range(-(2**63), 2**63)
 
 
 class UnsupportedValue(Exception):
-    pass
+    """A value of a type that no column holds. The message completes a sentence that ends in `holds`."""
 
 
 def plain(value: Any) -> Any:

@@ -35,6 +35,8 @@ _SPEC_KEYS = ("type", "nullable", "description")
 
 @dataclass(frozen=True)
 class Declared:
+    """One entry of `columns`: a field of the root table or of a child table."""
+
     table: TablePath = ()
     path: Path = ()
     type: str | None = None
@@ -75,7 +77,8 @@ def _from_dict(parent: Declared, columns: Mapping[str, Any]) -> Iterator[Declare
         options = dict(spec) if isinstance(spec, Mapping) else {"type": spec}
         if "data_type" in options:  # dlt's word
             options["type"] = options.pop("data_type")
-        for key in options.keys() - set(_SPEC_KEYS):
+        if unknown := [key for key in options if key not in _SPEC_KEYS]:
+            key = unknown[0]
             raise ConfigError(
                 f"Column {name!r} has no option {key!r}. {did_you_mean(key, _SPEC_KEYS)} "
                 f"A field of a nested object is declared as '{name}.{key}'."

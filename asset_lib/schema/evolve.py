@@ -32,6 +32,8 @@ class Shape:
 
 
 class Evolution:
+    """Plans one load's changes to a copy of the stored schema."""
+
     def __init__(
         self,
         family: Family,
@@ -52,13 +54,13 @@ class Evolution:
 
     def plan(self, shapes: dict[TablePath, Shape], declared: Collection[Declared], known: Family | None) -> Plan:
         if self._facts.source_types:
-            shapes = self._expecting(shapes)
+            shapes = self._with_source_types(shapes)
         if known:
-            self._adopt(known)
-        self._bind(shapes)
+            self._add_from_schema_file(known)
+        self._match_declared(shapes)
         for column in declared:
             self._declare(column)
-        self._bind(shapes)
+        self._match_declared(shapes)
         if not self._family.established and not any(column.type for column in declared):
             self._open_tables.add(self._family.name)
         for path, shape in sorted(shapes.items(), key=lambda item: len(item[0])):
@@ -78,8 +80,8 @@ class Evolution:
         self._family.established |= bool(shapes)
         return self._plan
 
-    def _expecting(self, shapes: dict[TablePath, Shape]) -> dict[TablePath, Shape]:
-        """As if a value of each source type had arrived first."""
+    def _with_source_types(self, shapes: dict[TablePath, Shape]) -> dict[TablePath, Shape]:
+        """The shapes, as if a value of each field's source type had arrived first."""
         root = shapes.get((), Shape())
         texts = {path for path, kind in root.slots if kind.startswith(ISO)}
         first: dict[Slot, None] = {
@@ -88,7 +90,7 @@ class Evolution:
         self._source_types = dict(first.keys())
         return {**shapes, (): replace(root, slots=first | root.slots)} if first else shapes
 
-    def _adopt(self, known: Family) -> None:
+    def _add_from_schema_file(self, known: Family) -> None:
         """Adds what the schema file has and the destination lacks, under the file's names."""
         self._family.established = True
         for path, wanted in known.tables.items():
@@ -126,8 +128,8 @@ class Evolution:
                     f"{found.main.type}, correct those values, or run a full refresh to load the table again."
                 )
 
-    def _bind(self, shapes: dict[TablePath, Shape]) -> None:
-        """Points declared tables and fields at the source's own spelling, once it shows."""
+    def _match_declared(self, shapes: dict[TablePath, Shape]) -> None:
+        """Gives declared tables and fields the source's own spelling, once data for them arrives."""
         family = self._family
         for path in sorted(shapes, key=len):
             parent = family.tables.get(path[:-1]) if path else None
@@ -139,7 +141,7 @@ class Evolution:
                         table.path = (*path, *table.path[len(old) :])
                 family.tables = {table.path: table for table in family.tables.values()}
             if path in family.tables:
-                _bind_fields(family.tables[path], dict.fromkeys(slot[0] for slot in shapes[path].slots))
+                _match_declared_fields(family.tables[path], dict.fromkeys(slot[0] for slot in shapes[path].slots))
 
     def _table(self, path: TablePath) -> Table | None:
         if path in self._family.tables:
@@ -261,7 +263,7 @@ def too_many_lists(place: str) -> DataError:
     )
 
 
-def _bind_fields(table: Table, arriving: Collection[Path]) -> None:
+def _match_declared_fields(table: Table, arriving: Collection[Path]) -> None:
     waiting = {plain_name(each.path): each for each in table.fields.values() if not each.seen}
     if not waiting:
         return

@@ -46,9 +46,9 @@ class Field:
     emptied: list[Column] = field(default_factory=list)
     """Former variants, whose values are now in `main`. They stay in the table, since users' queries may name them."""
     variants_checked_for: str | None = None
-    """The type and reading of `main` that no value stored in a variant fits."""
+    """The type and conversion rules of `main` for which no stored variant value was found to fit."""
     trimmed: bool = False
-    """Its text column holds no decimal that is text only for its trailing zeros, as format 1 stored them."""
+    """Whether decimals that format 1 stored as text, because of their trailing zeros, have been moved."""
 
     @property
     def columns(self) -> list[Column]:
@@ -85,7 +85,7 @@ class Family:
     epoch: str = ""
     """Changes when the tables are made anew, which voids the cursors that point into them."""
     established: bool = False
-    """Rows have arrived, so a contract has a schema to hold."""
+    """Whether rows have arrived, so that there is a schema for a contract to enforce."""
     next_id: int = 1
     data_version: str = ""
     contract: Contract | None = None

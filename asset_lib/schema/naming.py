@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 import unicodedata
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Iterable
 from functools import lru_cache
 
 from asset_lib.errors import ConfigError
@@ -45,9 +45,11 @@ def plain_name(path: Path) -> str:
 
 @lru_cache(maxsize=16384)
 def spelling_key(path: Path) -> tuple[str, str]:
-    """Equal for paths that differ only in case and in what parts their words. `C`, `C#` and `C++` differ in more."""
-    signs = "".join(_SEPARATOR.sub("", key) for key in path)
-    return plain_name(path), "".join(c for c in signs if unicodedata.category(c)[0] not in "LMN") + "[]" * (not path)
+    """Equal for paths that differ only in letter case and word separators. `C`, `C#` and `C++` differ in more."""
+    if not path:  # the item of a list of scalars, which is not the same field as a key named `value`
+        return plain_name(path), "[]"
+    text = "".join(_SEPARATOR.sub("", key) for key in path)
+    return plain_name(path), "".join(c for c in text if unicodedata.category(c)[0] not in "LMN")
 
 
 def shortened(name: str) -> str:
@@ -67,6 +69,7 @@ def distinct(name: str, origin: object, taken: Container[str]) -> str:
 
 
 def tag(value: object) -> str:
+    """A short hash that is the same in every process."""
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:8]
 
 
@@ -77,6 +80,12 @@ def find_path(name: str, paths: Collection[Path]) -> Path | None:
         return exact
     wanted = {plain_name(path) for path in spellings}
     return next((path for path in paths if plain_name(path) in wanted), None)
+
+
+def find_name(name: str, names: Iterable[str]) -> str | None:
+    """Like `find_path`, among names that are not nested, such as a database's columns."""
+    path = find_path(name, [(each,) for each in names])
+    return path[0] if path else None
 
 
 def table_name(name: str) -> str:

@@ -42,7 +42,7 @@ class Placement:
     ) -> None:
         self._plan, self._probe, self._capabilities = plan, probe, capabilities
         self._table, self._field, self._main, self._use = table, field, field.main, use
-        self._free = use.mode == "evolve"
+        self._may_evolve = use.mode == "evolve"
         self._kinds: list[str] = []
 
     def place(self, kinds: list[str], names: set[str]) -> None:
@@ -51,9 +51,9 @@ class Placement:
         self._kinds = kinds
         if use.new:
             self._main.type = self._first_type()
-        if use.replaced and self._free:
+        if use.replaced and self._may_evolve:
             field.emptied, field.variants = [*field.emptied, *field.variants], []
-        if (self._free or use.new) and not use.declared:
+        if (self._may_evolve or use.new) and not use.declared:
             self._choose_type()
         self._trim_stored_decimals()
         self._move_stored_variants()
@@ -76,7 +76,7 @@ class Placement:
     def _may_convert(self, kind: str) -> bool:
         """A strict contract still catches a value of another type, unless that type has been approved."""
         approved = any(base(c.type) == base(self._type_of(kind)) for c in (*self._field.variants, *self._field.emptied))
-        return self._free or self._use.declared or approved
+        return self._may_evolve or self._use.declared or approved
 
     def _main_route(self, kind: str, type_: str) -> Route:
         if type_ == "text" and self._type_of(kind) != "text" and not (is_textual(kind) or self._may_convert(kind)):
@@ -95,15 +95,15 @@ class Placement:
 
     def _choose_type(self) -> None:
         use, main = self._use, self._main
-        self._grow()
+        self._widen()
         if use.replaced and not use.new:
-            self._take_the_copys_type()
+            self._retype_for_replace()
         if base(main.type) == "decimal" and self._variants_unchecked() and (rescaled := self._rescaled()):
             self._retype(rescaled, self._kinds)
         if use.key and not self._has_time_variant() and (self._field.variants or not self._all_fit()):
             self._retype("text", self._kinds)
 
-    def _grow(self) -> None:
+    def _widen(self) -> None:
         guessed = self._use.new and not self._use.source_type
         for kind in self._kinds:
             wider = widened(self._main.type, self._type_of(kind))
@@ -151,15 +151,15 @@ class Placement:
         """Gives the column this type, if it holds the `needed` kinds and all that the column holds already."""
         if type_ == self._main.type:
             return False
-        holding = [kind for kind in self._kinds if kind in needed or self._fits(kind)]
-        if not all(self._fits(kind, type_) for kind in holding):
+        fitting = [kind for kind in self._kinds if kind in needed or self._fits(kind)]
+        if not all(self._fits(kind, type_) for kind in fitting):
             return False
         if exact := self._use.replaced or self._probe.stored_fit(self._table.name, self._main, type_):
             self._main.type = type_
         return exact
 
-    def _take_the_copys_type(self) -> None:
-        """Only where the old type will not do, so that a column does not change with every copy."""
+    def _retype_for_replace(self) -> None:
+        """Takes the new rows' type, but only if the old one cannot hold them, so that it does not keep changing."""
         before, source_type = self._main.type, self._use.source_type
         if source_type and base(self._type_of(source_type)) != base(before):
             needed = True
@@ -167,19 +167,19 @@ class Placement:
             needed = any(not (self._fits(kind) or self._only_placeholders(kind)) for kind in self._kinds)
         if needed:
             self._main.type = self._first_type()
-            self._grow()
+            self._widen()
             if not self._all_fit() or (self._use.tested and self._main.type == "text" and not source_type):
                 self._main.type = before
 
-    def _reading(self) -> str:
-        """Names the rules by which values get into the main column. Those of a longer name take more."""
-        return (
-            self._main.type + " ordered" * (self._use.ordered or self._use.declared) + " declared" * self._use.declared
-        )
+    def _conversion_rules(self) -> str:
+        """The stored name of the rules by which values enter the main column. A longer name accepts more."""
+        if self._use.declared:
+            return f"{self._main.type} ordered declared"
+        return f"{self._main.type} ordered" if self._use.ordered else self._main.type
 
     def _variants_unchecked(self) -> bool:
         checked = f"{self._field.variants_checked_for} "
-        return bool(self._field.variants) and not checked.startswith(f"{self._reading()} ")
+        return bool(self._field.variants) and not checked.startswith(f"{self._conversion_rules()} ")
 
     def _trim_stored_decimals(self) -> None:
         """Format 1 kept 250000000.000... as text. It now arrives as a decimal, which must find its stored equal."""
@@ -193,7 +193,7 @@ class Placement:
                 self._plan.moves.append(move)
 
     def _move_stored_variants(self) -> None:
-        """A stored value must be where an equal arriving one goes, or an append would not know it for a repeat."""
+        """Moves stored values to where equal arriving ones go, so that an append recognizes repeats."""
         field, use = self._field, self._use
         if not self._variants_unchecked():
             return
@@ -214,7 +214,7 @@ class Placement:
             move = Move(self._table.name, text, Route([times]))
             if text.type == "text" and times.type in TIMESTAMPS and self._probe.stored_moves(move)[0]:
                 self._plan.moves.append(move)
-        field.variants_checked_for = self._reading() if field.variants else None
+        field.variants_checked_for = self._conversion_rules() if field.variants else None
 
     def _route(self, kind: str, names: set[str]) -> Route:
         field, use, type_ = self._field, self._use, self._type_of(kind)
@@ -228,11 +228,11 @@ class Placement:
             variants = [c for types in (TIMESTAMPS, ("text",)) for c in field.variants if c.type in types]
         route.columns += variants
         if not (variants and self._takes_all(kind, route)):
-            if use.key or not self._free:
+            if use.key or not self._may_evolve:
                 self._refuse(kind)
                 return route
             route.columns.append(self._new_variant(type_, names))
-        field.variants_checked_for = self._reading()
+        field.variants_checked_for = self._conversion_rules()
         return route
 
     def _new_variant(self, type_: str, names: set[str]) -> Column:
@@ -247,7 +247,7 @@ class Placement:
 
     def _refuse(self, kind: str) -> None:
         table, main = self._table, self._main
-        mode: Mode = "freeze" if self._free else self._use.mode
-        expected = f"{main.type} (a key has no variant column)" if self._free else main.type
+        mode: Mode = "freeze" if self._may_evolve else self._use.mode
+        expected = f"{main.type} (a key has no variant column)" if self._may_evolve else main.type
         slot = self._field.path, kind
         self._plan.breaches.append(Breach(mode, table.path, table.name, main.name, expected, natural(kind), slot))

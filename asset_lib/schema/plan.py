@@ -68,7 +68,7 @@ class LoadFacts:
     """What the planner has to know of the resource and the run. Paths are of the root table's fields."""
 
     needed: Collection[Path] = ()
-    """Those that place a row, such as its key. They are approved, and never discarded alone."""
+    """The fields that loading depends on, such as the key. They are approved, and never discarded alone."""
     key: Collection[Path] = ()
     ordered: Collection[Path] = ()
     """The cursor, the version and the window's column."""
@@ -80,6 +80,8 @@ class LoadFacts:
 
 
 class Probe(Protocol):
+    """Answers the planner's questions about arriving and stored values."""
+
     def arriving_fit(self, table: TablePath, slot: Slot, route: Route) -> bool: ...
 
     def only_placeholders(self, table: TablePath, slot: Slot) -> bool:

@@ -257,7 +257,7 @@ def test_tables_that_cannot_be_captured_are_refused_before_they_are_published(pg
     [
         ({"write_disposition": "append"}, "merge or scd2"),
         ({"cursor": "u"}, "takes no cursor"),
-        ({"slot": "My-Slot"}, "lower-case"),
+        ({"slot": "My-ReplicationSlot"}, "lower-case"),
         ({"solt": "s"}, "Did you mean 'slot'"),
     ],
 )
@@ -288,7 +288,7 @@ LOADERS = """
     import asset_lib as al, pandas
     from asset_lib.load import commit
     from asset_lib.sources import postgres_changes
-    from asset_lib.sources.postgres_changes.slot import Slot
+    from asset_lib.sources.postgres_changes.slot import ReplicationSlot
 
     def die(*_):
         os.kill(os.getpid(), signal.SIGKILL)

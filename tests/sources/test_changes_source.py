@@ -10,7 +10,7 @@ import pytest
 import asset_lib as al
 from asset_lib import codec
 from asset_lib.sources import postgres_changes, sql_table
-from asset_lib.sources.postgres_changes.slot import Slot
+from asset_lib.sources.postgres_changes.slot import ReplicationSlot
 from asset_lib.testing.warehouse import Warehouse
 from tests.servers import running_postgres, running_postgres_18
 from tests.sources.test_changes import TABLE, assert_equal, copy_of
@@ -184,7 +184,7 @@ def test_a_restored_server_is_copied_again_but_not_one_that_crashed(duck, monkey
         pipeline.run()
         pg.execute("insert into t values (4)")
         with monkeypatch.context() as patched:
-            patched.setattr(Slot, "advance", lambda *_: None)  # as a crash may undo it
+            patched.setattr(ReplicationSlot, "advance", lambda *_: None)  # as a crash may undo it
             pipeline.run()
         server.stop()
         subprocess.run(["cp", "-a", "data", "backup"], cwd=server.folder, check=True)

@@ -6,7 +6,6 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -18,8 +17,9 @@ from asset_lib.errors import DataError
 from asset_lib.extract.spool import Spool
 from asset_lib.normalize.chunks import Columns
 from asset_lib.normalize.fit import fit
+from asset_lib.normalize.printing import without_exponents
 from asset_lib.schema.arrow_types import arrow_type
-from asset_lib.schema.naming import find_path, plain_name
+from asset_lib.schema.naming import find_name, plain_name
 from asset_lib.schema.types import MAX_DIGITS, TIMESTAMPS, base, decimal, is_number
 from asset_lib.sources.filesystem.blocks import in_threads
 from asset_lib.sources.filesystem.cells import Cells
@@ -99,10 +99,10 @@ class TypeInference:
     def _is_ordered(self, name: str) -> bool:
         resource = self._resource
         options = (resource.cursor, resource.version_field, resource.partition_by)
-        return any(find_path(each, [(name,)]) for each in options if each)
+        return any(find_name(each, [name]) for each in options if each)
 
     def _is_key(self, name: str) -> bool:
-        return any(find_path(each, [(name,)]) for each in self._resource.primary_key)
+        return any(find_name(each, [name]) for each in self._resource.primary_key)
 
     def _is_identifier(self, name: str) -> bool:
         """Whether values that are written differently, such as 1.1 and 1.10, must stay different."""
@@ -307,9 +307,7 @@ class TypeInference:
                 text: Any = self._standardized(table, block, name).drop_null() if name in block.columns else []
                 if not len(text):
                     continue
-                if pc.match_substring(text, "e", ignore_case=True).true_count:
-                    text = pa.array([f"{Decimal(each):f}" for each in text.to_pylist()])
-                text = pc.ascii_ltrim(text, "-0")
+                text = pc.ascii_ltrim(without_exponents(text), "-0")
                 length, point = pc.binary_length(text), pc.find_substring(text, ".")
                 before = pc.if_else(pc.less(point, 0), length, point)
                 whole = max(whole, pc.max(before).as_py())

@@ -17,6 +17,7 @@ from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError, SourceError
 from asset_lib.load.run import Run
 from asset_lib.schema.naming import tag
+from asset_lib.sources.postgres_changes.added_columns import OUR_TYPES, version
 from asset_lib.sources.postgres_changes.captured_table import (
     CapturedTable,
     blocks_writes,
@@ -24,17 +25,17 @@ from asset_lib.sources.postgres_changes.captured_table import (
     check_capturable,
     locate,
 )
-from asset_lib.sources.postgres_changes.changes import OUR_TYPES, Changes, stamp, version
-from asset_lib.sources.postgres_changes.pgoutput import Begin, Change, Commit, Decoder, Layout, Truncation
+from asset_lib.sources.postgres_changes.changes import Changes, stamp
+from asset_lib.sources.postgres_changes.pgoutput import Begin, Change, Commit, Decoder, TableColumns, Truncation
 from asset_lib.sources.postgres_changes.publication import Publication
-from asset_lib.sources.postgres_changes.slot import Slot, administering, in_use, lsn_number, lsn_text
+from asset_lib.sources.postgres_changes.slot import ReplicationSlot, admin_connection, lsn_number, lsn_text, slot_in_use
 from asset_lib.sources.postgres_changes.slot_choice import choose_slot, shares_publication
 from asset_lib.sources.sql.postgres import PostgresServer, page_ranges
 from asset_lib.sources.sql.postgres_catalog import describe
 from asset_lib.sources.sql.postgres_scan import scan
-from asset_lib.sources.sql.selection import Location, Selection, is_postgres
+from asset_lib.sources.sql.selection import DatabaseUrl, TableSelection, is_postgres
 from asset_lib.sources.sql.server import Reflection
-from asset_lib.sources.sql.table import completed
+from asset_lib.sources.sql.table import with_source_schema
 from asset_lib.state.catalog import Catalog
 
 MESSAGES_PER_COMMIT = 500_000
@@ -42,16 +43,16 @@ _BATCH_BYTES = 4 << 20
 _SNAPSHOT_CONNECTIONS = 2
 
 
-def capturing(
+def prepare_capture(
     resource: Resource,
     ctx: Context,
-    location: Location,
-    selection: Selection,
+    database: DatabaseUrl,
+    selection: TableSelection,
     slot: str | None,
     before_refresh: Mapping[str, Any],
 ) -> Resource:
     """The resource with the table's key and types, ready to run."""
-    if not is_postgres(url := location.resolve(ctx)):
+    if not is_postgres(url := database.resolve(ctx)):
         raise ConfigError("postgres_changes needs a postgresql:// URL. For other databases, use sql_table.")
     server = PostgresServer(url)
     with server.reading() as connection:
@@ -65,22 +66,22 @@ def capturing(
         )
         table = None if problem else captured_table(connection, selection, relation, resource.primary_key)
     if table is None:
-        with administering(server, name) as connection:
+        with admin_connection(server, name) as connection:
             raise ConfigError(f"{selection} {problem}{Publication(connection, name).withdraw(relation)}")
     types = {column.name: column.type for column in table.relation.columns} | OUR_TYPES
 
     def read(ctx: Context) -> Iterator[Any]:
-        server = PostgresServer(location.resolve(ctx))
+        server = PostgresServer(database.resolve(ctx))
         if not ctx.state:  # a snapshot is due: refuse row security before there is a slot to keep WAL
             with server.reading() as connection:
                 describe(connection, selection)
-        with administering(server, name) as connection:
+        with admin_connection(server, name) as connection:
             publication = Publication(connection, name)
             published = publication.publish(table.relation)
             chosen = choose_slot(connection, publication, ctx, ctx.state or before_refresh)
-        return _Capture(ctx, server, selection, table, Slot(server, chosen, name)).items(published)
+        return _Capture(ctx, server, selection, table, ReplicationSlot(server, chosen, name)).items(published)
 
-    return replace(completed(resource, selection, Reflection(types, table.key)), data=read)
+    return replace(with_source_schema(resource, selection, Reflection(types, table.key)), data=read)
 
 
 def stored_state(resource: Resource, run: Run) -> dict[str, Any]:
@@ -89,10 +90,15 @@ def stored_state(resource: Resource, run: Run) -> dict[str, Any]:
 
 
 class _Capture:
-    """`ctx.state["lsn"]` is the truth: the copy has every transaction that committed before it. The slot trails it."""
+    """The copy has every transaction that committed before `ctx.state["lsn"]`. The slot is advanced afterwards."""
 
     def __init__(
-        self, ctx: Context, server: PostgresServer, selection: Selection, table: CapturedTable, slot: Slot
+        self,
+        ctx: Context,
+        server: PostgresServer,
+        selection: TableSelection,
+        table: CapturedTable,
+        slot: ReplicationSlot,
     ) -> None:
         self._ctx, self._server, self._selection, self._table, self._slot = ctx, server, selection, table, slot
 
@@ -146,7 +152,7 @@ class _Capture:
             return "the table or its publication was made anew"
         if state["key"] != list(self._table.key):
             return "its key has changed"
-        # A crash sets a slot back, and so does a restore. Only after a restore is the WAL from there on another.
+        # Both a crash and a restore set a slot back, but only a restore changes the WAL after that point.
         set_back = confirmed < self._position and state.get("server_started") != server_started
         if set_back and not self._has_same_history(confirmed):
             return "the server was restored, and may lack changes that the copy has"
@@ -183,7 +189,7 @@ class _Capture:
         while self._position < until:
             messages, last = yield from self._transactions(until, most)
             if (confirmed := self._slot.confirmed()) is None or confirmed > self._position:
-                raise in_use(self._slot.name)  # it moved before we read it, so what we read may have a gap
+                raise slot_in_use(self._slot.name)  # it moved before we read it, so what we read may have a gap
             if most is None or messages < most:
                 self._reached(max(last, until))
                 return
@@ -209,8 +215,8 @@ class _Capture:
                         last = max(last, end_lsn)
                     case Truncation() if transaction:
                         yield Truncate(version=version(transaction.commit_lsn, place))
-                    case Layout() as layout:
-                        yield from changes.adopt(layout)
+                    case TableColumns() as layout:
+                        yield from changes.set_columns(layout)
                         place -= 1
                     case None:
                         place -= 1  # whether such a message is sent depends on where the reading began

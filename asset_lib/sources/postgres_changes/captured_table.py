@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from asset_lib.errors import ConfigError
-from asset_lib.schema.naming import find_path, tag
-from asset_lib.sources.postgres_changes import CHANGED_AT, DELETED, VERSION
+from asset_lib.schema.naming import find_name, tag
+from asset_lib.sources.postgres_changes.added_columns import OUR_TYPES
 from asset_lib.sources.postgres_changes.generated import Generated, generated_columns
 from asset_lib.sources.postgres_changes.publication import PUBLISHES_GENERATED
 from asset_lib.sources.sql.postgres_catalog import Connection, Relation, describe, index_columns
-from asset_lib.sources.sql.selection import Selection
+from asset_lib.sources.sql.selection import TableSelection
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,14 @@ class CapturedTable:
     """A digest of each enum label and composite type that its values are printed with."""
 
     def altered_since(self, shape: dict[str, str], labels: dict[str, str]) -> bool:
-        """Altering a column or its type changes rows without a word to replication."""
+        """Altering a column or its type changes rows, and replication sends nothing."""
         changed = {part for part, digest in self.shape.items() if shape[part] != digest}
         renamed = any(labels.get(label, digest) != digest for label, digest in self.labels.items())
         # `alter column ... using` may keep the type. A new file alone is a truncate; an edit alone, a new default.
         return renamed or "columns" in changed or changed == {"edits", "file"}
 
 
-def locate(connection: Connection, selection: Selection) -> Relation:
+def locate(connection: Connection, selection: TableSelection) -> Relation:
     """Row security is no obstacle to replication, so it is checked only where the table itself is read."""
     return describe(connection, replace(selection, allow_row_security=True))
 
@@ -63,7 +63,7 @@ def blocks_writes(connection: Connection, relation: Relation, *, sends_generated
     return None
 
 
-def check_capturable(connection: Connection, selection: Selection, relation: Relation) -> None:
+def check_capturable(connection: Connection, selection: TableSelection, relation: Relation) -> None:
     ((logged, plain, wal_level),) = connection.execute(
         "select relpersistence = 'p', relkind = 'r' and not exists (select from pg_inherits where inhparent = oid), "
         "current_setting('wal_level') from pg_class where oid = %s",
@@ -79,11 +79,11 @@ def check_capturable(connection: Connection, selection: Selection, relation: Rel
 
 
 def captured_table(
-    connection: Connection, selection: Selection, relation: Relation, chosen_key: Sequence[str]
+    connection: Connection, selection: TableSelection, relation: Relation, chosen_key: Sequence[str]
 ) -> CapturedTable:
     oid, names = relation.oid, [column.name for column in relation.columns]
     assert oid
-    for name in {VERSION, CHANGED_AT, DELETED}.intersection(names):
+    if name := next((name for name in names if name in OUR_TYPES), ""):
         raise ConfigError(f"{selection} has a column {name}, which change capture adds. Put it in excluded_columns.")
     ((file,),) = connection.execute("select relfilenode from pg_class where oid = %s", [oid])
     stored = {
@@ -139,12 +139,12 @@ def _no_identity(relation: Relation) -> str:
     )
 
 
-def _key(connection: Connection, selection: Selection, relation: Relation, chosen: Sequence[str]) -> list[str]:
+def _key(connection: Connection, selection: TableSelection, relation: Relation, chosen: Sequence[str]) -> list[str]:
     identity, unique = _identity(connection, relation)
     if not (unique or chosen):
         raise ConfigError(f"{selection} {_no_identity(relation)}")
     names = [column.name for column in relation.columns]
-    key = [(find_path(name, [(each,) for each in names]) or (name,))[0] for name in chosen or unique]
+    key = [find_name(name, names) or name for name in chosen or unique]
     for name in key:
         if name not in names:
             raise ConfigError(f"{selection} is keyed by {name!r}, which is not among the columns read: {names}.")

@@ -15,20 +15,13 @@ from asset_lib.destinations.base import quote
 from asset_lib.errors import SourceError
 from asset_lib.schema.arrow_types import arrow_type
 from asset_lib.schema.types import is_number
-from asset_lib.sources.postgres_changes import CHANGED_AT, DELETED, VERSION
+from asset_lib.sources.postgres_changes.added_columns import OUR_TYPES, version
 from asset_lib.sources.postgres_changes.captured_table import CapturedTable
 from asset_lib.sources.postgres_changes.generated import Generated
-from asset_lib.sources.postgres_changes.pgoutput import Begin, Change, Layout, Values
+from asset_lib.sources.postgres_changes.pgoutput import Begin, Change, TableColumns, Values
 from asset_lib.sources.sql.postgres_catalog import Connection, describe
-from asset_lib.sources.sql.postgres_types import PostgresColumn, column_of
-from asset_lib.sources.sql.selection import Selection
-
-OUR_TYPES = {VERSION: "decimal(30,0)", CHANGED_AT: "timestamp", DELETED: "bool"}
-
-
-def version(commit_lsn: int, place: int) -> int:
-    """Orders changes by their commit, then by their place in its transaction. A snapshot's rows have place 0."""
-    return commit_lsn * 10**10 + place
+from asset_lib.sources.sql.postgres_types import PostgresColumn, column_of, printed
+from asset_lib.sources.sql.selection import TableSelection
 
 
 def stamp(batch: pa.RecordBatch, as_of: int, taken_at: datetime) -> pa.RecordBatch:
@@ -47,7 +40,7 @@ class _Group:
 class Changes:
     """Gathers rows by the columns that they set. Their versions keep them in order."""
 
-    def __init__(self, connection: Connection, selection: Selection, table: CapturedTable) -> None:
+    def __init__(self, connection: Connection, selection: TableSelection, table: CapturedTable) -> None:
         self._connection, self._selection, self._table = connection, selection, table
         self._read_now = {column.name: column for column in table.relation.columns}
         self._columns: dict[str, PostgresColumn] = {}
@@ -56,7 +49,7 @@ class Changes:
         self._may_read_table = False
         self._groups: dict[tuple[str, ...], _Group] = {}
 
-    def adopt(self, layout: Layout) -> Iterator[pa.RecordBatch]:
+    def set_columns(self, layout: TableColumns) -> Iterator[pa.RecordBatch]:
         yield from self.flush()
         self._columns = {
             name: column_of(self._connection, name, *type_)
@@ -114,8 +107,8 @@ class Changes:
         unfinished = "select 1 from pg_locks where transactionid = cast(%s as xid) and mode = 'ExclusiveLock'"
         if connection.execute(unfinished, [str(transaction.xid)]).fetchone():
             raise SourceError("A change is in the WAL, but its commit has not ended. Run this again.", retryable=True)
-        printed = [f"case when num_nonnulls({name}) = 1 then concat({name}) end" for name in map(quote, lacking)]
-        select = f"select {', '.join(printed)} from {self._table.relation.sql} where ".replace("%", "%%")
+        listed = ", ".join(printed(quote(name)) for name in lacking)
+        select = f"select {listed} from {self._table.relation.sql} where ".replace("%", "%%")
         select += " and ".join(f"{quote(name).replace('%', '%%')} = %s" for name in key)
         found = connection.execute(select, [values[name] for name in key]).fetchone()
         return values | dict(zip(lacking, found or [None] * len(lacking), strict=True))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from asset_lib.destinations.base import quote
 from asset_lib.sources.sql.postgres_catalog import Connection
+from asset_lib.sources.sql.postgres_types import printed
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Generated:
         unnested = ", ".join(["cast(%s as int[])", *("cast(%s as text[])" for _ in self.inputs)])
         names = ", ".join(["place", *(f"v{n}" for n in range(len(self.inputs)))])
         found = connection.execute(
-            "select case when num_nonnulls(value) = 1 then concat(value) end "
+            f"select {printed('value')} "
             f"from (select place, {value} as value from unnest({unnested}) t({names}) offset 0) t order by place",
             arrays,
         )

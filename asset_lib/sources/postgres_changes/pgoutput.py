@@ -26,7 +26,7 @@ class Commit:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableColumns:
     """The table's columns, for the changes that follow."""
 
     types: dict[str, tuple[int, int]]
@@ -47,13 +47,13 @@ class Truncation:
     pass
 
 
-Message = Begin | Commit | Layout | Change | Truncation
+Message = Begin | Commit | TableColumns | Change | Truncation
 
 
 class Decoder:
     def __init__(self, table_oid: int) -> None:
         self._table = table_oid.to_bytes(4)
-        self._layout = Layout({}, [])
+        self._layout = TableColumns({}, [])
 
     def decode(self, data: bytes) -> Message | None:
         """`None` for messages about other tables, types and origins."""
@@ -96,8 +96,8 @@ class Decoder:
         return values, at
 
 
-def _layout(data: bytes) -> Layout:
-    layout = Layout({}, [])
+def _layout(data: bytes) -> TableColumns:
+    layout = TableColumns({}, [])
     # Past the schema's name, the table's, the kind of identity and the number of columns.
     at = data.index(0, data.index(0, 5) + 1) + 4
     while at < len(data):

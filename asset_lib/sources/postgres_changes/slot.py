@@ -25,7 +25,7 @@ def lsn_text(number: int) -> str:
     return f"{number >> 32:X}/{number & 0xFFFFFFFF:X}"
 
 
-class Slot:
+class ReplicationSlot:
     def __init__(self, server: PostgresServer, name: str, publication: str) -> None:
         self._server, self.name, self.publication = server, name, publication
 
@@ -44,7 +44,7 @@ class Slot:
         if not ours:
             raise ConfigError(f"The slot {self.name} serves another database or plugin. Choose another with slot=.")
         if lsn is None and not lost:
-            raise in_use(self.name)
+            raise slot_in_use(self.name)
         return None if lost else lsn_number(lsn)
 
     @contextmanager
@@ -71,7 +71,7 @@ class Slot:
 
     def peek(self, until: int, most: int | None) -> Generator[bytes]:
         """Whole transactions, up to an LSN or until there are `most` messages. The slot keeps them."""
-        with self._server.reading() as connection, _contended(self.name):
+        with self._server.reading() as connection, _reporting_slot_in_use(self.name):
             rows = connection.cursor(binary=True).stream(
                 "select data from pg_logical_slot_peek_binary_changes(%s, cast(%s as pg_lsn), %s, "
                 "'proto_version', '1', 'publication_names', %s)",
@@ -101,24 +101,24 @@ class Slot:
             )
 
     def _connect(self, **parameters: Any) -> AbstractContextManager[Connection]:
-        return administering(self._server, self.name, **parameters)
+        return admin_connection(self._server, self.name, **parameters)
 
 
 @contextmanager
-def administering(server: PostgresServer, slot: str, **parameters: Any) -> Iterator[Connection]:
+def admin_connection(server: PostgresServer, slot: str, **parameters: Any) -> Iterator[Connection]:
     """A connection for work on a slot or its publication."""
-    with server.connect(**parameters) as connection, _contended(slot):
+    with server.connect(**parameters) as connection, _reporting_slot_in_use(slot):
         connection.execute(f"{lift_timeouts(local=False)}; set lock_timeout = '2min'")
         yield connection
 
 
-def in_use(slot: str) -> SourceError:
+def slot_in_use(slot: str) -> SourceError:
     return SourceError(f"Another run is using the replication slot {slot}. Run this again.", retryable=True)
 
 
 @contextmanager
-def _contended(slot: str) -> Iterator[None]:
+def _reporting_slot_in_use(slot: str) -> Iterator[None]:
     try:
         yield
     except (errors.ObjectInUse, errors.DuplicateObject, errors.UniqueViolation) as error:
-        raise in_use(slot) from error
+        raise slot_in_use(slot) from error

@@ -19,7 +19,7 @@ from asset_lib.secrets import Secrets
 from asset_lib.sources.sql.dialects import Dialect, MySQL, SourceColumn, SQLite
 from asset_lib.sources.sql.mysql_uncommitted import highest_and_uncommitted
 from asset_lib.sources.sql.ranges import Range
-from asset_lib.sources.sql.selection import Selection
+from asset_lib.sources.sql.selection import TableSelection
 from asset_lib.sources.sql.server import Reflection
 
 _ROWS_PER_FETCH = 128
@@ -36,7 +36,7 @@ class AlchemyServer:
         with self._connect() as connection:
             return sorted(sa.inspect(connection).get_table_names(schema))
 
-    def reflect(self, selection: Selection) -> Reflection:
+    def reflect(self, selection: TableSelection) -> Reflection:
         with self._connect() as connection:
             table, columns = self._describe(connection, selection)
             types = {each.name: each.type for each in columns}
@@ -53,10 +53,10 @@ class AlchemyServer:
             }
         return Reflection(types, key, unique, comparisons)
 
-    def repeats_key(self, selection: Selection, key: Sequence[str]) -> bool:
+    def repeats_key(self, selection: TableSelection, key: Sequence[str]) -> bool:
         return False
 
-    def limit_cursor(self, selection: Selection, wanted: Range, ctx: Context) -> None:
+    def limit_cursor(self, selection: TableSelection, wanted: Range, ctx: Context) -> None:
         # SQLite has one writer at a time, so it commits in the order of writing.
         if not isinstance(self._dialect, MySQL):
             return
@@ -70,13 +70,13 @@ class AlchemyServer:
         limit = highest if uncommitted is None else uncommitted
         ctx.limit_cursor(sort_key(limit).replace(tzinfo=UTC) if isinstance(limit, date) else limit)
 
-    def writers_in(self, selection: Selection, wanted: Range) -> set[object]:
+    def writers_in(self, selection: TableSelection, wanted: Range) -> set[object]:
         if not isinstance(self._dialect, MySQL):
             return set()
         _, uncommitted = self._uncommitted(selection, wanted, up_to_highest=False)
         return set() if uncommitted is None else {"rows"}
 
-    def _uncommitted(self, selection: Selection, wanted: Range, *, up_to_highest: bool) -> tuple[Any, Any]:
+    def _uncommitted(self, selection: TableSelection, wanted: Range, *, up_to_highest: bool) -> tuple[Any, Any]:
         with self._connect() as committed, self._connect() as dirty:
             source, columns = self._describe(committed, selection)
             order, compared = order_of_type(wanted.type or ""), [wanted.column]
@@ -93,7 +93,7 @@ class AlchemyServer:
                 committed, dirty, source, value, where, compared, up_to_highest=up_to_highest
             )
 
-    def highest_ids(self, selection: Selection, column: str) -> tuple[Any, int | None]:
+    def highest_ids(self, selection: TableSelection, column: str) -> tuple[Any, int | None]:
         table = sa.table(selection.table, schema=selection.schema)
         with self._connect() as connection:
             highest: Any = connection.scalar(sa.select(sa.func.max(sa.column(column))).select_from(table))
@@ -102,7 +102,7 @@ class AlchemyServer:
             return highest, self._dialect.last_issued_id(connection, table, column)
 
     def read(
-        self, selection: Selection, wanted: Range | None, connections: int
+        self, selection: TableSelection, wanted: Range | None, connections: int
     ) -> Generator[list[dict[str, Any]], None, None]:
         """Yields the driver's own values, since SQLAlchemy's types would round some and refuse others."""
         with self._connect() as connection:
@@ -124,7 +124,9 @@ class AlchemyServer:
                 connection.invalidate()
                 raise
 
-    def _describe(self, connection: sa.Connection, selection: Selection) -> tuple[sa.FromClause, list[SourceColumn]]:
+    def _describe(
+        self, connection: sa.Connection, selection: TableSelection
+    ) -> tuple[sa.FromClause, list[SourceColumn]]:
         if selection.query:
             # A colon would start a parameter.
             query = sa.text(selection.subquery.replace(":", r"\:")).columns().subquery("q")
@@ -148,7 +150,7 @@ class AlchemyServer:
                     connection.exec_driver_sql(statement)
                 yield connection
         except exc.DBAPIError as error:
-            retryable = error.connection_invalidated or self._dialect.may_pass(error)
+            retryable = error.connection_invalidated or self._dialect.is_transient(error)
             raise SourceError(f"{self._shown}: {error.orig}", retryable=retryable) from error
         except exc.SQLAlchemyError as error:
             raise SourceError(f"{self._shown}: {error}") from error
@@ -169,7 +171,7 @@ class AlchemyServer:
             raise ConfigError(f"{self._shown} needs its SQLAlchemy dialect and driver installed: {error}") from error
 
 
-def _primary_key(connection: sa.Connection, selection: Selection) -> list[str]:
+def _primary_key(connection: sa.Connection, selection: TableSelection) -> list[str]:
     return sa.inspect(connection).get_pk_constraint(selection.table, selection.schema)["constrained_columns"]
 
 

@@ -9,13 +9,13 @@ from typing import Any, Unpack
 from asset_lib.definitions.context import Context
 from asset_lib.definitions.report import LoadReport
 from asset_lib.definitions.resources import Resource
-from asset_lib.errors import ConfigError, did_you_mean
+from asset_lib.errors import ConfigError, did_you_mean, refuse_unknown
 from asset_lib.load.run import Run, RunsItself
 from asset_lib.schema import naming
 from asset_lib.secrets import Secrets
-from asset_lib.sources.sql.selection import Location, Url, check_names
-from asset_lib.sources.sql.server import server_at
-from asset_lib.sources.sql.table import TableOptions, check_options, sql_table, table_resource
+from asset_lib.sources.sql.connect import server_at
+from asset_lib.sources.sql.selection import DatabaseUrl, Url, check_name_list
+from asset_lib.sources.sql.table import TableOptions, sql_table, table_resource
 
 # The others name columns, or keep a cursor or rejected rows, which belong to one table.
 _FOR_ANY_TABLE = ("name", "description", "schema", "connections", "allow_row_security", "write_disposition", "limit")
@@ -32,12 +32,12 @@ def sql_database(
 
     With no `tables`, one resource that copies every table that the schema has when it runs.
     """
-    check_options("sql_database", options, {*TableOptions.__optional_keys__, "tables", "excluded_tables"})
-    check_names("excluded_tables", excluded_tables)
+    refuse_unknown("sql_database", options, {*TableOptions.__optional_keys__, "tables", "excluded_tables"})
+    check_name_list("excluded_tables", excluded_tables)
     if tables is None:
         return [_whole_schema(url, excluded_tables, dict(options))]
     if not isinstance(tables, Mapping):
-        check_names("tables", tables)
+        check_name_list("tables", tables)
         tables = dict.fromkeys(tables)
     if not tables or not all(isinstance(own, Mapping | None) for own in tables.values()):
         raise ConfigError("tables lists at least one name, or maps each to its options: {'orders': {'cursor': 'id'}}.")
@@ -85,21 +85,22 @@ class _WholeSchema(Resource, RunsItself):
 
 
 def _whole_schema(url: Url, excluded: Sequence[str], options: dict[str, Any]) -> Resource:
-    for name in options.keys() - set(_FOR_ANY_TABLE):
-        raise _needs_tables(name)
-    location, schema = Location(url), options.get("schema")
+    if others := [name for name in options if name not in _FOR_ANY_TABLE]:
+        raise _needs_tables(others[0])
+    database, schema = DatabaseUrl(url), options.get("schema")
     options.setdefault("name", schema or "database")
-    model = sql_table(url, "any", **options)
+    template = sql_table(url, "any", **options)
 
     def discover(ctx: Context) -> dict[str, Resource]:
-        names = [name for name in server_at(location, ctx).tables(schema) if not name.startswith(naming.OUR_PREFIX)]
-        for name in set(excluded) - set(names):
-            raise ConfigError(f"excluded_tables names {name!r}, which does not exist. {did_you_mean(name, names)}")
+        names = [name for name in server_at(database, ctx).tables(schema) if not name.startswith(naming.OUR_PREFIX)]
+        for name in excluded:
+            if name not in names:
+                raise ConfigError(f"excluded_tables names {name!r}, which does not exist. {did_you_mean(name, names)}")
         if not (names := [name for name in names if name not in excluded]):
             where = f"the schema {schema!r}" if schema else "the default schema"
             raise ConfigError(f"sql_database found no tables in {where}. Check the URL, schema= and the user's grants.")
         return {
-            name: table_resource(url, name, {**options, "table_name": naming.table_name(name)}, copied_apart=names)
+            name: table_resource(url, name, {**options, "table_name": naming.table_name(name)}, copied_separately=names)
             for name in names
         }
 
@@ -108,11 +109,11 @@ def _whole_schema(url: Url, excluded: Sequence[str], options: dict[str, Any]) ->
 
     return _WholeSchema(
         (),
-        model.name,
-        model.description,
+        template.name,
+        template.description,
         table_name="{table}",
-        write_disposition=model.write_disposition,
-        limit=model.limit,
+        write_disposition=template.write_disposition,
+        limit=template.limit,
         reflect=reflect,
         discover=discover,
     )

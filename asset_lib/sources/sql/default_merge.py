@@ -11,7 +11,7 @@ from asset_lib.destinations.base import quote
 from asset_lib.extract.extraction import apply_steps
 from asset_lib.extract.items import Chunker, Marker
 from asset_lib.load.run import Run
-from asset_lib.schema.naming import find_path
+from asset_lib.schema.naming import find_name, find_path
 from asset_lib.state.catalog import Catalog
 
 _SAMPLE_ROWS = 100
@@ -22,9 +22,11 @@ def steps_keep_key(resource: Resource, key: Sequence[str], rows: Iterator[Any]) 
     # Whatever fails here fails again in the load, which reports it.
     with suppress(Exception), closing(Chunker(_SAMPLE_ROWS).chunks(rows)) as chunks:
         for chunk in chunks:
-            for row in () if isinstance(chunk, Marker) else chunk.records():
+            if isinstance(chunk, Marker):
+                continue
+            for row in chunk.records():
                 for mapped in apply_steps(resource.steps, [row]):
-                    return all(find_path(name, [(field,) for field in mapped]) for name in key)
+                    return all(find_name(name, mapped) for name in key)
     return True
 
 

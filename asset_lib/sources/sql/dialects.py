@@ -23,7 +23,7 @@ from asset_lib.schema.types import MAX_DIGITS, decimal
 from asset_lib.sources.sql.decimals import decimal_type, without_trailing_zeros
 from asset_lib.sources.sql.key_comparison import LETTERS, comparison_sql
 from asset_lib.sources.sql.ranges import ISO_DAY, Range, in_utc
-from asset_lib.sources.sql.selection import Selection
+from asset_lib.sources.sql.selection import TableSelection
 
 Expression = sa.ColumnElement[Any]
 _TESTS = {">=": operator.ge, "<": operator.lt}
@@ -62,30 +62,38 @@ class SourceColumn:
 
 
 class Dialect:
-    def setup(self, link: sa.Connection) -> Sequence[str]:
+    def setup(self, connection: sa.Connection) -> Sequence[str]:
         return ()
 
-    def unique_keys(self, link: sa.Connection, table: sa.TableClause) -> list[list[str]]:
+    def unique_keys(self, connection: sa.Connection, table: sa.TableClause) -> list[list[str]]:
         try:
-            return [each["column_names"] for each in sa.inspect(link).get_unique_constraints(table.name, table.schema)]
+            return [
+                each["column_names"] for each in sa.inspect(connection).get_unique_constraints(table.name, table.schema)
+            ]
         except NotImplementedError:
             return []
 
-    def key_comparison(self, link: sa.Connection, table: sa.TableClause, column: str) -> str | None:
+    def key_comparison(self, connection: sa.Connection, table: sa.TableClause, column: str) -> str | None:
         """For a text column, its entry in `Resource.key_comparisons`, if it needs one."""
         return None
 
-    def last_issued_id(self, link: sa.Connection, table: sa.TableClause, column: str) -> int | None:
+    def last_issued_id(self, connection: sa.Connection, table: sa.TableClause, column: str) -> int | None:
         return None
 
-    def table_columns(self, link: sa.Connection, table: sa.TableClause, types: Mapping[str, Any]) -> list[SourceColumn]:
+    def table_columns(
+        self, connection: sa.Connection, table: sa.TableClause, types: Mapping[str, Any]
+    ) -> list[SourceColumn]:
         columns = [SourceColumn(name, _our_type(type_)) for name, type_ in types.items()]
         for column in columns:
-            column.convert = {"json": _json, "bool": _flag}.get(column.type or "") or _trimmer(types[column.name])
+            column.convert = {"json": _json, "bool": _boolean}.get(column.type or "") or _zero_trimmer(
+                types[column.name]
+            )
         return columns
 
-    def query_columns(self, link: sa.Connection, query: sa.FromClause, selection: Selection) -> list[SourceColumn]:
-        return [SourceColumn(name, None) for name in _description(link, query, selection)]
+    def query_columns(
+        self, connection: sa.Connection, query: sa.FromClause, selection: TableSelection
+    ) -> list[SourceColumn]:
+        return [SourceColumn(name, None) for name in _description(connection, query, selection)]
 
     def within(self, wanted: Range) -> Expression:
         column = _column(wanted.column)
@@ -105,7 +113,7 @@ class Dialect:
     def bound(self, value: Any, wanted: Range) -> Any:
         return value.replace(tzinfo=UTC) if wanted.type == "timestamp" else value
 
-    def may_pass(self, error: exc.DBAPIError) -> bool:
+    def is_transient(self, error: exc.DBAPIError) -> bool:
         return isinstance(error, exc.OperationalError)
 
     def abandon(self, driver: Any) -> None:
@@ -113,7 +121,7 @@ class Dialect:
 
 
 class MySQL(Dialect):
-    # Each is set where the server has it, since its own values could cancel a read.
+    # The server's own values could cancel a read. Each is set only if the server has that variable.
     _SETTINGS: ClassVar[dict[str, object]] = {
         "time_zone": "'+00:00'",
         "net_write_timeout": 3600,  # the server gives up on a loader that pauses for longer
@@ -125,7 +133,7 @@ class MySQL(Dialect):
         "information_schema_stats_expiry": 0,  # else MySQL shows a table's counter as it was up to a day ago
     }
     # Too many connections, shutdown, lock wait, deadlock, killed, and the client's errors for a lost server.
-    _PASSING = (1040, 1203, 1053, 1205, 1213, 1317, 1927, 2002, 2003, 2006, 2013, 2055)
+    _TRANSIENT_CODES = (1040, 1203, 1053, 1205, 1213, 1317, 1927, 2002, 2003, 2006, 2013, 2055)
     # By the type codes of the wire protocol.
     _RESULT_TYPES: ClassVar[dict[int, Any]] = {
         **dict.fromkeys((1, 2, 3, 8, 9, 13), sa.Integer()),
@@ -139,19 +147,19 @@ class MySQL(Dialect):
         245: sa.JSON(),
     }
 
-    def setup(self, link: sa.Connection) -> Sequence[str]:
+    def setup(self, connection: sa.Connection) -> Sequence[str]:
         # First, since they apply to `show` too. A select limit would cut a read short without an error.
-        link.exec_driver_sql(f"set session sql_select_limit = {2**64 - 1}, sql_big_selects = 1")
-        names = link.exec_driver_sql(f"show variables where variable_name in {tuple(self._SETTINGS)}").scalars()
+        connection.exec_driver_sql(f"set session sql_select_limit = {2**64 - 1}, sql_big_selects = 1")
+        names = connection.exec_driver_sql(f"show variables where variable_name in {tuple(self._SETTINGS)}").scalars()
         return (
             "set session " + ", ".join(f"{name} = {self._SETTINGS[name]}" for name in names),
             "set session transaction isolation level repeatable read, read only",
         )
 
-    def key_comparison(self, link: sa.Connection, table: sa.TableClause, column: str) -> str | None:
+    def key_comparison(self, connection: sa.Connection, table: sa.TableClause, column: str) -> str | None:
         value = sa.func.max(_column(column))
         described = sa.select(sa.func.charset(value), sa.func.collation(value)).select_from(table).where(sa.false())
-        charset, collation = link.execute(described).one()
+        charset, collation = connection.execute(described).one()
         if charset == "binary":
             return None
 
@@ -162,34 +170,40 @@ class MySQL(Dialect):
         weights = (
             f"if(hex({each}) = hex({stored('?')}), null, weight_string({each}))" for each in map(stored, LETTERS)
         )
-        padded, *found = link.exec_driver_sql(f"select {stored('a')} = {stored('a ')}, {', '.join(weights)}").one()
+        padded, *found = connection.exec_driver_sql(
+            f"select {stored('a')} = {stored('a ')}, {', '.join(weights)}"
+        ).one()
         alike: dict[bytes, str] = {}
         for letter, weight in zip(LETTERS, found, strict=True):
             if weight:
                 alike[weight] = alike.get(weight, "") + letter
         return comparison_sql(alike.values(), ignores_trailing_spaces=bool(padded))
 
-    def last_issued_id(self, link: sa.Connection, table: sa.TableClause, column: str) -> int | None:
+    def last_issued_id(self, connection: sa.Connection, table: sa.TableClause, column: str) -> int | None:
         this_table = "table_schema = coalesce(:schema, database()) and table_name = :table"
         counter = sa.text(
             f"select auto_increment - 1 from information_schema.tables where {this_table} and exists (select 1 from "
             f"information_schema.columns where {this_table} and column_name = :column and instr(extra, 'auto_inc'))"
         )
-        return link.scalar(counter, {"schema": table.schema, "table": table.name, "column": column})  # type: ignore[no-any-return]
+        return connection.scalar(counter, {"schema": table.schema, "table": table.name, "column": column})  # type: ignore[no-any-return]
 
-    def table_columns(self, link: sa.Connection, table: sa.TableClause, types: Mapping[str, Any]) -> list[SourceColumn]:
+    def table_columns(
+        self, connection: sa.Connection, table: sa.TableClause, types: Mapping[str, Any]
+    ) -> list[SourceColumn]:
         checked: set[str] = set()
-        if getattr(link.dialect, "is_mariadb", False):  # its JSON is text with a check
-            name = link.dialect.identifier_preparer.format_table(table)
-            definition = link.exec_driver_sql(f"show create table {name}", ()).one()[1]
+        if getattr(connection.dialect, "is_mariadb", False):  # its JSON is text with a check
+            name = connection.dialect.identifier_preparer.format_table(table)
+            definition = connection.exec_driver_sql(f"show create table {name}", ()).one()[1]
             checked = set(re.findall(r"CHECK \(json_valid\([`\"](.+?)[`\"]\)\)", definition))
         return [self._column(name, sa.JSON() if name in checked else type_) for name, type_ in types.items()]
 
-    def query_columns(self, link: sa.Connection, query: sa.FromClause, selection: Selection) -> list[SourceColumn]:
-        described = _description(link, query, selection)
+    def query_columns(
+        self, connection: sa.Connection, query: sa.FromClause, selection: TableSelection
+    ) -> list[SourceColumn]:
+        described = _description(connection, query, selection)
         # Text and bytes share their type codes.
         charsets = sa.select(*(sa.func.charset(sa.func.max(_column(name))) for name in described))
-        found = link.execute(charsets.select_from(query).where(sa.false())).one()
+        found = connection.execute(charsets.select_from(query).where(sa.false())).one()
         columns = []
         for (name, (_, code, _, _, length, scale, _)), charset in zip(described.items(), found, strict=True):
             other: Any = sa.BINARY() if charset == "binary" else sa.Text()
@@ -215,13 +229,13 @@ class MySQL(Dialect):
             (mysql.TINYBLOB | mysql.MEDIUMBLOB | mysql.LONGBLOB, "binary"),
         )
         our_type = next((ours for kind, ours in others if isinstance(type_, kind)), _our_type(type_))
-        return SourceColumn(name, our_type, _trimmer(type_))
+        return SourceColumn(name, our_type, _zero_trimmer(type_))
 
     def within(self, wanted: Range) -> Expression:
         inside = super().within(wanted)
         if wanted.type not in ("date", "timestamp", "timestamp_ntz"):
             return inside
-        # No range holds a zero date, and the loader keeps it aside.
+        # No range holds a zero date, so the load rejects it.
         return sa.or_(inside, _column(wanted.column) < "0001-01-01")
 
     def bytewise(self, column: Expression) -> Expression:
@@ -230,8 +244,8 @@ class MySQL(Dialect):
     def bound(self, value: Any, wanted: Range) -> Any:
         return value
 
-    def may_pass(self, error: exc.DBAPIError) -> bool:
-        return next(iter(getattr(error.orig, "args", ())), None) in self._PASSING
+    def is_transient(self, error: exc.DBAPIError) -> bool:
+        return next(iter(getattr(error.orig, "args", ())), None) in self._TRANSIENT_CODES
 
     def abandon(self, driver: Any) -> None:
         # PyMySQL would read all the rest before it closed, even from a lost connection, and has no option against it.
@@ -242,37 +256,41 @@ class MySQL(Dialect):
 class SQLite(Dialect):
     """Any column may hold any value, and times are text or numbers."""
 
-    def setup(self, link: sa.Connection) -> Sequence[str]:
+    def setup(self, connection: sa.Connection) -> Sequence[str]:
         return ("pragma query_only = on",)
 
-    def key_comparison(self, link: sa.Connection, table: sa.TableClause, column: str) -> str | None:
+    def key_comparison(self, connection: sa.Connection, table: sa.TableClause, column: str) -> str | None:
         collations = sa.text(
             "select distinct upper(coll) from pragma_index_list(:table, :schema) i, "
             "pragma_index_xinfo(i.name, :schema) c where i.[unique] and not i.partial and c.key and c.name = :column"
         )
-        found = link.scalars(
+        found = connection.scalars(
             collations, {"table": table.name, "schema": table.schema or "main", "column": column}
         ).all()
         alike = [letter + letter.upper() for letter in ascii_lowercase] if found == ["NOCASE"] else []
         return comparison_sql(alike, ignores_trailing_spaces=found == ["RTRIM"])
 
-    def last_issued_id(self, link: sa.Connection, table: sa.TableClause, column: str) -> int | None:
+    def last_issued_id(self, connection: sa.Connection, table: sa.TableClause, column: str) -> int | None:
         key = sa.text("select name, upper(type) from pragma_table_info(:table, :schema) where pk")
-        if link.execute(key, {"table": table.name, "schema": table.schema or "main"}).all() != [(column, "INTEGER")]:
+        if connection.execute(key, {"table": table.name, "schema": table.schema or "main"}).all() != [
+            (column, "INTEGER")
+        ]:
             return None
-        if link.scalar(sa.text("select 1 from sqlite_master where name = 'sqlite_sequence'")):
+        if connection.scalar(sa.text("select 1 from sqlite_master where name = 'sqlite_sequence'")):
             counter = sa.text("select seq from sqlite_sequence where name = :table collate nocase")
-            if (last := link.scalar(counter, {"table": table.name})) is not None:
+            if (last := connection.scalar(counter, {"table": table.name})) is not None:
                 return int(last)
         # With no counter, ids go on from the highest. One more, so that deleting only the newest row is no restart.
-        return int(link.scalar(sa.select(sa.func.max(_column(column))).select_from(table)) or 0) + 1
+        return int(connection.scalar(sa.select(sa.func.max(_column(column))).select_from(table)) or 0) + 1
 
-    def table_columns(self, link: sa.Connection, table: sa.TableClause, types: Mapping[str, Any]) -> list[SourceColumn]:
+    def table_columns(
+        self, connection: sa.Connection, table: sa.TableClause, types: Mapping[str, Any]
+    ) -> list[SourceColumn]:
         def first(column: SourceColumn) -> Any:
             value = _column(column.name)
-            return link.scalar(sa.select(value).select_from(table).where(value != "").limit(1))
+            return connection.scalar(sa.select(value).select_from(table).where(value != "").limit(1))
 
-        columns = super().table_columns(link, table, types)
+        columns = super().table_columns(connection, table, types)
         for column in columns:
             if isinstance(types[column.name], sa.Numeric) and not types[column.name].precision:
                 # Every type that SQLite does not know, such as uuid or timestamptz, is reflected as numeric.
@@ -281,7 +299,7 @@ class SQLite(Dialect):
                 column.convert = _day if column.type == "date" else None
             elif column.type in ("date", "time", "timestamp_ntz"):
                 column.type = _time_type(first(column)) or column.type
-                column.convert = {"date": _day, "time": _clock}.get(column.type)
+                column.convert = {"date": _day, "time": _time_of_day}.get(column.type)
         return columns
 
     def within(self, wanted: Range) -> Expression:
@@ -301,7 +319,7 @@ class SQLite(Dialect):
             outside.append(beyond(sa.func.julianday(column), sa.func.julianday(limit)))
         return sa.and_(column.like(ISO_DAY), sa.or_(*outside)).self_group().is_not(sa.true())
 
-    def may_pass(self, error: exc.DBAPIError) -> bool:
+    def is_transient(self, error: exc.DBAPIError) -> bool:
         return str(getattr(error.orig, "sqlite_errorname", "")).startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
 
 
@@ -309,8 +327,8 @@ def _column(name: str) -> Expression:
     return sa.column(name)
 
 
-def _description(link: sa.Connection, query: sa.FromClause, selection: Selection) -> dict[str, Any]:
-    with link.execute(sa.select(sa.text("*")).select_from(query).where(sa.false())) as result:
+def _description(connection: sa.Connection, query: sa.FromClause, selection: TableSelection) -> dict[str, Any]:
+    with connection.execute(sa.select(sa.text("*")).select_from(query).where(sa.false())) as result:
         described = result.cursor.description
     kept = selection.kept([each[0] for each in described])
     return {each[0]: each for each in described if each[0] in kept}
@@ -324,7 +342,7 @@ def _our_type(type_: Any) -> str | None:
     return next((ours for kind, ours in _TYPES if isinstance(type_, kind)), None)
 
 
-def _trimmer(type_: Any) -> Callable[[Any], Any] | None:
+def _zero_trimmer(type_: Any) -> Callable[[Any], Any] | None:
     wide = isinstance(type_, sa.Numeric) and not isinstance(type_, sa.Float) and (type_.precision or 0) > MAX_DIGITS
     return without_trailing_zeros if wide else None
 
@@ -348,7 +366,7 @@ def _json(value: Any) -> Any:
     return RawJSON(value)
 
 
-def _flag(value: Any) -> Any:
+def _boolean(value: Any) -> Any:
     return bool(value) if value in (0, 1) else value
 
 
@@ -356,7 +374,7 @@ def _day(value: Any) -> Any:
     return _parsed(value, DAY, date.fromisoformat)
 
 
-def _clock(value: Any) -> Any:
+def _time_of_day(value: Any) -> Any:
     return _parsed(value, r"([01]\d|2[0-3]):\d\d(:\d\d(\.\d{1,6})?)?", time.fromisoformat)
 
 

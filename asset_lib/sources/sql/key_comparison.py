@@ -1,4 +1,4 @@
-"""Has the destination compare a text key as the source does, where that ignores case, accents or trailing spaces."""
+"""Makes the destination compare a text key as the source does, if that ignores case, accents or trailing spaces."""
 
 from __future__ import annotations
 

@@ -10,10 +10,10 @@ from asset_lib.definitions.context import Context
 from asset_lib.definitions.resources import Resource
 from asset_lib.errors import SourceError
 from asset_lib.extract.ordering import sort_key
-from asset_lib.schema.naming import find_path
+from asset_lib.schema.naming import find_name
 from asset_lib.schema.types import order_of_type
 from asset_lib.sources.sql.ranges import Range
-from asset_lib.sources.sql.selection import Selection
+from asset_lib.sources.sql.selection import TableSelection
 from asset_lib.sources.sql.server import Server
 
 WINDOW_WAIT_SECONDS = 10.0
@@ -22,25 +22,25 @@ _RECENT = timedelta(days=1)
 
 def allow_for_late_commits(
     server: Server,
-    selection: Selection,
+    selection: TableSelection,
     resource: Resource,
     ctx: Context,
     types: Mapping[str, str | None],
     wanted: Range | None,
 ) -> None:
-    """To be called before the rows are read."""
+    """Holds the cursor back, or waits until a window is complete. Call it before reading the rows."""
     if not ctx.target:  # read as another resource's parent, which stores no cursor
         return
     if ctx.window:
         if wanted and wanted.end and wanted.order == order_of_type(wanted.type or "") == "time":
             _wait_for_window(server, selection, wanted)
         return
-    path = resource.cursor and find_path(resource.cursor, [(column,) for column in types])
-    if path and resource.write_disposition != "replace":
-        server.limit_cursor(selection, wanted or Range(path[0], types[path[0]], None, None), ctx)
+    column = resource.cursor and find_name(resource.cursor, types)
+    if column and resource.write_disposition != "replace":
+        server.limit_cursor(selection, wanted or Range(column, types[column], None, None), ctx)
 
 
-def _wait_for_window(server: Server, selection: Selection, wanted: Range) -> None:
+def _wait_for_window(server: Server, selection: TableSelection, wanted: Range) -> None:
     """A window is loaded once, so one that has just ended has to be complete."""
     if not timedelta() <= datetime.now(UTC) - sort_key(wanted.end) <= _RECENT:
         return

@@ -23,11 +23,11 @@ from asset_lib.sources.sql.postgres_scan import scan
 from asset_lib.sources.sql.postgres_settings import SETTINGS
 from asset_lib.sources.sql.postgres_transactions import OpenTransactions
 from asset_lib.sources.sql.ranges import ISO_DAY, Range
-from asset_lib.sources.sql.selection import Selection
+from asset_lib.sources.sql.selection import TableSelection
 from asset_lib.sources.sql.server import Reflection
 
 PAGES_PER_CONNECTION = 1024
-"""8 MB. Less than this is read sooner than a connection is made."""
+"""8 MB. Reading less takes less time than opening a connection."""
 
 
 class PostgresServer:
@@ -39,9 +39,11 @@ class PostgresServer:
         """In autocommit mode. Driver errors that pass through become ours."""
         with (
             self.address.translating(psycopg.Error, SourceError),
-            closing(psycopg.connect(self.address.url, autocommit=True, prepare_threshold=None, **parameters)) as link,
+            closing(
+                psycopg.connect(self.address.url, autocommit=True, prepare_threshold=None, **parameters)
+            ) as connection,
         ):
-            yield link
+            yield connection
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -55,7 +57,7 @@ class PostgresServer:
         with self.reading() as connection:
             return catalog.table_names(connection, schema, "relkind in ('r', 'p') and not relispartition")
 
-    def reflect(self, selection: Selection) -> Reflection:
+    def reflect(self, selection: TableSelection) -> Reflection:
         with self.reading() as connection:
             relation = describe(connection, selection)
             key = catalog.index_columns(connection, relation.oid, "indisprimary")
@@ -69,20 +71,20 @@ class PostgresServer:
             cached = catalog.cached_serials(connection, relation.oid)
         return Reflection({column.name: column.type for column in relation.columns}, key, unique, comparisons, cached)
 
-    def repeats_key(self, selection: Selection, key: Sequence[str]) -> bool:
+    def repeats_key(self, selection: TableSelection, key: Sequence[str]) -> bool:
         with self.reading() as connection:
-            return catalog.heirs_repeat_key(connection, describe(connection, selection), selection, key)
+            return catalog.inherited_rows_repeat_key(connection, describe(connection, selection), selection, key)
 
-    def limit_cursor(self, selection: Selection, wanted: Range, ctx: Context) -> None:
+    def limit_cursor(self, selection: TableSelection, wanted: Range, ctx: Context) -> None:
         with self.reading() as connection:
             OpenTransactions(connection, describe(connection, selection), wanted).limit_cursor(ctx)
 
-    def writers_in(self, selection: Selection, wanted: Range) -> set[object]:
+    def writers_in(self, selection: TableSelection, wanted: Range) -> set[object]:
         with self.reading() as connection:
             transactions = OpenTransactions(connection, describe(connection, selection), wanted)
             return set(transactions.writers_before(sort_key(wanted.end)))
 
-    def highest_ids(self, selection: Selection, column: str) -> tuple[Any, int | None]:
+    def highest_ids(self, selection: TableSelection, column: str) -> tuple[Any, int | None]:
         with self.reading() as connection:
             table = describe(connection, selection).sql
             ((highest, last_issued),) = connection.execute(
@@ -94,12 +96,12 @@ class PostgresServer:
         return highest, last_issued
 
     def read(
-        self, selection: Selection, wanted: Range | None, connections: int
+        self, selection: TableSelection, wanted: Range | None, connections: int
     ) -> Generator[pa.RecordBatch, None, None]:
         with self.reading() as leader:
             relation = describe(leader, selection)
             relation = replace(relation, sql=catalog.own_rows(leader, relation, selection))
-            if wanted:  # an index may serve it, and would not be used with ranges of pages
+            if wanted:  # one query, since ranges of pages would keep it from using an index
                 yield from scan(self.address, relation, [_within(wanted, relation)], None)
                 return
             parts, snapshot = page_ranges(leader, relation, connections), None
@@ -134,7 +136,7 @@ def _within(wanted: Range, relation: Relation) -> str:
     if column.type == "text":
         value = f'({column.text}) collate "C"'
         always += f" or {value} not like '{ISO_DAY}'" if wanted.order == "time" else f" or {value} = ''"
-    elif wanted.order == "time":  # no range holds these, and the loader keeps them aside
+    elif wanted.order == "time":  # no range holds these, so the load rejects them
         always += f" or {value} < '0001-01-01' or {value} > '9999-12-31 23:59:59.999999'"
     elif column.base_type == "money":
         value = f"cast({value} as numeric)"

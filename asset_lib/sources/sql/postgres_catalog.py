@@ -1,4 +1,4 @@
-"""What Postgres's catalog says of a table: its columns, keys, heirs and row security."""
+"""What Postgres's catalog says of a table: its columns, keys, inheriting tables and row security."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from asset_lib.destinations.base import quote
 from asset_lib.sources.sql.key_comparison import ASCII_LETTERS, LETTERS, comparison_sql
 from asset_lib.sources.sql.postgres_settings import HIDDEN_ROWS, row_security_error
 from asset_lib.sources.sql.postgres_types import PostgresColumn, column_of
-from asset_lib.sources.sql.selection import Selection
+from asset_lib.sources.sql.selection import TableSelection
 
 Connection = psycopg.Connection[Any]
 _IN_SCHEMA = (
@@ -33,7 +33,7 @@ class Relation:
     """Whether it is read with `row_security` on."""
 
 
-def describe(connection: Connection, selection: Selection) -> Relation:
+def describe(connection: Connection, selection: TableSelection) -> Relation:
     """Also locks out changes to the columns and policies, and sets `row_security`, until the transaction ends."""
     if selection.query:
         sql, oid = f"({selection.subquery}) as query", None
@@ -124,23 +124,25 @@ def descendants(connection: Connection, tables: Sequence[int | None]) -> set[int
     return {oid for (oid,) in rows}
 
 
-def own_rows(connection: Connection, relation: Relation, selection: Selection) -> str:
+def own_rows(connection: Connection, relation: Relation, selection: TableSelection) -> str:
     """A from item without the rows of inheriting tables that are copied on their own."""
-    if not (selection.copied_apart and (heirs := descendants(connection, [relation.oid]))):
+    if not (selection.copied_separately and (inheriting := descendants(connection, [relation.oid]))):
         return relation.sql
     rows = connection.execute(
         f"select c.oid {_IN_SCHEMA} and relname = any(%(names)s)",
-        {"schema": selection.schema, "names": list(selection.copied_apart)},
+        {"schema": selection.schema, "names": list(selection.copied_separately)},
     )
-    apart = {oid for (oid,) in rows} & heirs
+    apart = {oid for (oid,) in rows} & inheriting
     apart |= descendants(connection, list(apart))
-    if apart in (set(), heirs):
+    if apart in (set(), inheriting):
         return f"only {relation.sql}" if apart else relation.sql
     listed = ", ".join(quote(column.name) for column in relation.columns)
     return f"(select {listed} from {relation.sql} where tableoid not in ({', '.join(map(str, apart))})) as own"
 
 
-def heirs_repeat_key(connection: Connection, relation: Relation, selection: Selection, key: Sequence[str]) -> bool:
+def inherited_rows_repeat_key(
+    connection: Connection, relation: Relation, selection: TableSelection, key: Sequence[str]
+) -> bool:
     """A primary key holds across partitions, but not across the tables that inherit from its table."""
     inherited = "select 1 from pg_inherits join pg_class c on c.oid = inhparent where c.oid = %s and relkind = 'r'"
     if not connection.execute(inherited, [relation.oid]).fetchone():

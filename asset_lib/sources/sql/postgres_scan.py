@@ -19,7 +19,7 @@ from asset_lib.sources.sql.postgres_catalog import Relation
 from asset_lib.sources.sql.postgres_settings import HIDDEN_ROWS, SETTINGS, row_security_error
 
 BATCH_BYTES = 8 << 20
-_MAY_PASS = re.compile("PQgetCopyData|connection|conflict with recovery|lock timeout|deadlock|out of memory|No space")
+_TRANSIENT = re.compile("PQgetCopyData|connection|conflict with recovery|lock timeout|deadlock|out of memory|No space")
 
 
 def scan(address: Address, relation: Relation, parts: Sequence[str], snapshot: str | None) -> Iterator[pa.RecordBatch]:
@@ -62,7 +62,7 @@ def _fetched(address: Address, cursor: Any) -> Iterator[pa.RecordBatch]:
     try:
         yield from cursor.fetch_record_batch()
     except (OSError, pa.ArrowException) as error:  # Arrow passes on the server's message, but not its code
-        raise SourceError(f"Postgres, {address}: {error}", retryable=bool(_MAY_PASS.search(str(error)))) from error
+        raise SourceError(f"Postgres, {address}: {error}", retryable=bool(_TRANSIENT.search(str(error)))) from error
 
 
 def _cursor(stack: ExitStack, address: Address, setup: str) -> Any:

@@ -1,6 +1,6 @@
 """Finds the open Postgres transactions whose rows a cursor or a window would pass over.
 
-Any role can see in pg_locks which transactions are open and what they write. When they began, it may not see.
+Any role can see in pg_locks which transactions are open and what they write. Not every role sees when they began.
 """
 
 from __future__ import annotations
@@ -70,7 +70,7 @@ class OpenTransactions:
             ctx.limit_cursor(limit)
 
     def _earlier_limit(self, state: dict[str, Any], limit: Any, transactions: list[str]) -> Any:
-        """An earlier run's limit, once its transactions have ended. So the cursor moves though some are always open."""
+        """An earlier run's limit, once its transactions have ended, so that a busy source's cursor still moves."""
         earlier = state.get(_WAITING)
         if earlier and (earlier["column"], earlier["type"]) != (self._wanted.column, self._wanted.type):
             earlier = None

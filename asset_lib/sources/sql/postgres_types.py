@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from asset_lib.destinations.base import quote
 from asset_lib.normalize.fit import matching, only
+from asset_lib.normalize.timestamps import DAY
 from asset_lib.schema.arrow_types import arrow_type, valid_mask
 from asset_lib.schema.types import MAX_DIGITS, base, decimal_digits, parse_type
 from asset_lib.sources.sql.decimals import decimal_type
@@ -30,14 +31,14 @@ _NATIVE = {
     "timestamptz": "timestamp",
 }
 _CAST_TO_TEXT = {"json": "json", "jsonb": "json", "uuid": "text"}
-_DAY, _CLOCK = r"\d{4}-\d\d-\d\d", r"([01]\d|2[0-3]):[\d:.]+"
+_CLOCK = r"([01]\d|2[0-3]):[\d:.]+"
 # The lowest and highest value that every destination holds, and how those between are written.
 # Others, such as infinity, 24:00 and the years BC, are read as text.
 _ORDINARY = {
-    "date": ("0001-01-01", "9999-12-31", _DAY),
+    "date": ("0001-01-01", "9999-12-31", DAY),
     "time": ("00:00", "23:59:59.999999", _CLOCK),
-    "timestamp_ntz": ("0001-01-01", "9999-12-31 23:59:59.999999", f"{_DAY} {_CLOCK}"),
-    "timestamp": ("0001-01-01", "9999-12-31 23:59:59.999999", rf"{_DAY} {_CLOCK}\+00"),
+    "timestamp_ntz": ("0001-01-01", "9999-12-31 23:59:59.999999", f"{DAY} {_CLOCK}"),
+    "timestamp": ("0001-01-01", "9999-12-31 23:59:59.999999", rf"{DAY} {_CLOCK}\+00"),
 }
 
 
@@ -58,8 +59,7 @@ class PostgresColumn:
             return self.conversion.format(name)
         if self.base_type in ("text", "varchar", "numeric", *_CAST_TO_TEXT):
             return f"cast({name} as text)"
-        # A cast would not always give the printed form, which is what replication sends.
-        return f"case when num_nonnulls({name}) = 1 then concat({name}) end"
+        return printed(name)
 
     @property
     def selects(self) -> list[str]:
@@ -93,6 +93,11 @@ class PostgresColumn:
         if base(self.type) == "decimal":
             return _one_of(list(_decimals(text, decimal_digits(self.type)[1])))
         return text.cast(pa.float32() if self.base_type == "float4" else arrow_type(self.type))
+
+
+def printed(value: str) -> str:
+    """SQL for a value as Postgres prints it, which is what replication sends. A cast to text can differ."""
+    return f"case when num_nonnulls({value}) = 1 then concat({value}) end"
 
 
 def column_of(connection: psycopg.Connection[Any], name: str, oid: int, modifier: int) -> PostgresColumn:

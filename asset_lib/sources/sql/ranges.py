@@ -11,11 +11,11 @@ from asset_lib.definitions.context import Context
 from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError
 from asset_lib.extract.ordering import order_of_value, sort_key
-from asset_lib.schema.naming import find_path
+from asset_lib.schema.naming import find_name
 from asset_lib.schema.types import order_of_type
 
 ISO_DAY = "____-__-__%"
-"""A LIKE pattern. Text that does not match it is always read, so that the loader can judge it."""
+"""A LIKE pattern. Text that does not match it is always read, so that the load can check it."""
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,10 @@ class Range:
 
 def range_of(resource: Resource, ctx: Context, types: Mapping[str, str | None]) -> Range | None:
     name = (ctx.window and resource.partition_by) or resource.cursor
-    path = find_path(name, [(column,) for column in types]) if name else None
-    if path is None or (ctx.start is None and ctx.end is None):
+    column = find_name(name, types) if name else None
+    if column is None or (ctx.start is None and ctx.end is None):
         return None
-    wanted = Range(path[0], types[path[0]], ctx.start, ctx.end)
+    wanted = Range(column, types[column], ctx.start, ctx.end)
     if wanted.type is None or order_of_type(wanted.type) == wanted.order:
         return wanted
     if wanted.type == "text":

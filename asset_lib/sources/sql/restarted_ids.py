@@ -7,12 +7,14 @@ from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError
 from asset_lib.schema.types import order_of_type
 from asset_lib.sources.sql.ranges import Range
-from asset_lib.sources.sql.selection import Selection
+from asset_lib.sources.sql.selection import TableSelection
 from asset_lib.sources.sql.server import Server
 
 
-def check_ids_go_on(server: Server, selection: Selection, resource: Resource, ctx: Context, wanted: Range) -> None:
-    """To be called when a read brought nothing, not even the row that gave the cursor its value."""
+def check_for_restarted_ids(
+    server: Server, selection: TableSelection, resource: Resource, ctx: Context, wanted: Range
+) -> None:
+    """Call it when a read brought nothing, not even the row that gave the cursor its value."""
     from_cursor = not ctx.window and wanted.start != resource.initial_value
     if selection.query or not from_cursor or order_of_type(wanted.type or "") != "number":
         return
@@ -29,5 +31,8 @@ def check_ids_go_on(server: Server, selection: Selection, resource: Resource, ct
         ctx.log.warning(
             "%s has %r only up to %s, and the cursor is at %s. If its newest rows were deleted, all is well. If it was "
             "restored or filled anew, its new rows are being missed: run a full refresh.",
-            *(selection, wanted.column, highest, wanted.start),
+            selection,
+            wanted.column,
+            highest,
+            wanted.start,
         )

@@ -1,4 +1,4 @@
-"""What a user asks of a database, checked when it is defined."""
+"""Which database, table and columns to read, checked when the source is defined."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ _SCHEME = re.compile(r"[\w+]+://")
 _EXAMPLE = "a database URL such as postgresql://user@host/shop, mysql://user@host/shop or sqlite:///shop.db"
 
 
-class Location:
-    """Holds a URL out of sight, or the name of the secret that does."""
+class DatabaseUrl:
+    """A URL, or the name of the secret that holds it. Its `repr` shows neither."""
 
     def __init__(self, url: Url) -> None:
         named = isinstance(url, Mapping) and list(url) == ["secret"] and isinstance(url["secret"], str)
@@ -38,14 +38,14 @@ def is_postgres(url: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Selection:
+class TableSelection:
     table: str
     schema: str | None = None
     query: str | None = None
     included_columns: Sequence[str] | None = None
     excluded_columns: Sequence[str] | None = None
     allow_row_security: bool = False
-    copied_apart: Collection[str] = ()
+    copied_separately: Collection[str] = ()
     """Tables of the schema that get a copy of their own, so that a table they inherit from leaves their rows out."""
 
     def __post_init__(self) -> None:
@@ -55,7 +55,7 @@ class Selection:
                 raise ConfigError(f"{option} takes text, not {value!r}.")
         for option in ("included_columns", "excluded_columns"):
             if getattr(self, option) is not None:
-                check_names(option, getattr(self, option))
+                check_name_list(option, getattr(self, option))
         if not isinstance(self.allow_row_security, bool):
             raise ConfigError(f"allow_row_security is True or False, not {self.allow_row_security!r}.")
         if self.query and self.schema:
@@ -88,6 +88,6 @@ class Selection:
         return f"The table {self.table!r}" + (f" of schema {self.schema!r}" if self.schema else "")
 
 
-def check_names(option: str, names: object) -> None:
+def check_name_list(option: str, names: object) -> None:
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
         raise ConfigError(f"{option} takes a list of names, not {names!r}.")

@@ -1,4 +1,4 @@
-"""What each kind of database supplies."""
+"""The interface that each kind of source database implements."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 from asset_lib.definitions.context import Context
-from asset_lib.errors import needs_extra
-from asset_lib.sources.sql.selection import Location, Selection, is_postgres
+from asset_lib.sources.sql.selection import TableSelection
 
 if TYPE_CHECKING:
     from asset_lib.sources.sql.ranges import Range
@@ -22,8 +21,8 @@ class Reflection:
     unique: Sequence[Sequence[str]] = ()
     """The columns of each unique index, the primary key among them."""
     comparisons: Mapping[str, str] = field(default_factory=dict)
-    """Their entries for `Resource.key_comparisons`."""
-    drawn_in_blocks: Sequence[str] = ()
+    """For text columns of those indexes, their entries in `Resource.key_comparisons`."""
+    cached_serials: Sequence[str] = ()
     """Serial columns for which each session reserves a block of ids, so that they do not rise from row to row."""
 
 
@@ -31,29 +30,18 @@ class Server(Protocol):
     def tables(self, schema: str | None) -> list[str]:
         """The schema's tables, without views and partitions."""
 
-    def reflect(self, selection: Selection) -> Reflection: ...
+    def reflect(self, selection: TableSelection) -> Reflection: ...
 
-    def repeats_key(self, selection: Selection, key: Sequence[str]) -> bool:
+    def repeats_key(self, selection: TableSelection, key: Sequence[str]) -> bool:
         """Whether rows share a value of the table's own primary key, as those of inheriting tables can."""
 
-    def limit_cursor(self, selection: Selection, wanted: Range, ctx: Context) -> None:
+    def limit_cursor(self, selection: TableSelection, wanted: Range, ctx: Context) -> None:
         """Keeps the cursor from passing any value that a transaction may yet commit."""
 
-    def writers_in(self, selection: Selection, wanted: Range) -> set[object]:
+    def writers_in(self, selection: TableSelection, wanted: Range) -> set[object]:
         """Something that identifies each open write that may fall in this window of time."""
 
-    def highest_ids(self, selection: Selection, column: str) -> tuple[Any, int | None]:
+    def highest_ids(self, selection: TableSelection, column: str) -> tuple[Any, int | None]:
         """A table's highest value in this column, and the last that its counter gave, if it has one that we may see."""
 
-    def read(self, selection: Selection, wanted: Range | None, connections: int) -> Generator[Any, None, None]: ...
-
-
-def server_at(location: Location, ctx: Context) -> Server:
-    url = location.resolve(ctx)
-    if is_postgres(url):
-        with needs_extra("postgres"):
-            from asset_lib.sources.sql.postgres import PostgresServer
-        return PostgresServer(url)
-    with needs_extra("mysql" if url.startswith(("mysql", "mariadb")) else "sql"):
-        from asset_lib.sources.sql.alchemy import AlchemyServer
-    return AlchemyServer(url, ctx.secrets)
+    def read(self, selection: TableSelection, wanted: Range | None, connections: int) -> Generator[Any, None, None]: ...

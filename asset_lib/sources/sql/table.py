@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, TypedDict, Unpack
@@ -10,11 +10,12 @@ from typing import Any, TypedDict, Unpack
 from asset_lib.definitions.context import Context
 from asset_lib.definitions.options import Options
 from asset_lib.definitions.resources import Resource
-from asset_lib.errors import ConfigError, did_you_mean
+from asset_lib.errors import ConfigError, did_you_mean, refuse_unknown
 from asset_lib.load.run import AdaptsToRun, Run
-from asset_lib.schema.naming import PARTITION, find_path
-from asset_lib.sources.sql.selection import Location, Selection, Url
-from asset_lib.sources.sql.server import Reflection, Server, server_at
+from asset_lib.schema.naming import PARTITION, find_name
+from asset_lib.sources.sql.connect import server_at
+from asset_lib.sources.sql.selection import DatabaseUrl, TableSelection, Url
+from asset_lib.sources.sql.server import Reflection, Server
 
 MAX_CONNECTIONS = 32
 
@@ -35,11 +36,11 @@ class TableOptions(Options, ColumnOptions, total=False):
 class _Table(Resource, AdaptsToRun):
     disposition_is_default: bool = False
     merge_key: Sequence[str] = ()
-    """Once reflected: the key on which it merges, though its definition could only say `append`."""
+    """The table's key, found when a run starts, if the default `append` is to become a merge on it."""
 
     def with_options(self, **options: Unpack[Options]) -> Resource:
         chosen = "write_disposition" in options
-        return super(_Table, replace(self, disposition_is_default=False) if chosen else self).with_options(**options)
+        return Resource.with_options(replace(self, disposition_is_default=False) if chosen else self, **options)
 
     def for_run(self, run: Run) -> Resource:
         if not self.merge_key:
@@ -57,15 +58,17 @@ def sql_table(url: Url, table: str, **options: Unpack[TableOptions]) -> Resource
     return table_resource(url, table, dict(options))
 
 
-def table_resource(url: Url, table: str, options: Mapping[str, Any], copied_apart: Collection[str] = ()) -> Resource:
+def table_resource(
+    url: Url, table: str, options: Mapping[str, Any], copied_separately: Collection[str] = ()
+) -> Resource:
     given: dict[str, Any] = {"name": table, **options}
-    check_options("sql_table", given, TableOptions.__optional_keys__)
-    location, connections = Location(url), given.pop("connections", 2)
-    selection = Selection(
+    refuse_unknown("sql_table", given, TableOptions.__optional_keys__)
+    database, connections = DatabaseUrl(url), given.pop("connections", 2)
+    selection = TableSelection(
         table,
         query=given.pop("query", None),
         allow_row_security=given.pop("allow_row_security", False),
-        copied_apart=copied_apart,
+        copied_separately=copied_separately,
         **take_column_options(given),
     )
     if type(connections) is not int or not 1 <= connections <= MAX_CONNECTIONS:
@@ -77,11 +80,11 @@ def table_resource(url: Url, table: str, options: Mapping[str, Any], copied_apar
     def reflect(defined: Resource, ctx: Context) -> Resource:
         from asset_lib.sources.sql.late_commits import allow_for_late_commits
         from asset_lib.sources.sql.ranges import range_of
-        from asset_lib.sources.sql.restarted_ids import check_ids_go_on
+        from asset_lib.sources.sql.restarted_ids import check_for_restarted_ids
 
-        server = server_at(location, ctx)
+        server = server_at(database, ctx)
         found = server.reflect(selection)
-        resource = completed(defined, selection, found)
+        resource = with_source_schema(defined, selection, found)
         assert isinstance(resource, _Table)
         _check_cursor_rises(resource, selection, found)
         merge_key = _merge_key(resource, server, selection, found)
@@ -93,7 +96,7 @@ def table_resource(url: Url, table: str, options: Mapping[str, Any], copied_apar
             )
 
         def read(ctx: Context) -> Iterator[Any]:
-            server, wanted = server_at(location, ctx), range_of(resource, ctx, found.types)
+            server, wanted = server_at(database, ctx), range_of(resource, ctx, found.types)
             allow_for_late_commits(server, selection, resource, ctx, found.types, wanted)
             found_rows = False
             with closing(server.read(selection, wanted, connections)) as batches:
@@ -101,9 +104,9 @@ def table_resource(url: Url, table: str, options: Mapping[str, Any], copied_apar
                     found_rows |= len(batch) > 0
                     yield batch
             if wanted and not found_rows:
-                check_ids_go_on(server, selection, resource, ctx, wanted)
+                check_for_restarted_ids(server, selection, resource, ctx, wanted)
 
-        columns = {name: (find_path(name, [(each,) for each in found.types]) or (name,))[0] for name in key}
+        columns = {name: find_name(name, found.types) or name for name in key}
         # Under a key that the source does not keep unique, 'a' and 'A' may well be two rows, as may two versions.
         unique = {name for names in found.unique if set(names) <= set(columns.values()) for name in names}
         loose = unique & found.comparisons.keys()
@@ -118,9 +121,9 @@ def table_resource(url: Url, table: str, options: Mapping[str, Any], copied_apar
     return _Table((), reflect=reflect, disposition_is_default=is_default, **given)
 
 
-def _check_cursor_rises(resource: Resource, selection: Selection, found: Reflection) -> None:
+def _check_cursor_rises(resource: Resource, selection: TableSelection, found: Reflection) -> None:
     unguarded = resource.lookback is None and resource.write_disposition != "replace"
-    if unguarded and resource.cursor and find_path(resource.cursor, [(name,) for name in found.drawn_in_blocks]):
+    if unguarded and resource.cursor and find_name(resource.cursor, found.cached_serials):
         raise ConfigError(
             f"{selection} takes {resource.cursor!r} from a sequence with CACHE above 1, so a new row may get a lower "
             "id than one that is loaded. Choose another cursor, or set lookback= to how far an id can trail the "
@@ -128,7 +131,7 @@ def _check_cursor_rises(resource: Resource, selection: Selection, found: Reflect
         )
 
 
-def _merge_key(resource: _Table, server: Server, selection: Selection, found: Reflection) -> Sequence[str]:
+def _merge_key(resource: _Table, server: Server, selection: TableSelection, found: Reflection) -> Sequence[str]:
     """A cursor brings a row again each time it is updated, so by default a table that has a key is merged."""
     from asset_lib.sources.sql.default_merge import steps_keep_key
 
@@ -136,23 +139,18 @@ def _merge_key(resource: _Table, server: Server, selection: Selection, found: Re
     if not (appends and resource.cursor) or resource.partitioned:
         return ()
     key = resource.primary_key or (found.key if set(found.key) <= found.types.keys() else ())
-    if any(how == "drop" and find_path(name, [(each,) for each in key]) for name, how in resource.pii.items()):
+    if any(how == "drop" and find_name(name, key) for name, how in resource.pii.items()):
         return ()
     if key and resource.maps_records and not resource.primary_key:
         return key if steps_keep_key(resource, key, server.read(selection, None, 1)) else ()
     return key
 
 
-def check_options(source: str, given: Iterable[str], known: Iterable[str]) -> None:
-    for name in set(given) - set(known):
-        raise ConfigError(f"{source} has no option {name!r}. {did_you_mean(name, known)}")
-
-
 def take_column_options(options: dict[str, Any]) -> dict[str, Any]:
     return {name: options.pop(name, None) for name in ColumnOptions.__optional_keys__}
 
 
-def completed(resource: Resource, selection: Selection, found: Reflection) -> Resource:
+def with_source_schema(resource: Resource, selection: TableSelection, found: Reflection) -> Resource:
     """The resource with the source's types, and with its key where the load has a use for one."""
     needed = resource.write_disposition in ("merge", "scd2") or resource.version
     # A row that has moved from one window to another must not end up in both.
@@ -166,8 +164,8 @@ def completed(resource: Resource, selection: Selection, found: Reflection) -> Re
         )
     named = [("primary_key", name) for name in key if name != PARTITION]
     named += [(option, getattr(resource, option)) for option in ("cursor", "partition_by", "version", "delete_flag")]
-    for option, name in () if resource.maps_records else named:
-        if name and not find_path(name, [(column,) for column in found.types]):
+    for option, name in named:
+        if name and not resource.maps_records and not find_name(name, found.types):
             raise ConfigError(
                 f"Resource {resource.name!r} has {option}={name!r}, but reads no such column. "
                 + did_you_mean(name, found.types, "Its columns")
