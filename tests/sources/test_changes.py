@@ -298,7 +298,7 @@ LOADERS = """
         if moment == "reading":
             table.add_map(die)
         elif moment == "before":
-            commit._record = die
+            commit._Commit._record = die
         elif moment == "after":
             al.Context.committed = die
         while True:
