@@ -28,6 +28,12 @@ CONCURRENCY, MAX_CONCURRENCY = 8, 256
 _CURSOR_BATCH = 2000
 
 
+class DependentOptions(Options, total=False):
+    parent_key: str | Sequence[str] | None
+    include_from_parent: Included
+    concurrency: int
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class Dependent(Resource):
     """Its `data` takes the run's context, and gives a context manager for the run's `Fetch`."""
@@ -169,31 +175,16 @@ class Dependent(Resource):
 
 @overload
 def dependent(
-    parent: Resource,
-    function: None = None,
-    *,
-    parent_key: str | Sequence[str] | None = None,
-    include_from_parent: Included = (),
-    concurrency: int = CONCURRENCY,
-    **options: Unpack[Options],
+    parent: Resource, function: None = None, **options: Unpack[DependentOptions]
 ) -> Callable[[Callable[..., Any]], Resource]: ...
 @overload
-def dependent(
-    parent: Resource,
-    function: Callable[..., Any],
-    *,
-    parent_key: str | Sequence[str] | None = None,
-    include_from_parent: Included = (),
-    concurrency: int = CONCURRENCY,
-    **options: Unpack[Options],
-) -> Resource: ...
+def dependent(parent: Resource, function: Callable[..., Any], **options: Unpack[DependentOptions]) -> Resource: ...
 def dependent(parent: Resource, function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """A resource of what `function(record)` or `function(record, ctx)` gives for each record of `parent`.
 
     `ctx.start` is that parent's own cursor. Without a function, it is a decorator.
     """
-    known = {*Options.__optional_keys__, "parent_key", "include_from_parent", "concurrency"}
-    refuse_unknown("A dependent resource", options, known)
+    refuse_unknown("A dependent resource", options, DependentOptions.__optional_keys__)
     if function is None:
         return lambda function: dependent(parent, function, **options)
     try:

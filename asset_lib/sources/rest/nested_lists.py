@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -50,16 +51,12 @@ def check_selected_lists(body: Any, path: list[str], allowed: Collection[str], a
     """A selector such as `repos[*].issues.nodes` takes its records from several lists, and any may be cut off."""
     for depth in range(path.index("*") + 1 if "*" in path else len(path), len(path)):
         name = ".".join(step for step in path[:depth] if step != "*")
-        for holder in () if name in allowed else _found(body, path[:depth]):
-            if isinstance(holder, dict) and (cut := _wrapped(holder)) and cut.key == path[depth]:
-                raise _error(asked, name, cut)
-
-
-def _found(body: Any, path: list[str]) -> Iterator[Any]:
-    try:
-        yield from selectors.find(body, path)
-    except selectors.NotFound:
-        return
+        if name in allowed:
+            continue
+        with suppress(selectors.NotFound):
+            for holder in selectors.find(body, path[:depth]):
+                if isinstance(holder, dict) and (cut := _wrapped(holder)) and cut.key == path[depth]:
+                    raise _error(asked, name, cut)
 
 
 def _error(asked: object, name: str, cut: _CutList) -> SourceError:
