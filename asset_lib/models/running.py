@@ -14,10 +14,12 @@ from asset_lib.definitions.resources import Resource
 from asset_lib.destinations.interruption import stopping_on
 from asset_lib.errors import Error, Violation
 from asset_lib.load.attempt import execute
+from asset_lib.models.build.late_rows import check_periods
 from asset_lib.models.build.model_run import ModelRun
 from asset_lib.models.build.runner import build_model
 from asset_lib.models.checks.data_tests import run_tests
 from asset_lib.models.project.nodes import Model
+from asset_lib.models.project.settings import LATE_ROWS
 
 Asset = Resource | Model
 
@@ -99,11 +101,14 @@ def _workers(threads: int, run: ModelRun) -> Iterator[Callable[[Asset], Future[L
 
 def test_steps(run: ModelRun, names: Sequence[str]) -> Report:
     """Runs the data tests of these steps, and builds nothing."""
-    reports = [
-        LoadReport(name, checks=run_tests(name, run, alone=True), action="checked", finished=True)
-        for name in names
-        if name in run.graph.tests
-    ]
+    reports = []
+    for name in names:
+        checks, model = run_tests(name, run, alone=True), run.graph.steps.get(name)
+        if model and model.by_period:
+            with run.pipeline.destination.read(model.target.dataset) as session:
+                checks[LATE_ROWS] = check_periods(model, run, session)
+        if checks or name in run.graph.tests:
+            reports.append(LoadReport(name, checks=checks, action="checked", finished=True))
     return _report_or_raise(reports, [])
 
 

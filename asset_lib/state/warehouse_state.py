@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from asset_lib.destinations import Destination, Session
+from asset_lib.destinations.base import CommitAgain, retry_on_conflict
 from asset_lib.errors import DestinationError
 from asset_lib.schema.description import TableName
 from asset_lib.schema.model import Family
@@ -16,7 +17,6 @@ from asset_lib.state.catalog import MODEL_TABLES, Catalog
 from asset_lib.state.model_state import IdUse, ModelState
 
 T = TypeVar("T")
-_MOST_DEADLOCKS = 5
 
 
 class WarehouseState:
@@ -122,22 +122,22 @@ def digest(*values: object) -> str:
 
 
 def transact(destination: Destination, dataset: str, lock: str, work: Callable[[Session], T]) -> T:
-    """`destination.transact`, in a dataset that has our tables."""
+    """As `Destination.transact`, but it first makes the tables that models need, and retries a deadlock."""
 
-    def prepared(session: Session) -> list[T]:
-        # Making them takes a lock that all writers need, so it gets a short transaction of its own.
-        if not session.tables() >= MODEL_TABLES.keys():
-            session.create_shared_tables(MODEL_TABLES)
-            return []
-        return [work(session)]
-
-    deadlocks = 0
-    while True:
+    def attempt() -> list[T]:
         try:
-            for result in destination.transact(dataset, [lock], prepared):
-                return result
+            with destination.write(dataset, [lock]) as session:
+                if session.tables() >= MODEL_TABLES.keys():
+                    return [work(session)]
+                # Making them takes a lock that all writers need, so it gets a short transaction of its own.
+                session.create_shared_tables(MODEL_TABLES)
+                return []
         except DestinationError as error:
-            # Two runs deadlock if each reads a table that the other replaces. The loser can safely start again.
-            deadlocks += 1
-            if not (error.retryable and "deadlock" in str(error) and deadlocks < _MOST_DEADLOCKS):
-                raise
+            # Two runs deadlock if each reads a table that the other replaces. The loser starts again.
+            if error.retryable and "deadlock" in str(error):
+                raise CommitAgain(str(error)) from error
+            raise
+
+    while not (results := retry_on_conflict(attempt)):
+        pass  # that transaction only made our tables
+    return results[0]

@@ -117,6 +117,7 @@ def test_rows_of_earlier_periods_are_a_warning_until_their_window_runs(each, dis
         resource = loaded("t", *records, write_disposition=disposition, primary_key="id")
         shops = loaded("shops", {"shop": 1})
         checks = each.run(resource, shops, window=window and days(window))["m"].checks
+        assert each.pipeline(resource, shops).test("m")["m"].checks == checks
         assert list(checks) == [check.name for check in each.pipeline(resource, shops).describe("m")[0].checks]
         return {name: (check.failed_rows, check.severity) for name, check in checks.items() if not check.passed}
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 
 from asset_lib.definitions.report import CheckResult
+from asset_lib.destinations import Session
 from asset_lib.destinations.base import quote
+from asset_lib.load.run import Run
 from asset_lib.models.build.change_tracking import select_on
 from asset_lib.models.build.model_build import ModelBuild
 from asset_lib.models.build.windows import window_column, window_condition
@@ -62,7 +64,7 @@ def _followed_input(build: ModelBuild) -> tuple[TableName, set[Model]] | None:
 
 def note_periods(build: ModelBuild, new_rows: str | None) -> None:
     """After a build: its own window stops waiting, and the other periods of `new_rows` start to."""
-    session, table = build.session, _table(build)
+    session, table = build.session, _table(build.model)
     exists, columns = build.warehouse.exists(table), session.columns(build.name)
     name = window_column(build.model, columns)
     sources = [f"({new_rows})"] if new_rows else []
@@ -79,23 +81,23 @@ def note_periods(build: ModelBuild, new_rows: str | None) -> None:
         session.drop_table(table.name)
 
 
-def check_periods(build: ModelBuild) -> None:
-    """Periods after the model's latest are not late: their runs are still to come."""
-    session, table = build.session, _table(build)
-    build.report.checks[LATE_ROWS] = CheckResult(LATE_ROWS)
-    if table.name not in session.tables():
-        return
-    column = quote(window_column(build.model, session.columns(build.name)))
+def check_periods(model: Model, run: Run, session: Session) -> CheckResult:
+    """The `late_rows` check. Periods after the model's latest are not late: their runs are still to come."""
+    table, name = _table(model), model.target.name
+    if not {table.name, name} <= session.tables():
+        return CheckResult(LATE_ROWS)
+    column = quote(window_column(model, session.columns(name)))
     ((count, first, last),) = session.fetch(
         f"select count(*), cast(min({column}) as text), cast(max({column}) as text) from {session.table(table.name)} "
-        f"where {column} <= (select max({column}) from {session.table(build.name)})"
+        f"where {column} <= (select max({column}) from {session.table(name)})"
     )
-    if count:
-        periods = first if first == last else f"{first} to {last}"
-        detail = f"rows for {periods} were loaded but are not built, as {table} lists. Run their windows, or none"
-        build.report.checks[LATE_ROWS] = CheckResult(LATE_ROWS, count, (detail,), failures=table)
-        build.run.logger.warning("%s: %s.", build.model.name, detail)
+    if not count:
+        return CheckResult(LATE_ROWS)
+    periods = first if first == last else f"{first} to {last}"
+    detail = f"rows for {periods} were loaded but are not built, as {table} lists. Run their windows, or none"
+    run.logger.warning("%s: %s.", model.name, detail)
+    return CheckResult(LATE_ROWS, count, (detail,), failures=table)
 
 
-def _table(build: ModelBuild) -> TableName:
-    return build.model.target._replace(name=shortened(f"_al_failed__{build.name}__{LATE_ROWS}"))
+def _table(model: Model) -> TableName:
+    return model.target._replace(name=shortened(f"_al_failed__{model.target.name}__{LATE_ROWS}"))

@@ -23,6 +23,7 @@ from asset_lib.models.build.tables import table, view
 from asset_lib.models.project.config import HOOKS
 from asset_lib.models.project.files import as_list
 from asset_lib.models.project.nodes import CHECKS_ONLY, Model
+from asset_lib.models.project.settings import LATE_ROWS
 from asset_lib.schema.description import ColumnInfo
 from asset_lib.state.catalog import LOADS
 from asset_lib.state.load_records import load_record
@@ -105,7 +106,7 @@ def _materialize(build: ModelBuild) -> None:
     if state is not before:
         build.warehouse.save(model.target, state)
     if model.by_period:
-        late_rows.check_periods(build)
+        report.checks[LATE_ROWS] = late_rows.check_periods(model, build.run, build.session)
     report.data_version = state.data_version
     if state.kind == "view":
         report.data_version = (
