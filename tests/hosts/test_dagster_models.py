@@ -111,6 +111,8 @@ def test_late_rows_are_a_warning_check_until_their_partition_runs(folder):
 
     assert late_rows("2024-03-01", 1) == (True, WARN)
     assert late_rows("2024-03-02", 2, 1) == (False, WARN)
+    alone = dg.AssetSelection.checks(dg.AssetCheckKey(assets[-1].key, "late_rows"))
+    assert outcomes(run(assets, selection=alone)) == {"late_rows": (False, WARN)}
     assert late_rows("2024-03-01") == (True, WARN)
 
 

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import asset_lib as al
+from asset_lib.destinations.duckdb import version_1
 from asset_lib.sources import files
 from asset_lib.sources.filesystem import blocks
 
@@ -254,7 +255,12 @@ def test_parquet_keeps_its_types_and_far_times(load, duck):
     table = pa.table({"price": [Decimal("1.10")], "far": [datetime(9999, 12, 31)], "fine": fine, "xs": [[1, 2]]})
     pq.write_table(table, saved := io.BytesIO(), use_deprecated_int96_timestamps=True)
     (record,) = load("a.parquet", saved.getvalue())
-    assert (record["price"], record["far"], record["fine"].nanosecond) == (Decimal("1.10"), datetime(9999, 12, 31), 789)
+    assert (
+        record["price"],
+        record["far"],
+    ) == (Decimal("1.10"), datetime(9999, 12, 31))
+    # DuckDB 1.x keeps nanoseconds as text.
+    assert record["fine"].endswith(".123456789") if version_1.is_installed() else record["fine"].nanosecond == 789
     assert duck.column("select value from t__xs order by 1") == [1, 2]
 
 
