@@ -5,7 +5,8 @@ from __future__ import annotations
 import pkgutil
 import re
 
-from asset_lib.destinations.base import CommitAgain, Destination, LostRace, Rows, Session, Split
+from asset_lib.destinations.base import CommitAgain, Destination, LostRace
+from asset_lib.destinations.session import Rows, Session, Split
 from asset_lib.errors import ConfigError, did_you_mean
 from asset_lib.schema.capabilities import Capabilities
 

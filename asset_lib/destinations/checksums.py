@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from asset_lib.destinations import Session
-from asset_lib.destinations.base import column_list, quote
+from asset_lib.destinations.session import column_list, quote
 from asset_lib.schema.description import TableName
 
 # Other types are hashed as text: DuckDB gives one hash to null and [], to a month and 30 days, and to collated texts.

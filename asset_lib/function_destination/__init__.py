@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from asset_lib.destinations import destination_from
-from asset_lib.destinations.base import Destination, Session
+from asset_lib.destinations.base import Destination
+from asset_lib.destinations.session import Session
 from asset_lib.errors import ConfigError
 from asset_lib.schema.capabilities import Capabilities
 

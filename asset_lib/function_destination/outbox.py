@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from asset_lib.destinations.base import Destination, Rows, Session, column_list
+from asset_lib.destinations.base import Destination
 from asset_lib.destinations.batching import resized
+from asset_lib.destinations.session import Rows, Session, column_list
 from asset_lib.errors import DataError, DestinationError
 from asset_lib.schema.arrow_types import record_batch
 from asset_lib.schema.naming import ID, LOAD_ID, ROOT_ID

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from asset_lib.definitions.report import SchemaChange
 from asset_lib.destinations import Rows, Session
-from asset_lib.destinations.base import quote
+from asset_lib.destinations.session import quote
 from asset_lib.errors import DataError
 from asset_lib.load.value_probe import moved_values
 from asset_lib.schema.model import Family, Layout

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from asset_lib.definitions.markers import Reread
-from asset_lib.destinations.base import quote
+from asset_lib.destinations.session import quote
 from asset_lib.errors import DataError
 from asset_lib.load.scopes import Scopes
 from asset_lib.load.table_fields import TableFields

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from asset_lib.definitions.resources import Resource
 from asset_lib.destinations import Session
-from asset_lib.destinations.base import quote
+from asset_lib.destinations.session import quote
 from asset_lib.errors import ConfigError, StateConflict
 from asset_lib.extract.pii import is_digest, treatment_of
 from asset_lib.load.table_fields import TableFields

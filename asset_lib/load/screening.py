@@ -116,8 +116,8 @@ def expectation_findings(arrivals: Arrivals, plan: Plan, expectations: Sequence[
         return
     import duckdb
 
-    from asset_lib.destinations.base import quote
     from asset_lib.destinations.duckdb.session import DuckDBSession
+    from asset_lib.destinations.session import quote
 
     root = plan.family.root
     rows = Stager(arrivals, plan, 0, {}).rows(root, {**root.columns, ID: "bigint", DELETED: "bool"})

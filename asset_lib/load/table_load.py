@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from asset_lib.definitions.markers import Reread
-from asset_lib.destinations.base import Pending
+from asset_lib.destinations.session import Pending
 from asset_lib.errors import ConfigError, DataError
 from asset_lib.extract.extraction import Extracted
 from asset_lib.extract.roles import Roles

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asset_lib.destinations import Session
-from asset_lib.destinations.base import quote
+from asset_lib.destinations.session import quote
 from asset_lib.extract.arrivals import Arrivals
 from asset_lib.normalize import scalars
 from asset_lib.normalize.fit import always_fits, distribute, fit

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from asset_lib.destinations import Rows, Session
-from asset_lib.destinations.base import Delete, Pending, column_list, quote
+from asset_lib.destinations.session import Delete, Pending, column_list, quote
 from asset_lib.errors import DestinationError
 from asset_lib.schema.model import Family
 from asset_lib.state.model_state import ModelState

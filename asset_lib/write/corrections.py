@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from asset_lib.destinations.base import Delete, quote
+from asset_lib.destinations.session import Delete, quote
 from asset_lib.schema.naming import ID, LOAD_ID, VALID_FROM
 from asset_lib.write.events import Feed, key_list, key_values, same_key
 from asset_lib.write.target import Write

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from asset_lib.destinations import Session
-from asset_lib.destinations.base import quote
+from asset_lib.destinations.session import quote
 from asset_lib.schema.naming import ID, INDEX, PARENT_ID, ROOT_ID
 from asset_lib.write.target import Part, Write
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from asset_lib.destinations.base import Delete, Insert, quote
+from asset_lib.destinations.session import Delete, Insert, quote
 from asset_lib.schema.naming import DELETED, shortened
 from asset_lib.write.equality import equal_pairs
 from asset_lib.write.target import Expression, Write

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from asset_lib.destinations import Session
-from asset_lib.destinations.base import quote
+from asset_lib.destinations.session import quote
 from asset_lib.schema.model import Column, Field
 from asset_lib.schema.types import base, decimal_digits, order_of_type
 from asset_lib.window import Window

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from asset_lib.destinations.base import Insert, Pending, column_list, quote
+from asset_lib.destinations.session import Insert, Pending, column_list, quote
 from asset_lib.schema.naming import VALID_FROM, VALID_TO
 from asset_lib.write.target import Write
 

@@ -6,7 +6,7 @@ That is enough to slot a late version in between.
 
 from __future__ import annotations
 
-from asset_lib.destinations.base import column_list, quote
+from asset_lib.destinations.session import column_list, quote
 from asset_lib.schema.naming import ID, INDEX, LOAD_ID, PARENT_ID, ROOT_ID, SET_FIELDS, shortened
 from asset_lib.write.events import NEWEST_FIRST, Feed, event_columns, key_list, rewrite_side_table, same_key
 from asset_lib.write.target import Part, Write

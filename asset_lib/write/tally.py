@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
-from asset_lib.destinations.base import Pending
+from asset_lib.destinations.session import Pending
 
 
 @dataclass

@@ -8,7 +8,7 @@ from functools import partial
 from typing import ClassVar
 
 from asset_lib.destinations import Rows, Session
-from asset_lib.destinations.base import Delete, Insert, Pending, column_list
+from asset_lib.destinations.session import Delete, Insert, Pending, column_list
 from asset_lib.schema.naming import ID, PARENT_ID, PARTITION, ROOT_ID, VALID_FROM, VALID_TO
 from asset_lib.write.tally import Tally
 

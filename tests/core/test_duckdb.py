@@ -144,6 +144,6 @@ def test_a_very_wide_table_gets_the_memory_that_it_needs(duck, monkeypatch):
     with pytest.raises(al.DestinationError, match="memory_limit="):
         Warehouse(f"{duck.url}?memory_limit=8MB", "raw").load(pa.concat_tables([wide] * 3))
     assert duck.load(pa.concat_tables([wide] * 3)).rows_loaded == 3
-    monkeypatch.setattr(duckdb_memory, "_BYTES_PER_THREAD", 10**6)
+    monkeypatch.setattr("asset_lib.destinations.duckdb._BYTES_PER_THREAD", 10**6)
     monkeypatch.setattr(duckdb_memory, "_BYTES_PER_COLUMN", 1)
     assert duck.fresh().load(pa.concat_tables([wide] * 3)).rows_loaded == 3

@@ -201,5 +201,5 @@ def test_a_load_that_needs_more_memory_gets_it_or_says_so(db, monkeypatch):
     rows = [{f"c{n}": "x" for n in range(300)}]
     with pytest.raises(al.DestinationError, match="memory_limit"):
         db.pipeline(al.resource(rows, name="t")).with_destination(f"{db.url}?memory_limit=1MB").run()
-    monkeypatch.setattr("asset_lib.destinations.lake.access._MEGABYTES_PER_THREAD", 1)
+    monkeypatch.setattr("asset_lib.destinations.lake._BYTES_PER_THREAD", 10**6)
     assert db.load(rows).rows_loaded == 1

@@ -1,8 +1,8 @@
 """The stored form of a record in a lake's log."""
 
-from asset_lib.destinations.base import Split
 from asset_lib.destinations.lake.record import Record, decode_record, encode_record
 from asset_lib.destinations.lake.tables import Change, DataFile, Definition
+from asset_lib.destinations.session import Split
 
 FORMAT_1 = {
     "locks": ["t"],

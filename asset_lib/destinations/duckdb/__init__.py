@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -11,13 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl
 
-from asset_lib.destinations.base import CommitAgain, Destination, Session, quote
-from asset_lib.destinations.duckdb.file import DatabaseFile, Settings
+from asset_lib.destinations.base import Destination
+from asset_lib.destinations.duckdb.file import DatabaseFile, OpenDatabase, Settings
 from asset_lib.destinations.duckdb.file_session import FileSession
 from asset_lib.destinations.duckdb.format import check_still_readable
 from asset_lib.destinations.duckdb.memory import MemoryLimit
 from asset_lib.destinations.duckdb.session import DuckDBSession
 from asset_lib.destinations.interruption import raise_if_stopped
+from asset_lib.destinations.session import Session, quote
 from asset_lib.errors import ConfigError, DestinationError, refuse_unknown
 from asset_lib.schema.capabilities import Capabilities
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _OPTIONS = {"lock_timeout": "600", "memory_limit": "auto"}
-_MOST_THREADS = 8
+_BYTES_PER_THREAD = 128 * 10**6
 
 
 class DuckDB(Destination):
@@ -43,12 +43,9 @@ class DuckDB(Destination):
         refuse_unknown("A DuckDB URL", options, _OPTIONS)
         if not re.fullmatch(r"\d+(\.\d+)?", options["lock_timeout"]):
             raise ConfigError("lock_timeout is a number of seconds.")
-        if not re.fullmatch(r"auto|\d+(\.\d+)? ?[MGT]i?B", options["memory_limit"], re.IGNORECASE):
-            raise ConfigError("memory_limit is a size, such as 2GB.")
         self.path = Path(location).expanduser().resolve()
         self._file = DatabaseFile(self.path, float(options["lock_timeout"]))
-        self._threads = min(os.cpu_count() or 1, _MOST_THREADS)
-        self._memory = MemoryLimit(options["memory_limit"], self._threads)
+        self._memory = MemoryLimit(options["memory_limit"], _BYTES_PER_THREAD)
 
     def staying_connected(self) -> AbstractContextManager[None]:
         return self._file.keeping()
@@ -73,8 +70,8 @@ class DuckDB(Destination):
             session = FileSession(cursor, dataset, database.cache)
             if database.found is None:
                 database.found = found = Settings.of(session)
-                cursor.connection.execute(f"set threads = {min(found.threads, self._threads)}")
-            self._memory.start(session, database)
+                cursor.connection.execute(f"set threads = {min(found.threads, self._memory.threads)}")
+            self._limit_memory(session, database)
             session.old_format = database.found.old_format
             try:
                 session.begin()
@@ -86,13 +83,20 @@ class DuckDB(Destination):
             except duckdb.Error as error:
                 if "Out of Memory" not in str(error) and "failed to pin block" not in str(error):
                     raise
-                limit = self._memory.limit
-                if not self._memory.double():
-                    raise DestinationError(
-                        f"DuckDB needs more than {limit} of memory for this load. Allow more with ?memory_limit= "
-                        "in the URL, or keep wide objects whole as json columns."
-                    ) from error
-                raise CommitAgain(f"DuckDB needs more than {limit} of memory.") from error
+                raise self._memory.exceeded(database.found.memory_bytes) from error
+
+    def _limit_memory(self, session: FileSession, database: OpenDatabase) -> None:
+        """For one transaction, in which wide rows may raise the limit."""
+
+        def allow(columns: int) -> None:
+            assert database.found
+            limit = self._memory.limit(database.found.memory_bytes, columns)
+            if limit != database.memory_limit or (database.is_shared and not columns):
+                session.connection.execute(f"set memory_limit = '{limit}'")
+                database.memory_limit = limit
+
+        session.before_staging = lambda rows: allow(len(rows.columns))
+        allow(0)
 
     def query(self, sql: str, dataset: str) -> pa.Table:
         if not self.path.exists():

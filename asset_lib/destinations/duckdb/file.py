@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from asset_lib.destinations.base import Session
 from asset_lib.destinations.duckdb.file_session import Cursor, QueryCache
 from asset_lib.destinations.duckdb.format import readable_by_version_1
 from asset_lib.destinations.duckdb.repair import BlocksAtRisk, mend
+from asset_lib.destinations.session import Session
 from asset_lib.errors import DestinationError
 
 if TYPE_CHECKING:

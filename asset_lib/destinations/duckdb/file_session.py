@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from asset_lib.destinations.base import SCRATCH, Pending, Rows, column_list, quote
 from asset_lib.destinations.duckdb import version_1
 from asset_lib.destinations.duckdb.session import FEW_ROWS, DuckDBSession
 from asset_lib.destinations.interruption import interruptibly
+from asset_lib.destinations.session import SCRATCH, Pending, Rows, column_list, quote
 from asset_lib.schema.naming import OUR_PREFIX
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ and 1.x then cannot open the file at all.
 
 from __future__ import annotations
 
-from asset_lib.destinations.base import Session
+from asset_lib.destinations.session import Session
 from asset_lib.errors import DataError
 
 

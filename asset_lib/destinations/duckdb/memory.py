@@ -2,46 +2,37 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import os
+import re
 
-if TYPE_CHECKING:
-    from asset_lib.destinations.base import Rows
-    from asset_lib.destinations.duckdb.file import OpenDatabase
-    from asset_lib.destinations.duckdb.session import DuckDBSession
+from asset_lib.destinations.base import CommitAgain
+from asset_lib.errors import ConfigError, DestinationError
 
-_BYTES_PER_THREAD = 128 * 10**6
+_MOST_THREADS = 8
 _BYTES_PER_COLUMN = 4 * (256 << 10)  # a commit holds about four blocks of each
 
 
 class MemoryLimit:
-    def __init__(self, option: str, threads: int) -> None:
+    """Starts low, so that DuckDB spills, and doubles for a load that cannot do with that."""
+
+    def __init__(self, option: str, bytes_per_thread: int) -> None:
+        if not re.fullmatch(r"auto|\d+(\.\d+)? ?[MGT]i?B", option, re.IGNORECASE):
+            raise ConfigError("memory_limit is a size, such as 2GB.")
+        self.threads = min(os.cpu_count() or 1, _MOST_THREADS)
         self._fixed = None if option.lower() == "auto" else option
-        self._bytes = self._machine = _BYTES_PER_THREAD * max(threads, 2)
+        self._bytes = bytes_per_thread * max(self.threads, 2)
 
-    @property
-    def limit(self) -> str:
-        return self._fixed or f"{min(self._bytes, self._machine) // 10**6}MB"
+    def limit(self, machine: int, columns: int = 0) -> str:
+        """For rows of so many columns. `machine` is the number of bytes that DuckDB would allow itself."""
+        self._bytes = max(self._bytes, columns * _BYTES_PER_COLUMN)
+        return self._fixed or f"{min(self._bytes, machine) // 10**6}MB"
 
-    def start(self, session: DuckDBSession, database: OpenDatabase) -> None:
-        """Sets the limit for one transaction, which may raise it for wide rows."""
-        assert database.found
-
-        def allow(columns: int) -> None:
-            self._bytes = max(self._bytes, columns * _BYTES_PER_COLUMN)
-            if database.memory_limit != self.limit or database.is_shared:
-                session.connection.execute(f"set memory_limit = '{self.limit}'")
-                database.memory_limit = self.limit
-
-        def make_room(rows: Rows) -> None:
-            if len(rows.columns) * _BYTES_PER_COLUMN > self._bytes:
-                allow(len(rows.columns))
-
-        self._machine, session.before_staging = database.found.memory_bytes, make_room
-        allow(0)
-
-    def double(self) -> bool:
-        """Returns whether there was more to allow."""
-        if self._fixed or self._bytes >= self._machine:
-            return False
+    def exceeded(self, machine: int) -> DestinationError:
+        """The error to raise: one that has the commit done again, if there is more to allow."""
+        problem = f"This load needs more than {self.limit(machine)} of memory."
+        if self._fixed or self._bytes >= machine:
+            return DestinationError(
+                f"{problem} Allow more with ?memory_limit= in the URL, or keep wide objects whole as json columns."
+            )
         self._bytes *= 2
-        return True
+        return CommitAgain(problem)

@@ -7,15 +7,11 @@ import re
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from asset_lib.destinations.base import (
-    Rows,
-    Session,
-    quote,
-)
 from asset_lib.destinations.duckdb import version_1
 from asset_lib.destinations.duckdb.query import check_reads_only, only_select
 from asset_lib.destinations.duckdb.stream import ROW_GROUP_ROWS, Stream, in_row_groups
 from asset_lib.destinations.interruption import interruptibly
+from asset_lib.destinations.session import Rows, Session, quote
 from asset_lib.destinations.user_functions import UserFunction
 from asset_lib.schema.description import TableName
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from asset_lib.destinations.base import Session
+from asset_lib.destinations.session import Session
 
 
 def is_installed() -> bool:

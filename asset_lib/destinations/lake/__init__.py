@@ -12,8 +12,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
-from asset_lib.destinations.base import Destination, Session, retry_on_conflict
+from asset_lib.destinations.base import Destination, retry_on_conflict
+from asset_lib.destinations.duckdb.memory import MemoryLimit
 from asset_lib.destinations.lake.address import Address
+from asset_lib.destinations.session import Session
 from asset_lib.errors import ConfigError, needs_extra
 from asset_lib.schema.capabilities import Capabilities
 
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from asset_lib.destinations.lake.store import Store
     from asset_lib.destinations.lake.tables import TableFormat
 
+_BYTES_PER_THREAD = 192 * 10**6
 _STAND_INS = {"json": "text", "time": "text", "interval": "bigint"}
 # DuckDB's own types, which only models have.
 _STAND_INS |= dict.fromkeys(("tinyint", "smallint", "integer", "utinyint", "usmallint", "uinteger"), "bigint")
@@ -37,7 +40,7 @@ class Lake(Destination):
 
     def __init__(self, url: str) -> None:
         self.address = Address(url, self.kind, self.options)
-        self.memory_factor = 1
+        self.memory = MemoryLimit(self.address.options.get("memory_limit", "auto"), _BYTES_PER_THREAD)
         if "spark" in self.address.options:
             self.capabilities = replace(self.capabilities, remote_engine="Spark")
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import logging
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import ClassVar, Protocol
 
 import duckdb
 import pyarrow as pa
 
-from asset_lib.destinations.base import CommitAgain, LostRace, quote
+from asset_lib.destinations.base import CommitAgain, LostRace
+from asset_lib.destinations.duckdb.memory import MemoryLimit
+from asset_lib.destinations.lake.address import Address
 from asset_lib.destinations.lake.commit import commit, mergeable
 from asset_lib.destinations.lake.dataset import Dataset
 from asset_lib.destinations.lake.engine import connect
@@ -22,13 +23,11 @@ from asset_lib.destinations.lake.models import ModelSession
 from asset_lib.destinations.lake.record import Record
 from asset_lib.destinations.lake.session import LakeSession
 from asset_lib.destinations.lake.store import Store, store_at
-from asset_lib.destinations.lake.tables import LOG_FOLDER
+from asset_lib.destinations.lake.tables import LOG_FOLDER, TableFormat
+from asset_lib.destinations.session import quote
 from asset_lib.errors import DestinationError, Error
+from asset_lib.schema.capabilities import Capabilities
 
-if TYPE_CHECKING:
-    from asset_lib.destinations.lake import Lake
-
-_MEGABYTES_PER_THREAD, _MOST_THREADS = 192, 8
 _LIBRARIES = (
     "duckdb",
     "_duckdb",
@@ -45,6 +44,17 @@ _VANISHED = re.compile("No files found|No such file|FileNotFound")
 _LASTING = re.compile(
     "Permission denied|Access ?Denied|Forbidden|NoSuchBucket|bucket does not exist|credentials|name too long", re.I
 )
+
+
+class Lake(Protocol):
+    """What opening a lake needs of its destination."""
+
+    kind: ClassVar[str]
+    address: Address
+    capabilities: Capabilities
+    memory: MemoryLimit
+
+    def table_format(self, store: Store, dataset: str) -> TableFormat: ...
 
 
 @contextmanager
@@ -155,22 +165,16 @@ def _forget_missing_tables(dataset: Dataset) -> None:
 
 @contextmanager
 def _within_memory(lake: Lake, connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
-    """Starts with a low limit, past which DuckDB spills, and doubles it for a load that cannot do with that."""
-    fixed, threads = lake.address.options.get("memory_limit"), min(os.cpu_count() or 1, _MOST_THREADS)
-    machine = connection.sql("select parse_formatted_bytes(current_setting('memory_limit'))").fetchall()[0][0] // 10**6
-    megabytes = _MEGABYTES_PER_THREAD * max(threads, 2) * lake.memory_factor
-    limit = fixed or f"{min(megabytes, machine)}MB"
-    connection.execute(f"set memory_limit = '{limit}'; set threads = {threads}; set preserve_insertion_order = false")
+    memory = lake.memory
+    machine = connection.sql("select parse_formatted_bytes(current_setting('memory_limit'))").fetchall()[0][0]
+    connection.execute(
+        f"set memory_limit = '{memory.limit(machine)}'; set threads = {memory.threads}; "
+        "set preserve_insertion_order = false"
+    )
     try:
         yield
     except duckdb.OutOfMemoryException as error:
-        if fixed or megabytes >= machine:
-            raise DestinationError(
-                f"This load needs more than {limit} of memory. Allow more with ?memory_limit= in the URL, "
-                "or keep wide objects whole as json columns."
-            ) from error
-        lake.memory_factor *= 2
-        raise CommitAgain(f"This load needs more than {limit} of memory.") from error
+        raise memory.exceeded(machine) from error
 
 
 def query(lake: Lake, sql: str, name: str) -> pa.Table:

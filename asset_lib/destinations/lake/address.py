@@ -35,7 +35,6 @@ class Address:
         known = ["memory_limit", "spark", *own_options, *(("endpoint", "region") if self.on_s3 else ())]
         refuse_unknown(f"A {kind}+{match[1]} URL", self.options, known)
         for name, pattern, meaning in (
-            ("memory_limit", r"\d+(\.\d+)? ?[MGT]i?B", "a size, such as 2GB"),
             ("endpoint", r"https?://[^@]+", "the store's address, such as https://minio.example.org:9000"),
             ("spark", r"sc://[^/@]+(/(;[^;=]+=[^;]+)*)?", "a Spark Connect address, such as sc://localhost:15002"),
             ("region", r"[\w-]+", "a name, such as eu-west-1"),

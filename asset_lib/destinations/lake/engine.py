@@ -29,7 +29,7 @@ def connect(store: Store) -> duckdb.DuckDBPyConnection:
         "set python_enable_replacements = false; set parquet_metadata_cache = true; "
         "set validate_external_file_cache = 'NO_VALIDATION'"
     )
-    if limit := store.address.options.get("memory_limit"):
+    if (limit := store.address.options.get("memory_limit", "auto")).lower() != "auto":
         connection.execute(f"set memory_limit = '{limit}'")
     if store.address.on_s3:
         connection.register_filesystem(store.fs)

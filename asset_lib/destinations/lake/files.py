@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from asset_lib.destinations.base import Split, column_list, quote
 from asset_lib.destinations.duckdb.session import DuckDBSession
 from asset_lib.destinations.lake.tables import DataFile, Definition
+from asset_lib.destinations.session import Split, column_list, quote
 from asset_lib.errors import ConfigError, DataError
 from asset_lib.schema.types import TIMESTAMPS
 

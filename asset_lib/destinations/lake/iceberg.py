@@ -27,7 +27,6 @@ from pyiceberg.typedef import Record
 from pyiceberg.types import IcebergType, NestedField
 from sqlalchemy.exc import DatabaseError, IntegrityError
 
-from asset_lib.destinations.base import Split
 from asset_lib.destinations.lake.tables import (
     WRITER,
     Change,
@@ -38,6 +37,7 @@ from asset_lib.destinations.lake.tables import (
     Snapshot,
     TableFormat,
 )
+from asset_lib.destinations.session import Split
 from asset_lib.errors import ConfigError, DestinationError
 
 _APPLIED = f"{WRITER}.record"

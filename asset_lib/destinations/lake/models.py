@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from asset_lib.destinations.base import quote
 from asset_lib.destinations.lake.dataset import Dataset, is_private
 from asset_lib.destinations.lake.session import LakeSession
+from asset_lib.destinations.session import quote
 from asset_lib.destinations.user_functions import UserFunction
 from asset_lib.errors import ConfigError, DataError, needs_extra
 from asset_lib.schema.description import TableName

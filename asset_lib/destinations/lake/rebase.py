@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from asset_lib.destinations.base import Split
 from asset_lib.destinations.lake.engine import stored_files
 from asset_lib.destinations.lake.files import ParquetFiles, difference
 from asset_lib.destinations.lake.log import file_prefix
 from asset_lib.destinations.lake.tables import Change, DataFile, Definition, Snapshot, TableFormat
+from asset_lib.destinations.session import Split
 from asset_lib.errors import DestinationError
 from asset_lib.schema.naming import ID
 

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from asset_lib.destinations.base import Split
 from asset_lib.destinations.lake.tables import Change, DataFile, Definition
+from asset_lib.destinations.session import Split
 
 FORMAT_VERSION = 1
 

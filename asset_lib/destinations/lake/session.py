@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import TYPE_CHECKING
 
-from asset_lib.destinations.base import Split, quote
 from asset_lib.destinations.duckdb.session import DuckDBSession
 from asset_lib.destinations.lake.dataset import Dataset, is_private
 from asset_lib.destinations.lake.files import FILE, ROW, ParquetFiles, check_splits
 from asset_lib.destinations.lake.log import file_prefix, written_for
 from asset_lib.destinations.lake.neighbours import check_columns, check_readable
 from asset_lib.destinations.lake.tables import DataFile, Definition, Snapshot
+from asset_lib.destinations.session import Split, quote
 from asset_lib.errors import DestinationError
 
 if TYPE_CHECKING:

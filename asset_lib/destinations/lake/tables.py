@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from asset_lib.destinations.base import Split
 from asset_lib.destinations.lake.store import Store
+from asset_lib.destinations.session import Split
 
 LOG_FOLDER = "_al_log"
 WRITER = "asset-lib"

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
-from asset_lib.destinations.base import Destination, Session
+from asset_lib.destinations.base import Destination
 from asset_lib.destinations.postgres.address import Address
 from asset_lib.destinations.postgres.pool import Pool
+from asset_lib.destinations.session import Session
 from asset_lib.errors import needs_extra
 from asset_lib.schema.capabilities import Capabilities
 

@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
-from asset_lib.destinations.base import Pending, Session
+from asset_lib.destinations.session import Pending, Session
 from asset_lib.schema.description import TableName
 
 _VIEWS = """

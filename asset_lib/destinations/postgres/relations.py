@@ -8,8 +8,8 @@ from typing import Self
 
 import pyarrow as pa
 
-from asset_lib.destinations.base import quote
 from asset_lib.destinations.postgres.session import PostgresSession
+from asset_lib.destinations.session import quote
 from asset_lib.destinations.user_functions import UserFunction
 from asset_lib.errors import DataError
 from asset_lib.schema.description import TableName

@@ -11,13 +11,13 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from asset_lib.destinations.base import Delete, Insert, Pending, Rows, Session, column_list, quote
 from asset_lib.destinations.interruption import raise_if_stopped
 from asset_lib.destinations.postgres.connection import Connection, Reply
 from asset_lib.destinations.postgres.decoding import arrow_table
 from asset_lib.destinations.postgres.dependents import Dependents
 from asset_lib.destinations.postgres.encoding import copy_blocks, values_list
 from asset_lib.destinations.postgres.plans import compares_all_pairs
+from asset_lib.destinations.session import Delete, Insert, Pending, Rows, Session, column_list, quote
 from asset_lib.schema.naming import tag
 
 MOST_INLINE_VALUES, _MOST_INLINE_BYTES = 20_000, 1 << 20

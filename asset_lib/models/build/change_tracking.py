@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from asset_lib.destinations import Session
-from asset_lib.destinations.base import column_list
+from asset_lib.destinations.session import column_list
 from asset_lib.models.build.contracts import contracted
 from asset_lib.models.build.live_compiler import LiveCompiler
 from asset_lib.models.build.model_build import ModelBuild

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from asset_lib.destinations import Session
-from asset_lib.destinations.base import quote
+from asset_lib.destinations.session import quote
 from asset_lib.errors import ContractViolation, Violation
 from asset_lib.models.build.model_build import ModelBuild
 from asset_lib.models.project.files import Entry, as_list

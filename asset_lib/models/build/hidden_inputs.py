@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from asset_lib.destinations.base import quote
+from asset_lib.destinations.session import quote
 from asset_lib.models.build.model_build import ModelBuild
 from asset_lib.schema.description import TableName
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from asset_lib.destinations.base import quote
+from asset_lib.destinations.session import quote
 from asset_lib.errors import DataError
 from asset_lib.models.build.contracts import contracted
 from asset_lib.models.build.model_build import ModelBuild

@@ -6,7 +6,7 @@ import re
 
 from asset_lib.definitions.report import CheckResult
 from asset_lib.destinations import Session
-from asset_lib.destinations.base import quote
+from asset_lib.destinations.session import quote
 from asset_lib.load.run import Run
 from asset_lib.models.build.change_tracking import select_on
 from asset_lib.models.build.model_build import ModelBuild

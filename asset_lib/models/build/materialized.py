@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from sqlglot import exp
 
-from asset_lib.destinations.base import column_list, quote
+from asset_lib.destinations.session import column_list, quote
 from asset_lib.models.build.change_tracking import (
     FROM,
     LoadCounts,

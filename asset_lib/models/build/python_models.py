@@ -10,8 +10,8 @@ import duckdb
 import pyarrow as pa
 
 from asset_lib.destinations import Rows, Session
-from asset_lib.destinations.base import quote
 from asset_lib.destinations.interruption import interruptibly
+from asset_lib.destinations.session import quote
 from asset_lib.errors import DataError
 from asset_lib.models.build.live_compiler import LiveCompiler
 from asset_lib.models.compile.rendering import Rendering

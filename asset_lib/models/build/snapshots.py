@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import UTC, datetime
 
 from asset_lib.definitions.report import SchemaChange
-from asset_lib.destinations.base import quote
+from asset_lib.destinations.session import quote
 from asset_lib.errors import DataError
 from asset_lib.models.build.contracts import changed_by_cast, contracted
 from asset_lib.models.build.model_build import ModelBuild

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from asset_lib.definitions.report import SchemaChange
-from asset_lib.destinations.base import quote
+from asset_lib.destinations.session import quote
 from asset_lib.errors import DataError, did_you_mean
 from asset_lib.models.build.contracts import changed_by_cast
 from asset_lib.models.build.model_build import ModelBuild

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from asset_lib.destinations.base import quote
+from asset_lib.destinations.session import quote
 from asset_lib.models.build.change_tracking import FROM, LoadCounts, TrackedTable, checksum_table, used_columns
 from asset_lib.models.build.model_build import ModelBuild
 from asset_lib.models.project.sql import Query

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from asset_lib.destinations.base import CommitAgain, column_list, quote
+from asset_lib.destinations.base import CommitAgain
+from asset_lib.destinations.session import column_list, quote
 from asset_lib.models.build.change_tracking import (
     LoadCounts,
     TrackedTable,

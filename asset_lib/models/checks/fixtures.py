@@ -9,8 +9,8 @@ from typing import Any
 import duckdb
 import sqlglot
 
-from asset_lib.destinations.base import quote
 from asset_lib.destinations.duckdb.session import DuckDBSession
+from asset_lib.destinations.session import quote
 from asset_lib.errors import did_you_mean
 from asset_lib.models.compile.compiler import Compiler
 from asset_lib.models.compile.graph import Graph

@@ -12,8 +12,8 @@ import pyarrow as pa
 import sqlglot
 
 from asset_lib.definitions.report import CheckResult
-from asset_lib.destinations.base import column_list, quote
 from asset_lib.destinations.duckdb.session import DuckDBSession
+from asset_lib.destinations.session import column_list, quote
 from asset_lib.errors import did_you_mean
 from asset_lib.models.build.python_models import call_model
 from asset_lib.models.checks.fixtures import Fixtures

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Protocol
 
-from asset_lib.destinations.base import quote
+from asset_lib.destinations.session import quote
 from asset_lib.errors import ConfigError
 from asset_lib.load.run import Run
 from asset_lib.models.compile.names import Names

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from asset_lib.destinations.base import quote
+from asset_lib.destinations.session import quote
 from asset_lib.models.compile.graph import Graph
 from asset_lib.models.project.nodes import Model, Node
 from asset_lib.models.project.sql import Mention, Query, relation

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from typing import Any
 
-from asset_lib.destinations.base import quote
+from asset_lib.destinations.session import quote
 from asset_lib.errors import did_you_mean
 from asset_lib.models.compile.adapter import Relation
 from asset_lib.models.compile.definitions import Definitions

@@ -10,7 +10,7 @@ from datetime import datetime
 from decimal import Decimal
 
 from asset_lib.destinations import Rows, Session
-from asset_lib.destinations.base import quote
+from asset_lib.destinations.session import quote
 from asset_lib.errors import did_you_mean
 from asset_lib.models.project.files import Code
 from asset_lib.models.project.nodes import Model

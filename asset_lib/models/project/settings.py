@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from asset_lib.destinations.base import quote
+from asset_lib.destinations.session import quote
 from asset_lib.models.project.config import SNAPSHOT_COLUMNS
 from asset_lib.models.project.files import Entry, as_list
 from asset_lib.models.project.nodes import Model

@@ -11,7 +11,7 @@ from itertools import groupby
 from sqlglot import Dialect, ParseError, TokenError, exp
 from sqlglot.tokenizer_core import Token, TokenType
 
-from asset_lib.destinations.base import quote
+from asset_lib.destinations.session import quote
 from asset_lib.models.project.files import Code, Place
 from asset_lib.schema.description import TableName
 
