@@ -32,7 +32,7 @@ test-all: test test-slow
 
 EXTRAS := dagster,airflow,postgres,mysql,delta,iceberg,s3,xlsx,testing
 FLOOR_TESTS ?= $(addprefix asset_lib/testing/behaviour/test_,merge.py retyping.py values.py) \
-	$(addprefix tests/,core/test_duckdb.py destinations/test_lake_commits.py models/test_building.py) \
+	$(addprefix tests/,core/test_duckdb.py destinations/test_lake_layout.py models/test_building.py) \
 	$(addprefix tests/sources/test_,files_formats.py rest_api.py sql.py) \
 	$(addprefix tests/hosts/test_,airflow.py airflow_windows.py dagster.py dagster_partitions.py) \
 	"tests/destinations/test_lake_s3.py::test_loads_race_crash_and_are_read_back[parquet-s3]"
@@ -43,7 +43,7 @@ test-floors: .venv-floors/.installed
 .venv-floors/.installed: .ci/floors.txt pyproject.toml | $(INSTALLED)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-floors
 	$(BIN)/uv pip install --quiet --python .venv-floors/bin/python --editable ".[$(EXTRAS)]" --requirement $< \
-		flask flask-cors "moto[s3]" polars psutil pytest-xdist
+		flask flask-cors "moto[s3]" polars polars-iceberg psutil pytest-xdist
 	touch $@
 
 check-neighbours: $(INSTALLED)

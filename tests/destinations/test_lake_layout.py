@@ -11,6 +11,7 @@ import pytest
 from deltalake import DeltaTable
 
 import asset_lib as al
+from asset_lib.destinations.duckdb import version_1
 from asset_lib.testing.warehouse import day, days
 from tests.destinations.lakes import FORMATS, LAKES, MERGE, catalog, folder, kind, live_files, on, outside
 
@@ -173,6 +174,7 @@ def test_a_load_reads_no_rows_outside_its_keys_or_window(db, options):
 
 
 @on("delta")
+@pytest.mark.skipif(version_1.is_installed(), reason="DuckDB 1.x opens every file")
 def test_a_filter_on_a_partition_opens_no_other_file(db):
     db.load([{"region": region} for region in "abc"], file_partitions="region")
     (other,) = (path for path in live_files(db) if path.parent.name == "region=b")

@@ -4,6 +4,7 @@ import duckdb
 import pytest
 
 import asset_lib as al
+from asset_lib.destinations.duckdb import version_1
 from tests.destinations.lakes import on
 
 COPY = "copy (select n from t) to 'mine.csv'"
@@ -35,13 +36,16 @@ def test_duckdb_writes_no_file(db, folder):
         "from enable_profiling(format = 'json', save_location = 'mine.csv')",
         "from t, checkpoint()",
     ):
-        with pytest.raises(al.Error, match=r"query (takes one select|only reads)|delete from base table|read-only"):
+        with pytest.raises(
+            al.Error, match=r"query (takes one select|only reads)|delete from base table|read-only|needs a SELECT"
+        ):
             db.rows(sql)
     assert {path.name: path.read_text() for path in folder.iterdir()} == {"mine.csv": "n\n7\n"}
 
 
 @on("duckdb", "parquet")
 def test_duckdb_reads_in_every_way(db, folder):
+    depth = 10 if version_1.is_installed() else 300  # 1.x would not finish planning the deeper one
     db.load([{"n": 1}])
     for sql in (
         "select 'copy' as copy from t; -- checkpoint()",
@@ -51,8 +55,8 @@ def test_duckdb_reads_in_every_way(db, folder):
         "from query('from t'), range(n), unnest([n]), json_each('[1]')",
         "from information_schema.columns",
         "with c0 as (from t), "
-        + ", ".join(f"c{n + 1} as (select n + 1 as n from c{n} group by all)" for n in range(300))
-        + " from c300",
+        + ", ".join(f"c{n + 1} as (select n + 1 as n from c{n} group by all)" for n in range(depth))
+        + f" from c{depth}",
         "show tables",
         "describe t",
         "summarize t",
@@ -73,6 +77,7 @@ def test_a_duckdb_macro_does_not_hide_a_write_from_a_shared_connection(duck, fol
             duck.rows("from logged()")
 
 
+@pytest.mark.skipif(version_1.is_installed(), reason="DuckDB 1.x cannot parse a COPY in a select")
 def test_a_function_destination_reads_only(duck, folder):
     duck.load([{"n": 1}])
     pipeline = duck.pipeline().with_destination(al.destination(state=duck.url)(print))

@@ -144,15 +144,15 @@ def _outcome(dag_run, log):
 def registered():
     from airflow.providers_manager import ProvidersManager
 
-    manager = ProvidersManager()
-    if VERSION < (3, 2):
-        from airflow.api_fastapi.core_api.services.ui.connections import HookMetaService
+    from airflow_provider import AssetLibHook
 
-        HookMetaService.hook_meta_data()  # the UI's way to read the forms, which needs no Flask
+    manager = ProvidersManager()
+    # 3.1 asks the hook for its form, and only where Flask-AppBuilder is installed.
+    form = manager.field_behaviours["assetlib"] if VERSION >= (3, 2) else AssetLibHook.get_ui_field_behaviour()
     return {
         "version": manager.providers["asset-lib"].version,
         "hook": manager.hooks["assetlib"].hook_class_name,
-        "form": manager.field_behaviours["assetlib"]["relabeling"],
+        "form": form["relabeling"],
     }
 
 

@@ -201,7 +201,7 @@ class DatabaseFile:
                     turn.keep(opened) if keep else opened.close()
         except (duckdb.Error, OSError) as error:
             passing = duckdb.IOException | duckdb.TransactionException | duckdb.FatalException | OSError
-            lasting = re.search("not a valid DuckDB|Permission denied|version number", str(error))
+            lasting = re.search("not a valid DuckDB|Permission denied|version number|stored checksum", str(error))
             retryable = isinstance(error, passing) and not lasting
             raise DestinationError(f"DuckDB, {self.path}: {error}", retryable=retryable) from error
         finally:

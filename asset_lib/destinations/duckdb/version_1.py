@@ -1,4 +1,4 @@
-"""What a session does differently where the installed DuckDB is 1.x."""
+"""What is done differently where the installed DuckDB is 1.x."""
 
 from __future__ import annotations
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from asset_lib.destinations.duckdb import version_1
 from asset_lib.destinations.duckdb.session import DuckDBSession
 from asset_lib.destinations.lake.tables import DataFile, Definition
 from asset_lib.destinations.session import Split, column_list, quote
@@ -15,7 +16,7 @@ from asset_lib.schema.types import TIMESTAMPS
 FILE, ROW = "_al_file", "_al_row"
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _PERIODS = {"year": "%Y", "month": "%Y-%m", "day": "%Y-%m-%d"}
-_COPY = "format parquet, file_size_bytes '128MB', row_group_size_bytes '16MB', overwrite_or_ignore, return_stats"
+_COPY = "format parquet, row_group_size_bytes '16MB', overwrite_or_ignore, return_stats"
 # To a stand-in type and back, where a cast will not do.
 _CONVERSIONS = {"interval": ("epoch_us({})", "to_microseconds({})")}
 
@@ -82,6 +83,10 @@ class ParquetFiles:
             keys.append(f"{split.name}__value" if self.self_contained and not split.period else split.name)
             values[keys[-1]] = _key(split, values[split.column])
         options = f"{_COPY}, filename_pattern '{prefix}-{{i}}'"
+        if not (keys and version_1.is_installed()):  # 1.x cannot split a partition's rows by size
+            options += ", file_size_bytes '128MB'"
+        if "double" in definition.columns.values() and version_1.is_installed():
+            options += ", dictionary_size_limit 0"  # its dictionaries take -0.0 for 0.0
         if keys:
             options += f", partition_by ({column_list(keys)})"
         if definition.field_ids:
