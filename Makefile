@@ -97,10 +97,10 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(INSTALLED): pyproject.toml
+$(INSTALLED): pyproject.toml .ci/newest.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@echo "Installing asset-lib, Dagster and Airflow into .venv. The first time takes a few minutes."
 	$(BIN)/pip install --quiet uv
-	$(INSTALL) --python $(BIN)/python --editable ".[dev]"
+	$(INSTALL) --python $(BIN)/python --editable ".[dev]" --constraint .ci/newest.txt
 	touch $@
