@@ -48,12 +48,11 @@ def test_rows_that_shift_between_pages_are_each_read_once(api, style, change):
 
 
 @pytest.mark.parametrize("style", ["page", "link"])
-@pytest.mark.parametrize("step", [1, -1])
-def test_only_the_ends_of_a_steady_list_in_order_of_creation_are_read_twice(api, style, step):
-    listing(api, rows := things(29)[::step], total=True)
-    assert api.read(paginator=PAGINATORS[style]) == rows
-    pages = [int(call.query.get("page", 1)) for call in api.calls]
-    assert sorted(page for page in pages if page <= 10) == [1, *range(1, 11), 10, 10]
+def test_a_deletion_is_seen_though_an_old_row_enters_the_list_in_order(api, style):
+    rows = [{"id": 2 * n} for n in range(29)]
+    listing(api, rows, lambda rows: (rows.insert(20, {"id": 39}), rows.pop(4)), 4, total=True)
+    ids = {row["id"] for row in api.read(paginator=PAGINATORS[style], client={"concurrency": 1})}
+    assert {"id": 39} in rows and {row["id"] for row in rows} <= ids
 
 
 @pytest.mark.parametrize("style", ["page", "link"])

@@ -280,11 +280,10 @@ def test_a_status_is_ignored_only_on_the_first_page_unless_it_marks_the_end(api)
 )
 def test_pages_of_a_known_total_are_fetched_eight_at_once_and_kept_in_order(api, paginator, answer):
     together = Barrier(8, timeout=20)
-    alone = 2 if paginator == "page_number" else 1  # the first page, and a preview of the last
 
     def held(call):
         body = answer(call)
-        if alone < len(api.calls) <= alone + 8:
+        if 1 < len(api.calls) <= 9:
             together.wait()
         return body
 

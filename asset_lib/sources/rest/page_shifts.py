@@ -6,8 +6,6 @@ import re
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any
 
 from asset_lib.definitions.options import Record
 from asset_lib.errors import SourceError
@@ -22,23 +20,19 @@ _IDS = ("id", "Id", "ID", "_id", "uuid", "guid", "gid", "sid", "key")
 _PAGE = re.compile(r"p|(current)?page(no|num|number|index)?")
 _OFFSET = re.compile(r"(page|result)?offset|skip|from|start(at|index|position)?")
 _POSITION = re.compile(r"rank|row(num|number|index)?|position|index")
-_CREATED = re.compile(r"(date)?creat(ed|ion)?(at|on|date|time|timestamp)?")
 _BACKWARD_PASSES = 3
 ReadAgain = Callable[[Sequence[Request], bool], Iterator[list[Record]]]
 """Gives the records of each request in turn. The flag lets it send several at once."""
 
 
-def position_parameter(request: Request, previous: Page) -> tuple[str, int, int] | None:
-    """Where a link or a token only holds a page number or an offset: its name, its value, and its step a page."""
+def asks_by_position(request: Request, previous: Page) -> bool:
+    """Whether a link or a token only holds a page number or an offset."""
     parts = (dict(query_params(request.url)), request.params, request.json, request.form)
     for name, value in (pair for part in parts if isinstance(part, Mapping) for pair in part.items()):
-        for names, position, step in (
-            (_PAGE, previous.number, 1),
-            (_OFFSET, previous.rows_seen, len(previous.records)),
-        ):
+        for names, position in ((_PAGE, previous.number), (_OFFSET, previous.rows_seen)):
             if names.fullmatch(plain_key(str(name))) and count(value) in (position, position + 1):
-                return name, int(value), step
-    return None
+                return True
+    return False
 
 
 @dataclass
@@ -67,25 +61,6 @@ class ShiftDetector:
         self._zero: _SeenPage | None = None
         self._empty: Request | None = None
         """The first page with no rows, which an insertion may have filled since."""
-        self._orders: dict[str, tuple[Any, set[bool]]] = {}
-        """For each id or time of creation that has only risen or only fallen: its last value, and which it did."""
-        self._end: Sequence[int] | None = None
-        """The keys of the last page, as it was when the read began."""
-
-    @property
-    def in_order_of_creation(self) -> bool:
-        """Whether the rows are sorted by id or creation time, so that a new row can only come at one end."""
-        return any(directions for _, directions in self._orders.values())
-
-    def note_last_page(self, records: list[Record]) -> None:
-        self._end = self._keys(records)
-
-    def ends_unchanged(self, read_again: ReadAgain) -> bool:
-        """With a steady total, this shows that no row was added, and so that none was deleted either."""
-        if not self.in_order_of_creation or self._pages[-1].keys != self._end or len(self._contents) != self._rows:
-            return False
-        ends = [self._pages[0], self._pages[-1]]
-        return [self._keys(each) for each in read_again([end.request for end in ends], True)] == [e.keys for e in ends]
 
     @property
     def _merges(self) -> bool:
@@ -194,24 +169,11 @@ class ShiftDetector:
     def _remember(self, request: Request, records: list[Record], overlap: int) -> Sequence[int]:
         if self._key is None:
             self._key = self._choose_key(records)
-            for name, value in records[0].items():
-                if (name in self._key and type(value) is int) or (self._key and _CREATED.fullmatch(plain_key(name))):
-                    self._orders[name] = value, set()
-        self._follow_orders(records)
         keys = self._keys(records)
         self._unique &= len(set(keys)) == len(keys)
         declared = self._key and self._key is self._target.key
         self._pages.append(_SeenPage(request, keys, overlap, {} if declared else _distinct_columns(records)))
         return keys
-
-    def _follow_orders(self, records: list[Record]) -> None:
-        for name, (last, directions) in list(self._orders.items()):
-            values: list[Any] = [last, *(record.get(name) for record in records)]
-            del self._orders[name]
-            if set(map(type, values)) in ({int}, {str}):
-                directions |= {a < b for a, b in pairwise(values) if a != b}
-                if len(directions) < 2:
-                    self._orders[name] = values[-1], directions
 
     def _choose_key(self, records: list[Record]) -> Sequence[str]:
         given = self._target.key

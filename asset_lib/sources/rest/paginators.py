@@ -231,18 +231,18 @@ class PageNumber(_Numbered):
     limit_param: str | None = "per_page"
 
     def first(self, request: Request) -> Request:
-        return self.at(self._sized(request), 0)
+        return self._at(self._sized(request), 0)
 
     def next(self, page: Page) -> Request | None:
         total = self._total(page)
         ended = not page.records or (total is not None and page.number >= total)
-        return None if ended else self.at(page.request, page.number)
+        return None if ended else self._at(page.request, page.number)
 
     def ahead(self, page: Page) -> Iterator[Request]:
         hints = self.hints(page)
         left = range(page.rows_seen, hints.total_rows or 0, len(page.records))
         last = page.number + len(left) if hints.total_pages is None else hints.total_pages
-        return map(self.at, itertools.repeat(page.request), range(page.number, last))
+        return map(self._at, itertools.repeat(page.request), range(page.number, last))
 
     def hints(self, page: Page) -> PaginationHints:
         """Here total_path counts pages."""
@@ -254,9 +254,9 @@ class PageNumber(_Numbered):
 
     def probes(self, request: Request) -> tuple[Request, Request]:
         """Two ways to ask for what may lie before page 1: page 0, and no page at all."""
-        return self.at(self._sized(request), -1), self._sized(request)
+        return self._at(self._sized(request), -1), self._sized(request)
 
-    def at(self, request: Request, pages: int) -> Request:
+    def _at(self, request: Request, pages: int) -> Request:
         return self._with(request, self.page_param, (1 if self.base_page is None else self.base_page) + pages)
 
 

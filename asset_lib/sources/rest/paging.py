@@ -6,7 +6,6 @@ import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import replace
 from itertools import islice
@@ -16,7 +15,7 @@ from asset_lib.errors import ConfigError, SourceError, did_you_mean
 from asset_lib.sources.rest import selectors
 from asset_lib.sources.rest.messages import Request, Response
 from asset_lib.sources.rest.nested_lists import check_selected_lists
-from asset_lib.sources.rest.page_shifts import ShiftDetector, position_parameter
+from asset_lib.sources.rest.page_shifts import ShiftDetector, asks_by_position
 from asset_lib.sources.rest.pagination_hints import PaginationHints, read_hints
 from asset_lib.sources.rest.paginators import (
     CheckedPaginator,
@@ -32,7 +31,6 @@ from asset_lib.sources.rest.response_options import ResponseOptions, TargetTable
 from asset_lib.sources.rest.response_rules import Rules
 
 MAX_EMPTY_PAGES = 1000
-_FEWEST_PAGES_TO_PREVIEW = 4
 Fetch = Callable[[Request, Rules], Response]
 IsPastRange = Callable[[list[Record]], bool]
 Batch = tuple[list[Record], Response | None]
@@ -57,7 +55,6 @@ class PageReader:
         self._shifts: ShiftDetector | None = None
         self._overlaps = self._checks_shifts and isinstance(self._paginator, Offset)
         self._may_have_shifted = False
-        self._total_is_steady = True
         self.starts_at_one = starts_at_one
         """Whether this endpoint is known to have no page 0."""
 
@@ -72,10 +69,7 @@ class PageReader:
                 self._check_end(page, hints, loops)
             yield extra, None
             if self._shifts:
-                suspect = self._checks_shifts and self._may_have_shifted
-                if suspect and self._total_is_steady and self._shifts.ends_unchanged(self._read_again):
-                    suspect = False
-                read_again = self._read_again if suspect else None
+                read_again = self._read_again if self._checks_shifts and self._may_have_shifted else None
                 total = self._total_rows if ending and self._checks_shifts else None
                 yield from ((records, None) for records in self._shifts.remaining_rows(read_again, total))
         finally:
@@ -120,12 +114,10 @@ class PageReader:
                 raise SourceError(f"{page.request} gave {MAX_EMPTY_PAGES} empty pages in a row. Set has_more_path.")
             if loops:
                 self._check_end(page, hints, loops)
-            if previous is None and (self._numbered or (following and position_parameter(following, page))):
+            if previous is None and (self._numbered or (following and asks_by_position(following, page))):
                 self._shifts = ShiftDetector(self._target)
             records = self._shifts.add(page.request, whole, overlap) if self._shifts else page.records
             enough = bool(until and until(page.records))
-            if previous is None and following and not until:
-                self._preview_last_page(page, following)
             overlapping = self._prefetch(page, following, len(whole)) if following and not loops else None
             end_likely = loops or hints.finished or (not hints.more and _total_reached(page, hints))
             yield records, page.response
@@ -168,24 +160,6 @@ class PageReader:
             return page
         self._overlaps = False
         return None
-
-    def _preview_last_page(self, first: Page, second: Request) -> None:
-        """Notes the last page at the start. If both ends are unchanged later, no page need be read twice."""
-        shifts = self._shifts if self._checks_shifts and not self._overlaps else None
-        if not (shifts and shifts.in_order_of_creation and self._total_rows):
-            return
-        pages = math.ceil(self._total_rows / len(first.records))
-        if pages < _FEWEST_PAGES_TO_PREVIEW:
-            return
-        if isinstance(self._paginator, PageNumber):
-            last = self._paginator.at(second, pages - 1)
-        elif position := position_parameter(second, first):
-            name, value, step = position
-            last = second.with_params({name: value + step * (pages - 2)})
-        else:
-            return
-        with suppress(SourceError):  # it is reported if paging gets that far
-            shifts.note_last_page(next(self._read_again([last], False)))
 
     def _shifted_by_a_page(self, page: Page) -> bool:
         """A page also repeats the one before if rows moved by exactly a page. Then one of the two has changed."""
@@ -322,7 +296,6 @@ class PageReader:
                     retryable=True,
                 )
             self._total_rows = min(self._total_rows, hints.total_rows)
-        self._total_is_steady &= not page.records or hints.total_rows == self._first.total_rows
         return hints
 
     def _check_end(self, page: Page, hints: PaginationHints, loops: bool) -> None:
