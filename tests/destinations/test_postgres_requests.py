@@ -1,6 +1,7 @@
 """What a load costs on a distant server."""
 
 import os
+import socket
 from urllib.parse import urlsplit
 
 import pytest
@@ -71,3 +72,13 @@ def test_a_run_has_one_connection_and_closes_it(db, relay, postgres):
     db.pipeline([al.resource(rows(1), name=f"t{n}", **MERGE) for n in range(3)]).run()
     assert relay.connections == 1
     assert db.pipeline().destination._pool.take() is None
+
+
+def test_a_name_that_does_not_resolve_is_worth_a_retry(postgres, monkeypatch):
+    def unresolved(*_, **__):
+        raise socket.gaierror(socket.EAI_AGAIN, "Temporary failure in name resolution")
+
+    monkeypatch.setattr(socket, "getaddrinfo", unresolved)
+    with pytest.raises(al.DestinationError, match="name resolution") as failure:
+        Warehouse(postgres.url().replace("127.0.0.1", "localhost"), "raw").load(rows(1))
+    assert failure.value.retryable

@@ -51,7 +51,9 @@ class Address:
                     retryable = state.startswith(_PASSING_STATES)
                 else:
                     lost = re.search(
-                        "connect|server closed|SSL|terminat|could not translate|no space|EOF", message, re.I
+                        "connect|server closed|SSL|terminat|could not translate|resolve host|no space|EOF",
+                        message,
+                        re.I,
                     )
                     retryable = bool(lost) and not _LASTING_REFUSALS.search(message)
                 translated = ours(f"Postgres, {self}: {message}", retryable=retryable)
