@@ -1,13 +1,16 @@
 """Values reach Postgres exactly, whether they go inline or by COPY."""
 
+from datetime import UTC, datetime
 from decimal import Context, Decimal
 
 import pyarrow as pa
 import pytest
 
+import asset_lib as al
 from asset_lib.destinations import Rows, destination_from
 from asset_lib.destinations.postgres import session as postgres_session
 from asset_lib.schema.arrow_types import arrow_type
+from asset_lib.testing.warehouse import Warehouse
 
 DAY = 86_400 * 10**6
 
@@ -47,3 +50,28 @@ def test_every_type(postgres, monkeypatch, most_inline, nulls):
             staged = session.stage(Rows({"n": "bigint", "v": type_, "none": type_}, lambda b=batch: iter([b])))
             stored = session.fetch(f"select cast(v as text) from {staged} where none is null order by n")
             assert [text for (text,) in stored] == list(texts), type_
+
+
+def test_a_small_load_is_cast_to_columns_that_were_altered_by_hand(postgres):
+    db = Warehouse(postgres.url(), "raw").fresh()
+    rows = [{"private": "unseen", "price": Decimal("2.00"), "seen": datetime(2020, 1, 1, tzinfo=UTC)}]
+    db.load(rows)
+    db.execute(f"alter table {db.dataset}.t alter price type bigint, alter seen type text")
+    db.load(rows)
+    assert db.rows("select price, seen from t") == [(2, "2020-01-01 00:00:00+00")] * 2
+    db.execute(f"alter table {db.dataset}.t alter seen type bigint using 0")
+    with pytest.raises(al.DestinationError, match='"seen" is of type bigint') as failure:
+        db.load(rows)
+    assert "unseen" not in str(failure.value)
+
+
+def test_a_model_reads_any_year_and_arrays_with_no_values(postgres):
+    select = (
+        "select date '10000-01-01' as a, timestamptz '0001-12-31 00:00:00.000001+00 BC' as b, "
+        "cast('1969-12-31 23:59:59.999' as timestamp(3)) as c, cast(null as int[]) as d, cast('{}' as text[]) as e"
+    )
+    with destination_from(postgres.url()).write("encoding", []) as session:
+        table, empty = session.result(select), session.result(f"{select} where false")
+    times = [pa.date32(), pa.timestamp("us", "UTC"), pa.timestamp("us")]
+    assert table.schema.types == empty.schema.types == [*times, pa.list_(pa.int64()), pa.list_(pa.string())]
+    assert [table[name][0].value for name in "abc"] == [2_932_897, -719_163 * DAY + 1, -1000]

@@ -19,7 +19,7 @@ _NUMERIC_BASE, _NEGATIVE = 10_000, 0x4000
 
 
 def values_list(batches: Iterable[pa.RecordBatch]) -> str:
-    """The rows of an INSERT, whose columns give the text its types."""
+    """The rows of a VALUES list, each value as text."""
     rows = (row for batch in batches for row in zip(*map(_literals, batch.columns), strict=True))
     return ", ".join(f"({', '.join(row)})" for row in rows)
 

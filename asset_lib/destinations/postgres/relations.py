@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import Self
@@ -15,8 +16,21 @@ from asset_lib.errors import DataError
 from asset_lib.schema.description import TableName
 from asset_lib.schema.naming import shortened
 
-_READ_EXACTLY = {"smallint", "integer", "bigint", "real", "double precision", "boolean", "text", "bytea"}
-_TIMES = ("date", "timestamp")
+_READ_EXACTLY = {
+    **dict.fromkeys(("smallint", "integer", "bigint"), pa.int64()),
+    **dict.fromkeys(("real", "double precision"), pa.float64()),
+    "boolean": pa.bool_(),
+    "text": pa.string(),
+    "bytea": pa.binary(),
+}
+# Times are read as counts since 1970, because Python's own have only the years 1 to 9999.
+_DAYS = "(cast({0} as date) - date '1970-01-01')"
+_MICROSECONDS = _DAYS + " * 86400000000 + cast(extract(epoch from cast({0} as time)) * 1000000 as bigint)"
+_TIMES = {
+    "date": (_DAYS, pa.date32()),
+    "timestamp without time zone": (_MICROSECONDS, pa.timestamp("us")),
+    "timestamp with time zone": (_MICROSECONDS, pa.timestamp("us", "UTC")),
+}
 # Ids from 16384 on are users'. Each function is listed by its name, and by any operator or cast that runs it.
 # Enum types follow, since a select can list or sort by their labels.
 _USER_FUNCTIONS = """
@@ -44,14 +58,16 @@ class RelationSession(PostgresSession):
 
     def result(self, select: str) -> pa.Table:
         columns, rows = self.columns_of(select), f"({select}) s"
-        values, garbled = [], []
+        values, garbled, wanted = [], [], {}
         for name, type_ in columns.items():
             if type_.removesuffix("[]") in _READ_EXACTLY:
                 values.append(quote(name))
                 if type_.endswith("[]"):
                     garbled.append(f"array_ndims({quote(name)}) > 1")
-            elif type_.startswith(_TIMES) and not type_.endswith(("[]", "range")):
-                values.append(f"case when isfinite({quote(name)}) then {quote(name)} end as {quote(name)}")
+                    wanted[name] = pa.list_(_READ_EXACTLY[type_.removesuffix("[]")])
+            elif time := _TIMES.get(re.sub(r"\(\d\)", "", type_)):
+                count, wanted[name] = time[0].format(quote(name)), time[1]
+                values.append(f"case when isfinite({quote(name)}) then {count} end as {quote(name)}")
                 garbled.append(f"not isfinite({quote(name)})")
             else:
                 values.append(f"cast({quote(name)} as text) as {quote(name)}")
@@ -59,7 +75,10 @@ class RelationSession(PostgresSession):
         if True in table["_al_garbled"].unique().to_pylist():
             raise DataError("Arrow cannot hold an infinite time or a nested array from Postgres. Cast it to text.")
         for place, (name, type_) in enumerate(columns.items()):
-            if type_.partition("(")[0] == "numeric" and not type_.endswith("[]"):
+            if name in wanted:
+                column = table[name].cast(pa.int32()) if type_ == "date" else table[name]
+                table = table.set_column(place, name, column.cast(wanted[name]))
+            elif type_.partition("(")[0] == "numeric" and not type_.endswith("[]"):
                 numbers = [text and Decimal(text) for text in table[name].to_pylist()]
                 if all(number is None or number.is_finite() for number in numbers):
                     typed = pa.array(numbers, None if table[name].null_count < len(table) else pa.decimal128(38, 9))

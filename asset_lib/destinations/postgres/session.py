@@ -220,7 +220,10 @@ class PostgresSession(Session):
             if values > MOST_INLINE_VALUES or size > _MOST_INLINE_BYTES:
                 return chain(held, batches)
         if values:
-            self._connection.queue(f"insert into {relation} ({column_list(rows.columns)}) values {values_list(held)}")
+            # Cast to our types first, as a large load is. An error quotes its line, so the values have their own.
+            typed = ", ".join(self.cast(f"column{n}", type_) for n, type_ in enumerate(rows.columns.values(), 1))
+            insert = f"insert into {relation} ({column_list(rows.columns)}) select {typed} from"
+            self._connection.queue(f"{insert}\n(values {values_list(held)}) v")
         return None
 
     def _copy(self, relation: str, rows: Rows, batches: Iterator[pa.RecordBatch]) -> None:
