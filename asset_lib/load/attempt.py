@@ -22,6 +22,7 @@ from asset_lib.extract.roles import CursorIgnoresWindow, Roles
 from asset_lib.function_destination import FunctionDestination
 from asset_lib.load.admission import contract_for
 from asset_lib.load.commit import commit
+from asset_lib.load.duckdb_use import uses_duckdb
 from asset_lib.load.progress import Progress, initial_value
 from asset_lib.load.reflection import reflected, reflected_orders
 from asset_lib.load.rules import with_table_version
@@ -47,7 +48,7 @@ def load(resource: Resource, run: Run) -> LoadReport:
     window = run.window if resource.partition_by or resource.cursor else None
     # The user's own code must not see guessed values, and a limit would end the reading before they are checked.
     may_guess = resource.guesses and bool(resource.table) and not resource.steps
-    if resource.reads_once:  # it could not start again, if it found the destination held
+    if _needs_destination_free(resource):
         run.pipeline.destination.disconnect()
     while True:
         work = Work(resource, run, window)
@@ -62,6 +63,11 @@ def load(resource: Resource, run: Run) -> LoadReport:
         except Exception as error:
             if isinstance(error, DestinationError) or not run.pipeline.destination.was_in_the_way(error):
                 raise
+
+
+def _needs_destination_free(resource: Resource) -> bool:
+    """An iterator could not start again, if it found the destination held."""
+    return resource.reads_once or uses_duckdb(resource)
 
 
 class Attempt:
@@ -194,7 +200,7 @@ class Attempt:
         extracted.spool.close()
         extraction.extracted, self._clock = Extracted(), time.perf_counter()
         self._announce(report, ctx)
-        if ctx.awaits_commit:
+        if ctx.awaits_commit or (checkpoint is not None and _needs_destination_free(self._resource)):
             work.run.pipeline.destination.disconnect()
         if not work.cut_short:
             ctx.committed()

@@ -7,9 +7,11 @@ import time
 
 import duckdb
 import pytest
+from duckdb import connect
 
 import asset_lib as al
 from asset_lib.destinations.duckdb import file
+from tests.models.folder import Folder, configured
 
 COUNT = "import duckdb, sys; print(duckdb.connect(sys.argv[1], read_only=True).sql('from raw.first').fetchall()[0][0])"
 
@@ -72,6 +74,39 @@ def test_a_source_can_read_the_same_file(duck, opens, once):
         yield {"n": from_this_process(duck)}
 
     assert after_a_commit(duck, copied() if once else copied) == [7]
+
+
+def by_imported_name(duck):
+    with connect(path_of(duck), read_only=True) as connection:
+        return connection.sql("select n from raw.first").fetchall()[0][0]
+
+
+def test_a_source_that_would_catch_the_error_finds_the_file_closed(duck, opens):
+    def copied():
+        try:
+            return [{"n": by_imported_name(duck)}]
+        except Exception:
+            return [{"n": 0}]
+
+    assert after_a_commit(duck, copied) == [7]
+
+
+def test_a_source_that_hides_how_it_opens_the_file_is_started_again(duck, opens):
+    openers = [from_this_process]
+    assert after_a_commit(duck, lambda: [{"n": openers[0](duck)}]) == [7]
+
+
+def test_an_iterator_can_read_the_same_file_after_a_checkpoint(duck, opens):
+    def copied():
+        yield from ({"n": 7}, al.Checkpoint(1))
+        yield {"n": from_this_process(duck)}
+
+    assert after_a_commit(duck, copied()) == [7, 7]
+
+
+def test_what_a_hook_attaches_ends_with_its_model(duck, opens, tmp_path):
+    model = configured("select 1 as n", materialized="table", pre_hook="attach ':memory:' as other")
+    assert list(Folder(tmp_path / "project", duck).write(a=model, b=model).run()) == ["a", "b"]
 
 
 def test_a_hook_can_read_the_same_file(duck, opens):

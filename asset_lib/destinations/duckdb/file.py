@@ -195,7 +195,7 @@ class DatabaseFile:
                     opened.at_risk.note()
                 with opened.cursor(writing=writing) as cursor:
                     yield cursor, opened
-                keep = bool(opened.at_risk and self._runs) and not self._is_wanted(opened)
+                keep = bool(opened.at_risk and self._runs) and not (cursor.ran_script or self._is_wanted(opened))
             finally:
                 if opened:
                     turn.keep(opened) if keep else opened.close()

@@ -57,6 +57,8 @@ class Cursor:
     is_configured: bool = False
     is_clean: bool = True
     """It has no temporary tables, and no settings but ours."""
+    ran_script: bool = False
+    """A user's statement, whose attachments, secrets and settings would last for as long as the file is open."""
     worker: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "asset-lib-statement"))
 
     def close(self) -> None:
@@ -102,7 +104,7 @@ class FileSession(DuckDBSession):
         super().execute(sql)
 
     def script(self, statement: str) -> None:
-        self._cursor.is_clean = False
+        self._cursor.is_clean, self._cursor.ran_script = False, True
         super().script(statement)
         self._cache.forget_all()
 
