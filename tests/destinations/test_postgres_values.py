@@ -73,5 +73,12 @@ def test_a_model_reads_any_year_and_arrays_with_no_values(postgres):
     with destination_from(postgres.url()).write("encoding", []) as session:
         table, empty = session.result(select), session.result(f"{select} where false")
     times = [pa.date32(), pa.timestamp("us", "UTC"), pa.timestamp("us")]
-    assert table.schema.types == empty.schema.types == [*times, pa.list_(pa.int64()), pa.list_(pa.string())]
+    assert table.schema.types == empty.schema.types == [*times, pa.list_(pa.int32()), pa.list_(pa.string())]
     assert [table[name][0].value for name in "abc"] == [2_932_897, -719_163 * DAY + 1, -1000]
+
+
+def test_a_model_reads_numbers_in_their_own_widths(postgres):
+    with destination_from(postgres.url()).write("encoding", []) as session:
+        table = session.result("select cast(1 as smallint) as a, 2 as b, cast(0.1 as real) as c")
+    assert table.schema.types == [pa.int16(), pa.int32(), pa.float32()]
+    assert table.to_pylist() == [{"a": 1, "b": 2, "c": pa.scalar(0.1, pa.float32()).as_py()}]

@@ -17,8 +17,11 @@ from asset_lib.schema.description import TableName
 from asset_lib.schema.naming import shortened
 
 _READ_EXACTLY = {
-    **dict.fromkeys(("smallint", "integer", "bigint"), pa.int64()),
-    **dict.fromkeys(("real", "double precision"), pa.float64()),
+    "smallint": pa.int16(),
+    "integer": pa.int32(),
+    "bigint": pa.int64(),
+    "real": pa.float32(),
+    "double precision": pa.float64(),
     "boolean": pa.bool_(),
     "text": pa.string(),
     "bytea": pa.binary(),
@@ -62,9 +65,10 @@ class RelationSession(PostgresSession):
         for name, type_ in columns.items():
             if type_.removesuffix("[]") in _READ_EXACTLY:
                 values.append(quote(name))
+                wanted[name] = _READ_EXACTLY[type_.removesuffix("[]")]
                 if type_.endswith("[]"):
                     garbled.append(f"array_ndims({quote(name)}) > 1")
-                    wanted[name] = pa.list_(_READ_EXACTLY[type_.removesuffix("[]")])
+                    wanted[name] = pa.list_(wanted[name])
             elif time := _TIMES.get(re.sub(r"\(\d\)", "", type_)):
                 count, wanted[name] = time[0].format(quote(name)), time[1]
                 values.append(f"case when isfinite({quote(name)}) then {count} end as {quote(name)}")
