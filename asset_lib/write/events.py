@@ -106,14 +106,17 @@ def gather(write: Write, feed: Feed, stored_where: str = "true", withdrawn: str 
 
 
 def _with_borrowed_versions(events: str, keys: str) -> str:
-    # If this load goes on to write that very version, it is a retry of the load that first wrote it.
+    # If this load goes on to write that very version, it is a retry of the load that first wrote it,
+    # and the deletion belongs before all the rows that follow it.
     arrival = f"partition by {keys} order by id rows between"
+    onward, following = f"{arrival} current row and unbounded following", "case when not deleted then version end"
     return (
-        f"select {keys}, case when borrows then earlier else version end as version, id, "
+        f"select {keys}, case when not borrows then version when earlier = later then soonest else earlier end "
+        "as version, id, "
         "case when borrows then earlier is not null and earlier is distinct from later else trails end as trails, "
         "deleted, origin from (select *, deleted and version is null and origin = 'new' as borrows, "
         f"max(version) over ({arrival} unbounded preceding and current row) as earlier, "
-        f"max(case when not deleted then version end) over ({arrival} current row and unbounded following) as later "
+        f"max({following}) over ({onward}) as later, min({following}) over ({onward}) as soonest "
         f"from ({events}) e) e"
     )
 

@@ -186,3 +186,13 @@ def test_versions_that_differ_only_in_nanoseconds(db, options):
     for load, newest in (([200, 100], 200), ([100], 200), ([300], 300), ([200], 300)):
         db.load([rows[n] for n in load], **options)
         assert db.column("select n from t") == [newest]
+
+
+def test_a_retried_delete_with_no_version_spares_the_fields_that_came_after_it(db):
+    options = {**FEED, "keep_omitted": True}
+    db.load([{"id": 1, "u": 1, "a": "before"}], **options)
+    for _ in range(2):
+        db.load([{"id": 1, "gone": True}, {"id": 1, "u": 8, "b": "after"}, {"id": 1, "u": 10}], **options)
+        assert db.rows("select u, a, b from t") == [(10, None, "after")]
+    db.load([{"id": 1, "u": 11}], **options)
+    assert db.rows("select u, a, b from t") == [(11, None, "after")]
