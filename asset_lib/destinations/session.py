@@ -7,11 +7,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
-from datetime import date, datetime
-from decimal import Decimal
 from itertools import count
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
+from asset_lib.destinations.dialect import Dialect
 from asset_lib.destinations.user_functions import UserFunction
 from asset_lib.schema.description import TableName
 
@@ -83,29 +82,11 @@ class Rows:
         return cls(columns, lambda: iter([record_batch(columns, records)]), records=records)
 
 
-def quote(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
+quote, column_list = Dialect.quote, Dialect.column_list
 
 
-def column_list(names: Iterable[str], alias: str = "") -> str:
-    prefix = f"{alias}." if alias else ""
-    return ", ".join(f"{prefix}{quote(name)}" for name in names)
-
-
-class Session(ABC):
+class Session(Dialect, ABC):
     """SQL access to one dataset. Stored tables change only through the methods below, never by `execute`."""
-
-    types: ClassVar[Mapping[str, str]]
-    """The SQL type for each of ours but decimal."""
-    digest: ClassVar[str]
-    """A collision-free text hash of the expressions `{}`, nulls included."""
-    checksum: ClassVar[str]
-    """A fast integer hash of the expressions `{}`. It never decides what is stored."""
-    pick: ClassVar[str] = "(array_agg({value}) filter (where {where}))[1]"
-    """An aggregate: `value` in the one row that meets `where`."""
-    bytewise: ClassVar[str] = "{}"
-    """Makes the text `{}` sort by code point."""
-    temporary: ClassVar[str] = "create temporary table {name} as {select}"
 
     def __init__(self, dataset: str) -> None:
         self.dataset = dataset
@@ -113,7 +94,7 @@ class Session(ABC):
         """Asking costs more than a needless statement, so the write is sent in one piece and takes no shortcuts."""
         self._numbers = count()
 
-    def expect_rows(self, count: int) -> None:  # noqa: B027
+    def expect_rows(self, count: int) -> None:
         """A load says that its work grows only with so many rows. A distant engine may then turn `batching` on."""
 
     @abstractmethod
@@ -164,27 +145,6 @@ class Session(ABC):
     def table(self, name: str) -> str:
         return f"{quote(self.dataset)}.{quote(name)}"
 
-    def sql_type(self, type_: str) -> str:
-        return self.types.get(type_, type_)
-
-    def cast(self, sql: str, type_: str) -> str:
-        return f"cast({sql} as {self.sql_type(type_)})"
-
-    def literal(self, value: str | float | Decimal | date | None) -> str:
-        if value is None:
-            return "null"
-        if isinstance(value, str):
-            return "'" + value.replace("'", "''") + "'"
-        if isinstance(value, datetime):
-            return self.cast(f"'{value.isoformat()}'", "timestamp" if value.tzinfo else "timestamp_ntz")
-        if isinstance(value, date):
-            return self.cast(f"'{value.isoformat()}'", "date")
-        return f"{value:f}" if isinstance(value, Decimal) else repr(value)
-
-    def one_of(self, sql: str, values: Iterable[Any]) -> str:
-        listed = ", ".join(map(self.literal, values))
-        return f"{sql} in ({listed})" if listed else "false"
-
     def tables(self) -> set[str]:
         """The dataset's tables and views."""
         rows = self.fetch(
@@ -218,10 +178,10 @@ class Session(ABC):
     def describe_column(self, table: str, column: str, description: str | None) -> None:
         self.execute(f"comment on column {self.table(table)}.{quote(column)} is {self.literal(description)}")
 
-    def index(self, table: str, columns: Sequence[str]) -> None:  # noqa: B027
+    def index(self, table: str, columns: Sequence[str]) -> None:
         """A hint that later loads look rows up by these columns."""
 
-    def partition(self, table: str, splits: Sequence[Split]) -> None:  # noqa: B027
+    def partition(self, table: str, splits: Sequence[Split]) -> None:
         """A hint at how to divide the table's files."""
 
     def append(self, table: str, rows: Rows) -> None:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from asset_lib.destinations.duckdb import version_1
+from asset_lib.destinations.duckdb.dialect import DuckDBDialect
 from asset_lib.destinations.duckdb.query import check_reads_only, only_select
 from asset_lib.destinations.duckdb.stream import ROW_GROUP_ROWS, Stream, in_row_groups
 from asset_lib.destinations.interruption import interruptibly
@@ -23,20 +24,7 @@ FEW_ROWS = 1000
 T = TypeVar("T")
 
 
-class DuckDBSession(Session):
-    types: ClassVar = {
-        "text": "varchar",
-        "bool": "boolean",
-        "binary": "blob",
-        "timestamp": "timestamptz",
-        "timestamp_ns": "timestamptz_ns",
-        "timestamp_ntz": "timestamp",
-        "timestamp_ntz_ns": "timestamp_ns",
-    }
-    digest = "sha256(cast(row({}) as varchar))"
-    pick = "any_value({value}) filter (where {where})"
-    checksum = "hash(row({}))"
-
+class DuckDBSession(DuckDBDialect, Session):
     def __init__(self, connection: DuckDBPyConnection, dataset: str) -> None:
         super().__init__(dataset)
         self.connection = connection

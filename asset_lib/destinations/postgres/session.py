@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any, ClassVar
+from typing import Any
 
 import pyarrow as pa
 
@@ -15,6 +15,7 @@ from asset_lib.destinations.interruption import raise_if_stopped
 from asset_lib.destinations.postgres.connection import Connection, Reply
 from asset_lib.destinations.postgres.decoding import arrow_table
 from asset_lib.destinations.postgres.dependents import Dependents
+from asset_lib.destinations.postgres.dialect import PostgresDialect
 from asset_lib.destinations.postgres.encoding import copy_blocks, values_list
 from asset_lib.destinations.postgres.plans import compares_all_pairs
 from asset_lib.destinations.session import Delete, Insert, Pending, Rows, Session, column_list, quote
@@ -44,19 +45,7 @@ _JOINS_SCRATCH = re.compile(
 )
 
 
-class PostgresSession(Session):
-    types: ClassVar = {
-        "double": "double precision",
-        "bool": "boolean",
-        "binary": "bytea",
-        "timestamp": "timestamptz",
-        "timestamp_ntz": "timestamp",
-    }
-    digest = "encode(sha256(convert_to(cast(row({}) as text), 'UTF8')), 'hex')"
-    checksum = "hashtextextended(cast(row({}) as text), 0)"
-    bytewise = '{} collate "C"'
-    temporary = "create temporary table {name} on commit drop as {select}"
-
+class PostgresSession(PostgresDialect, Session):
     def __init__(self, connection: Connection, dataset: str, locks: Sequence[str] | None) -> None:
         """Begins in one request. With no `locks`, it only reads."""
         super().__init__(dataset)

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from asset_lib.destinations.session import quote
+from asset_lib.destinations.postgres.dialect import quote
 from asset_lib.errors import SourceError
 from asset_lib.schema.arrow_types import arrow_type
 from asset_lib.schema.types import is_number

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from asset_lib.destinations.session import quote
+from asset_lib.destinations.postgres.dialect import quote
 from asset_lib.sources.sql.postgres_catalog import Connection
 from asset_lib.sources.sql.postgres_types import printed
 

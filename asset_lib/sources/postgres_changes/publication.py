@@ -7,7 +7,7 @@ from typing import Any
 from psycopg import errors
 from psycopg.sql import quote as literal
 
-from asset_lib.destinations.session import quote
+from asset_lib.destinations.postgres.dialect import quote
 from asset_lib.errors import ConfigError
 from asset_lib.sources.sql.postgres_catalog import Connection, Relation
 

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from psycopg import errors
 
-from asset_lib.destinations.session import quote
+from asset_lib.destinations.postgres.dialect import quote
 from asset_lib.errors import ConfigError, SourceError
 from asset_lib.sources.sql.postgres import PostgresServer
 from asset_lib.sources.sql.postgres_catalog import Connection

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from asset_lib.definitions.resources import Resource
-from asset_lib.destinations.session import quote
+from asset_lib.destinations.postgres.dialect import quote
 from asset_lib.extract.extraction import apply_steps
 from asset_lib.extract.items import Chunker, Marker
 from asset_lib.load.run import Run

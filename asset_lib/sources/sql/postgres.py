@@ -14,7 +14,7 @@ from psycopg.sql import quote as literal
 
 from asset_lib.definitions.context import Context
 from asset_lib.destinations.postgres.address import Address
-from asset_lib.destinations.session import quote
+from asset_lib.destinations.postgres.dialect import quote
 from asset_lib.errors import SourceError
 from asset_lib.extract.ordering import sort_key
 from asset_lib.sources.sql import postgres_catalog as catalog

@@ -9,7 +9,7 @@ from typing import Any
 import psycopg
 from psycopg.sql import quote as literal
 
-from asset_lib.destinations.session import quote
+from asset_lib.destinations.postgres.dialect import quote
 from asset_lib.sources.sql.key_comparison import ASCII_LETTERS, LETTERS, comparison_sql
 from asset_lib.sources.sql.postgres_settings import HIDDEN_ROWS, row_security_error
 from asset_lib.sources.sql.postgres_types import PostgresColumn, column_of

@@ -13,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from asset_lib.definitions.context import Context
-from asset_lib.destinations.session import quote
+from asset_lib.destinations.postgres.dialect import quote
 from asset_lib.extract.ordering import sort_key
 from asset_lib.schema.types import order_of_type
 from asset_lib.sources.sql.postgres_catalog import Connection, Relation, descendants

@@ -11,7 +11,7 @@ import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from asset_lib.destinations.session import quote
+from asset_lib.destinations.postgres.dialect import quote
 from asset_lib.normalize.fit import matching, only
 from asset_lib.normalize.timestamps import DAY
 from asset_lib.schema.arrow_types import arrow_type, valid_mask

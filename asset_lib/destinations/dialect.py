@@ -1,0 +1,86 @@
+"""How an engine spells SQL. An engine states its differences as attributes of a subclass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any, ClassVar
+
+
+class Dialect:
+    """The defaults are Postgres-like. Nothing here talks to a server."""
+
+    types: ClassVar[Mapping[str, str]]
+    """The SQL type for each of ours but decimal."""
+    digest: ClassVar[str]
+    """A collision-free text hash of the expressions `{}`, nulls included."""
+    checksum: ClassVar[str]
+    """A fast integer hash of the expressions `{}`. It never decides what is stored."""
+    name_quote: ClassVar[str] = '"'
+    name_escapes: ClassVar[Mapping[str, str]] = {'"': '""'}
+    text_escapes: ClassVar[Mapping[str, str]] = {"'": "''"}
+    """What stands for a character inside a literal. They are replaced in this order."""
+    null_safe_equal: ClassVar[str] = "({} is not distinct from {})"
+    tuple_in: ClassVar[str] = "({values}) in (select {items} {source})"
+    """Whether two or more `values` are the `items` of any row."""
+    pick: ClassVar[str] = "(array_agg({value}) filter (where {where}))[1]"
+    """An aggregate: `value` in the one row that meets `where`."""
+    joined: ClassVar[str] = "string_agg({value}, ',' order by {order})"
+    regex_match: ClassVar[str] = "({text} ~ {pattern})"
+    bytewise: ClassVar[str] = "{}"
+    """Makes the text `{}` sort by code point."""
+    temporary: ClassVar[str] = "create temporary table {name} as {select}"
+
+    @classmethod
+    def quote(cls, name: str) -> str:
+        return f"{cls.name_quote}{_escaped(name, cls.name_escapes)}{cls.name_quote}"
+
+    @classmethod
+    def column_list(cls, names: Iterable[str], alias: str = "") -> str:
+        prefix = f"{alias}." if alias else ""
+        return ", ".join(f"{prefix}{cls.quote(name)}" for name in names)
+
+    def sql_type(self, type_: str) -> str:
+        return self.types.get(type_, type_)
+
+    def column_definitions(self, columns: Mapping[str, str]) -> str:
+        return ", ".join(f"{self.quote(name)} {self.sql_type(type_)}" for name, type_ in columns.items())
+
+    def cast(self, sql: str, type_: str) -> str:
+        return f"cast({sql} as {self.sql_type(type_)})"
+
+    def literal(self, value: str | float | Decimal | date | None) -> str:
+        if value is None:
+            return "null"
+        if isinstance(value, str):
+            return f"'{_escaped(value, self.text_escapes)}'"
+        if isinstance(value, datetime):
+            return self.cast(f"'{value.isoformat()}'", "timestamp" if value.tzinfo else "timestamp_ntz")
+        if isinstance(value, date):
+            return self.cast(f"'{value.isoformat()}'", "date")
+        return f"{value:f}" if isinstance(value, Decimal) else repr(value)
+
+    def one_of(self, sql: str, values: Iterable[Any]) -> str:
+        listed = ", ".join(map(self.literal, values))
+        return f"{sql} in ({listed})" if listed else "false"
+
+    def same(self, left: str, right: str) -> str:
+        """Equal, or both null."""
+        return self.null_safe_equal.format(left, right)
+
+    def among(self, values: Sequence[str], items: Sequence[str], source: str) -> str:
+        """Whether `values` are the `items` of a row of `source`, which begins with FROM."""
+        if len(values) == 1:
+            return f"({values[0]}) in (select {items[0]} {source})"
+        return self.tuple_in.format(values=", ".join(values), items=", ".join(items), source=source)
+
+    def matches(self, text: str, pattern: str) -> str:
+        """Whether all of the text matches a regular expression."""
+        return self.regex_match.format(text=text, pattern=self.literal(f"^({pattern})$"))
+
+
+def _escaped(text: str, escapes: Mapping[str, str]) -> str:
+    for character, spelling in escapes.items():
+        text = text.replace(character, spelling)
+    return text

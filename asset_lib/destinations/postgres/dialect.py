@@ -1,0 +1,25 @@
+"""How Postgres spells SQL."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from asset_lib.destinations.dialect import Dialect
+
+
+class PostgresDialect(Dialect):
+    types: ClassVar = {
+        "double": "double precision",
+        "bool": "boolean",
+        "binary": "bytea",
+        "timestamp": "timestamptz",
+        "timestamp_ntz": "timestamp",
+    }
+    digest = "encode(sha256(convert_to(cast(row({}) as text), 'UTF8')), 'hex')"
+    checksum = "hashtextextended(cast(row({}) as text), 0)"
+    bytewise = '{} collate "C"'
+    temporary = "create temporary table {name} on commit drop as {select}"
+
+
+quote = PostgresDialect.quote
+"""For code that speaks only to Postgres, and has no session."""
