@@ -6,30 +6,23 @@ import re
 from collections.abc import Mapping
 
 from asset_lib.destinations import Session
-from asset_lib.destinations.session import column_list, quote
 from asset_lib.schema.description import TableName
-
-# Other types are hashed as text: DuckDB gives one hash to null and [], to a month and 30 days, and to collated texts.
-_HASHED_EXACTLY = re.compile(
-    r"U?((TINY|SMALL|BIG)INT|INTEGER)|BOOLEAN|FLOAT|DOUBLE|DECIMAL\(1?[0-8],\d+\)|DATE|TIMESTAMP[\w ]*|BLOB"
-)
 
 
 class Checksums:
     """Computes checksums inside the destination."""
 
-    def __init__(self, session: Session, dialect: str) -> None:
-        self._session, self._dialect = session, dialect
+    def __init__(self, session: Session) -> None:
+        self._session = session
 
     def of_row(self, columns: Mapping[str, str]) -> str:
         """SQL for an integer, given the engine's name for each column's type."""
-        if self._dialect != "duckdb":
-            return self._session.checksum.format(column_list(columns) or "0")
+        session = self._session
         values = [
-            quote(name) if _HASHED_EXACTLY.fullmatch(type_) else f"encode(cast({quote(name)} as varchar))"
+            ("{}" if re.fullmatch(session.exactly_hashed, type_) else session.hashable).format(session.quote(name))
             for name, type_ in columns.items()
         ]
-        return f"cast(hash({self._session.checksum.format(', '.join(values) or '0')}) >> 1 as bigint)"
+        return session.checksum_as_bigint.format(session.checksum.format(", ".join(values) or "0"))
 
     def of_rows(self, relation: str, columns: Mapping[str, str], where: str = "true") -> int:
         """The sum for the rows of a relation that meet `where`."""
@@ -41,9 +34,10 @@ class Checksums:
 
     def _total(self, columns: Mapping[str, str]) -> str:
         # Each row also adds 1, so that a row whose checksum is 0 still counts.
-        return f"cast(coalesce(sum({self.of_row(columns)}), 0) + count(*) as text)"
+        return self._session.cast(f"coalesce(sum({self.of_row(columns)}), 0) + count(*)", "text")
 
     def method(self) -> str:
         """Stored checksums can be compared only while this stays the same, which an engine's upgrade may end."""
-        sample = "(select cast(1 as bigint) as n, cast(0.5 as float8) as x, 'a text of some length' as t)"
+        n, x = self._session.cast("1", "bigint"), self._session.cast("0.5", "double")
+        sample = f"(select {n} as n, {x} as x, 'a text of some length' as t)"
         return str(self.of_rows(sample, {"n": "BIGINT", "x": "DOUBLE", "t": "VARCHAR"}))

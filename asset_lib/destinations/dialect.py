@@ -17,11 +17,19 @@ class Dialect:
     """A collision-free text hash of the expressions `{}`, nulls included."""
     checksum: ClassVar[str]
     """A fast integer hash of the expressions `{}`. It never decides what is stored."""
+    checksum_as_bigint: ClassVar[str] = "cast(({}) % 9223372036854775807 as bigint)"
+    """Makes the checksum `{}` fit to be stored and summed."""
+    exactly_hashed: ClassVar[str] = ""
+    """A regular expression for the engine's types whose different values `checksum` tells apart."""
+    hashable: ClassVar[str] = "cast({} as varchar)"
+    """What `checksum` is given for a value of any other type."""
     name_quote: ClassVar[str] = '"'
     name_escapes: ClassVar[Mapping[str, str]] = {'"': '""'}
     text_escapes: ClassVar[Mapping[str, str]] = {"'": "''"}
     """What stands for a character inside a literal. They are replaced in this order."""
     null_safe_equal: ClassVar[str] = "({} is not distinct from {})"
+    null_safe_join: ClassVar[str | None] = None
+    """The same for two values of one type, if a join on `null_safe_equal` would compare every pair of rows."""
     tuple_in: ClassVar[str] = "({values}) in (select {items} {source})"
     """Whether two or more `values` are the `items` of any row."""
     pick: ClassVar[str] = "(array_agg({value}) filter (where {where}))[1]"
@@ -68,6 +76,10 @@ class Dialect:
     def same(self, left: str, right: str) -> str:
         """Equal, or both null."""
         return self.null_safe_equal.format(left, right)
+
+    def same_in_join(self, left: str, right: str) -> str:
+        """As `same`, for values of one type."""
+        return (self.null_safe_join or self.null_safe_equal).format(f"({left})", f"({right})")
 
     def among(self, values: Sequence[str], items: Sequence[str], source: str) -> str:
         """Whether `values` are the `items` of a row of `source`, which begins with FROM."""

@@ -22,6 +22,12 @@ class Capabilities:
     """The SQL that models are written in, as sqlglot names it."""
     parallel_builds: bool = False
     """Writers of different tables do not wait for each other, so independent models are built at once."""
+    most_rows_to_scan: int = 10_000_000
+    """Past this size, a cheap incremental model is just built: checking its tables would cost more."""
+    scans_views: bool = True
+    """Without this, a model that reads another tool's view is built at each run, and the view is not checked."""
+    free_change_markers: bool = False
+    """Its session's `change_marker` reads no rows."""
     stored_as: Mapping[str, str] = field(default_factory=dict)
     """For each type that it lacks, the one that other readers find. Its session converts both ways, exactly."""
     file_partitions: bool = False

@@ -1,13 +1,14 @@
 """Tables, views and functions that someone changes between two runs."""
 
 import json
+from dataclasses import replace
 
 import duckdb
 import pytest
 from deltalake import DeltaTable
 
 import asset_lib as al
-from asset_lib.models.build import evidence
+from asset_lib.destinations.duckdb import DuckDB
 from asset_lib.testing.warehouse import Warehouse
 from tests.models.folder import Folder, configured, loaded
 
@@ -149,7 +150,7 @@ def test_a_rewrite_of_equal_rows_appends_nothing_and_keeps_versions(on_postgres)
 def test_a_keyed_model_runs_rather_than_scan_a_large_table(one, monkeypatch):
     one.write(m=kind("incremental", unique_key="id")).run(source(1, 2))
     assert one.actions(source()) == {"m": "unchanged"}
-    monkeypatch.setitem(evidence.MOST_ROWS_TO_SCAN, "duckdb", 1)
+    monkeypatch.setattr(DuckDB, "capabilities", replace(DuckDB.capabilities, most_rows_to_scan=1))
     report = one.run(source())["m"]
     assert (report.action, report.changed) == ("updated", False)
 

@@ -20,6 +20,12 @@ class DuckDBDialect(Dialect):
     digest = "sha256(cast(row({}) as varchar))"
     pick = "any_value({value}) filter (where {where})"
     checksum = "hash(row({}))"
+    checksum_as_bigint = "cast(hash({}) >> 1 as bigint)"
+    # It gives one hash to null and [], to a month and 30 days, and to collated texts.
+    exactly_hashed = (
+        r"U?((TINY|SMALL|BIG)INT|INTEGER)|BOOLEAN|FLOAT|DOUBLE|DECIMAL\(1?[0-8],\d+\)|DATE|TIMESTAMP[\w ]*|BLOB"
+    )
+    hashable = "encode(cast({} as varchar))"
 
 
 quote = DuckDBDialect.quote

@@ -34,7 +34,9 @@ _STAND_INS |= {"timestamp_s": "timestamp_ntz", "timestamp_ms": "timestamp_ntz", 
 
 
 class Lake(Destination):
-    capabilities = Capabilities(stored_as=_STAND_INS, file_partitions=True, views=False, statements=False)
+    capabilities = Capabilities(
+        stored_as=_STAND_INS, file_partitions=True, views=False, statements=False, free_change_markers=True
+    )
     options: ClassVar[tuple[str, ...]] = ()
     """What its URL takes, beside the options of every lake."""
 

@@ -24,6 +24,8 @@ class Postgres(Destination):
         max_columns=1590,  # 1600, less our own
         reserved_columns=frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}),
         dialect="postgres",
+        most_rows_to_scan=1_000_000,
+        scans_views=False,
         parallel_builds=True,
     )
 

@@ -17,6 +17,9 @@ class PostgresDialect(Dialect):
     }
     digest = "encode(sha256(convert_to(cast(row({}) as text), 'UTF8')), 'hex')"
     checksum = "hashtextextended(cast(row({}) as text), 0)"
+    checksum_as_bigint = "{}"
+    exactly_hashed = ".*"
+    null_safe_join = "(array[{}] = array[{}])"  # it hashes only on `=`, under which the nulls in arrays are equal
     bytewise = '{} collate "C"'
     temporary = "create temporary table {name} on commit drop as {select}"
 

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from asset_lib.destinations import Session
-from asset_lib.destinations.session import column_list
 from asset_lib.models.build.contracts import contracted
 from asset_lib.models.build.live_compiler import LiveCompiler
 from asset_lib.models.build.model_build import ModelBuild
@@ -38,9 +37,9 @@ class TrackedTable:
     rows: str
     """A relation of its rows, with each one's load in `_al_from`. That is '' for a row inserted by hand."""
 
-    def of_loads(self, columns: Iterable[str], loads: str) -> str:
-        """A select of the rows whose load id the select `loads` gives."""
-        return f"select {column_list(columns)} from {self.rows} f where {FROM} in ({loads})"
+    def of_loads(self, listed: str, loads: str) -> str:
+        """A select of the `listed` columns, in the rows whose load id the select `loads` gives."""
+        return f"select {listed} from {self.rows} f where {FROM} in ({loads})"
 
 
 def tracked_table(session: Session, table: TableName) -> TrackedTable | None:

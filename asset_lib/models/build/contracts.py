@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from asset_lib.destinations import Session
-from asset_lib.destinations.session import quote
 from asset_lib.errors import ContractViolation, Violation
 from asset_lib.models.build.model_build import ModelBuild
 from asset_lib.models.project.files import Entry, as_list
@@ -18,8 +17,12 @@ def contracted(build: ModelBuild) -> str:
     if not is_enforced(build.model):
         return build.select
     session, promised = build.session, build.model.columns
-    spelled = {name: "text" if e["data_type"] == "string" else e["data_type"] for name, e in promised.items()}
-    types = session.columns_of("select " + ", ".join(f"cast(null as {t}) as {quote(n)}" for n, t in spelled.items()))
+    spelled = {
+        name: session.sql_type("text") if e["data_type"] == "string" else e["data_type"] for name, e in promised.items()
+    }
+    types = session.columns_of(
+        "select " + ", ".join(f"cast(null as {t}) as {session.quote(n)}" for n, t in spelled.items())
+    )
     found = {name.lower(): (name, type_) for name, type_ in session.columns_of(build.select).items()}
     violations, values = [], []
     for name, type_ in types.items():
@@ -28,7 +31,7 @@ def contracted(build: ModelBuild) -> str:
             violations.append(Violation(build.name, name, type_.lower(), actual.lower()))
         elif actual != type_ and (rows := changed_by_cast(session, f"({build.select}) s", column, actual, type_)):
             violations.append(Violation(build.name, name, type_.lower(), "values that it would cut or round", rows))
-        values.append(f"cast({quote(column)} as {type_}) as {quote(column)}")
+        values.append(f"cast({session.quote(column)} as {type_}) as {session.quote(column)}")
     violations += [Violation(build.name, name, "no such column", type_.lower()) for name, type_ in found.values()]
     _refuse(build, violations)
     return f"select {', '.join(values)} from ({build.select}) s"
@@ -36,15 +39,17 @@ def contracted(build: ModelBuild) -> str:
 
 def changed_by_cast(session: Session, rows: str, column: str, own: str, other: str) -> int:
     """How many values would not come back from the `other` type as they are."""
-    there_and_back = f"cast(cast({quote(column)} as {other}) as {own})"
-    return int(session.value(f"select count(*) from {rows} where {there_and_back} is distinct from {quote(column)}"))
+    there_and_back = f"cast(cast({session.quote(column)} as {other}) as {own})"
+    return int(
+        session.value(f"select count(*) from {rows} where not {session.same(there_and_back, session.quote(column))}")
+    )
 
 
 def check_constraints(build: ModelBuild) -> None:
     """Tests the built table against its contract's constraints and its unique indexes."""
-    found = list(constraints(build.model)) if is_enforced(build.model) else []
+    found = list(constraints(build.model, build.graph.names.dialect)) if is_enforced(build.model) else []
     found += [
-        ("unique", list(map(quote, as_list(index["columns"]))), Entry(build.model.place))
+        ("unique", list(map(build.session.quote, as_list(index["columns"]))), Entry(build.model.place))
         for index in as_list(build.config.get("indexes"))
         if index.get("unique")
     ]
@@ -65,7 +70,7 @@ def _broken(build: ModelBuild, kind: str, columns: list[str], entry: Entry) -> I
         tests.append((condition, "otherwise", f"select count(*) from {stored} where not ({condition})"))
     for expected, found, sql in tests:
         if rows := build.session.value(sql):
-            yield Violation(build.name, listed.replace('"', "") or None, expected, found, rows)
+            yield Violation(build.name, listed.replace(build.session.name_quote, "") or None, expected, found, rows)
 
 
 def _refuse(build: ModelBuild, violations: list[Violation]) -> None:

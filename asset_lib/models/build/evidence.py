@@ -8,7 +8,6 @@ from functools import cached_property
 
 from asset_lib.destinations import Session
 from asset_lib.destinations.checksums import Checksums
-from asset_lib.destinations.lake import Lake
 from asset_lib.destinations.user_functions import UserFunction
 from asset_lib.models.build.model_run import ModelRun
 from asset_lib.models.project.sql import Query
@@ -17,8 +16,6 @@ from asset_lib.schema.naming import ID, LOAD_ID, PARENT_ID, ROOT_ID
 from asset_lib.state.model_state import IdUse
 from asset_lib.state.warehouse_state import WarehouseState, digest
 
-MOST_ROWS_TO_SCAN = {"duckdb": 10_000_000, "postgres": 1_000_000}
-"""Past this size, a cheap incremental build just runs: checking its tables would cost more."""
 _CALL = re.compile(r'(?<![\w$])([\w$]+)"?(?:\s|/\*(?:(?!\*/).)*\*/|--[^\n]*\n)*\(', re.DOTALL)
 _READS_TABLES = re.compile(r"(?<!distinct )\b(from|execute|table)\b")
 _EXTRACT = re.compile(r"\bextract\s*\(\s*\w+\s+from\b")
@@ -30,10 +27,8 @@ class Evidence:
 
     def __init__(self, run: ModelRun, session: Session, warehouse: WarehouseState) -> None:
         self._run, self._session, self._warehouse = run, session, warehouse
-        destination = run.pipeline.destination
-        self._dialect = destination.capabilities.dialect
-        self._is_lake = isinstance(destination, Lake)
-        self.checksums = Checksums(session, self._dialect)
+        self._capabilities = run.pipeline.destination.capabilities
+        self.checksums = Checksums(session)
         self.called: set[str] = set()
         """The definitions of the users' functions met so far."""
 
@@ -65,7 +60,9 @@ class Evidence:
     def _is_pure(self, definition: str) -> bool:
         """Postgres does not verify that a function declared immutable reads no table or clock."""
         body = re.sub(r"\$\w*\$", " ", definition.lower())
-        return not _READS_TABLES.search(_EXTRACT.sub("", body)) and not Query(body, self._dialect).reads_clock
+        return (
+            not _READS_TABLES.search(_EXTRACT.sub("", body)) and not Query(body, self._capabilities.dialect).reads_clock
+        )
 
     def of_inputs(self, inputs: Iterable[tuple[TableName, int]], *, by_value: bool, only_small: bool) -> str:
         """Hashes these tables, and for a view its definition and all that it reads."""
@@ -101,11 +98,11 @@ class Evidence:
     ) -> str:
         """Hashes a table. Without `by_value` it may be quicker, but differ after equal rows were written again."""
         session = self._session.at(table.dataset)
-        if not self._warehouse.exists(table) or (self._dialect != "duckdb" and session.is_view(table.name)):
+        if not self._warehouse.exists(table) or (not self._capabilities.scans_views and session.is_view(table.name)):
             return ""
         columns = {name: type_ for name, type_ in session.columns(table.name).items() if name not in ignored}
         stored, marker = session.table(table.name), None
-        if self._is_lake and not by_value:  # a lake's marker needs no scan
+        if self._capabilities.free_change_markers and not by_value:
             marker = session.change_marker(table.name)
         if marker is None and only_small and self._is_large(stored):
             return ""
@@ -114,5 +111,5 @@ class Evidence:
         return digest(list(columns.items()), self.checksums.of_table(table, columns) if marker is None else marker)
 
     def _is_large(self, relation: str) -> bool:
-        most = MOST_ROWS_TO_SCAN[self._dialect]
+        most = self._capabilities.most_rows_to_scan
         return bool(self._session.value(f"select count(*) > {most} from (select 1 from {relation} limit {most + 1}) r"))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from asset_lib.destinations.session import quote
 from asset_lib.models.build.model_build import ModelBuild
 from asset_lib.schema.description import TableName
 
@@ -39,8 +38,10 @@ def is_behind(build: ModelBuild) -> bool:
     shared = {name: arriving[name.lower()] for name in stored if name.lower() in arriving}
     if not shared:
         return True
-    new = session.digest.format(", ".join(f"cast({quote(given)} as {stored[name]})" for name, given in shared.items()))
-    old = session.digest.format(", ".join(map(quote, shared)))
+    new = session.digest.format(
+        ", ".join(f"cast({session.quote(given)} as {stored[name]})" for name, given in shared.items())
+    )
+    old = session.digest.format(", ".join(map(session.quote, shared)))
     rows = f"select {new} from ({build.select}) s"
     if not session.value(f"select 1 from ({rows}) r limit 1"):
         return False

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from asset_lib.destinations.session import quote
 from asset_lib.errors import DataError
 from asset_lib.models.build.contracts import contracted
 from asset_lib.models.build.model_build import ModelBuild
@@ -50,11 +49,11 @@ def incremental(build: ModelBuild) -> None:
 
 def _arriving_keys(write: ModelWrite) -> str:
     """The stored rows whose key arrives. Null is a key like any other, or each run would add its rows again."""
-    keys = ", ".join(part.sql for part in write.key)
+    keys = [part.sql for part in write.key]
     has_null = " or ".join(f"{part.sql} is null" for part in write.key)
     if write.session.value(f"select 1 from {write.staged()} where {has_null} limit 1"):
-        keys = write.session.digest.format(keys)
-    return f"({keys}) in (select {keys} from {write.staged()})"
+        keys = [write.session.digest.format(", ".join(keys))]
+    return write.session.among(keys, keys, f"from {write.staged()}")
 
 
 def _window_rows(build: ModelBuild, select: str) -> str:
@@ -62,13 +61,12 @@ def _window_rows(build: ModelBuild, select: str) -> str:
     session, along = build.session, build.config["partition_by"]
     columns = session.columns_of(select)
     inside = window_condition(session, build.model, columns, build.window)
-    column = quote(window_column(build.model, columns))
+    column = session.quote(window_column(build.model, columns))
     # A select that picks its own input by the window must agree with it, or a period would be stored in part.
     wanted = "true" if build.asked_window else f"{inside} or {column} is null"
     rows = session.scratch(f"select * from ({select}) s where {wanted}")
-    ((strays, example),) = session.fetch(
-        f"select count(*), cast(min({column}) as text) from {rows} where not coalesce({inside}, false)"
-    )
+    least = session.cast(f"min({column})", "text")
+    ((strays, example),) = session.fetch(f"select count(*), {least} from {rows} where not coalesce({inside}, false)")
     if strays:
         problem = f"outside the window {build.window}, such as {example}" if example else "null, so in no window"
         raise DataError(

@@ -6,7 +6,6 @@ import re
 
 from asset_lib.definitions.report import CheckResult
 from asset_lib.destinations import Session
-from asset_lib.destinations.session import quote
 from asset_lib.load.run import Run
 from asset_lib.models.build.change_tracking import select_on
 from asset_lib.models.build.model_build import ModelBuild
@@ -15,7 +14,6 @@ from asset_lib.models.compile.rendering import Rendering
 from asset_lib.models.compile.streams import beneath_views
 from asset_lib.models.project.nodes import Model
 from asset_lib.models.project.settings import LATE_ROWS
-from asset_lib.models.project.sql import relation
 from asset_lib.schema.description import TableName
 from asset_lib.schema.naming import ID, ROOT_ID, shortened
 
@@ -35,7 +33,8 @@ def new_input_rows(build: ModelBuild) -> str | None:
     if not (build.window and before) or before == now or before["table"] != now["table"]:
         return None
     first = before["id"] if before["epoch"] == family.epoch else 0
-    rows = f"select * from {relation(table)} where {ID if table.name == family.name else ROOT_ID} >= {first}"
+    stored = build.session.at(table.dataset).table(table.name)
+    rows = f"select * from {stored} where {ID if table.name == family.name else ROOT_ID} >= {first}"
     text = Rendering(build.graph.names, build.model, live=build.compiler).text(build.model.code)
     # A select that does more with its window's ends than compare times, as a calendar does, may need to have them.
     if not all(comparison and build.window.is_time for comparison in _OPEN_END.findall(text)):
@@ -71,7 +70,7 @@ def note_periods(build: ModelBuild, new_rows: str | None) -> None:
     if exists and name in session.columns(table.name):  # unless partition_by has changed
         sources.append(session.table(table.name))
     if build.window and sources:
-        periods = " union all ".join(f"select {quote(name)} from {each} s" for each in sources)
+        periods = " union all ".join(f"select {session.quote(name)} from {each} s" for each in sources)
         inside = window_condition(session, build.model, columns, build.window)
         waiting = session.scratch(f"select distinct * from ({periods}) p where not ({inside})")
         if session.value(f"select 1 from {waiting} limit 1"):
@@ -86,9 +85,10 @@ def check_periods(model: Model, run: Run, session: Session) -> CheckResult:
     table, name = _table(model), model.target.name
     if not {table.name, name} <= session.tables():
         return CheckResult(LATE_ROWS)
-    column = quote(window_column(model, session.columns(name)))
+    column = session.quote(window_column(model, session.columns(name)))
+    ends = ", ".join(session.cast(f"{end}({column})", "text") for end in ("min", "max"))
     ((count, first, last),) = session.fetch(
-        f"select count(*), cast(min({column}) as text), cast(max({column}) as text) from {session.table(table.name)} "
+        f"select count(*), {ends} from {session.table(table.name)} "
         f"where {column} <= (select max({column}) from {session.table(name)})"
     )
     if not count:

@@ -51,7 +51,7 @@ class LiveCompiler(Compiler):
 
     def run_query(self, text: str, node: Node) -> pa.Table | None:
         """A template's `run_query`: the rows of a select, or `None` after other statements."""
-        if node.project.query(text, self._names.dialect).is_select:
+        if node.project.query(text, self._dialect).is_select:
             return self.session.result(self._aside().evaluated(node, text))
         self.run_script(node, text)
         return None
@@ -61,7 +61,7 @@ class LiveCompiler(Compiler):
         model = self._names.model(table)
         if not (model and model.kind == "ephemeral") and not self.exists(self.stored_as(table)):
             return {}
-        return self.session.columns_of(self._aside().evaluated(node, f"select * from {relation(table)}"))
+        return self.session.columns_of(self._aside().evaluated(node, f"select * from {relation(table, self._dialect)}"))
 
     def _aside(self) -> LiveCompiler:
         """What a template looks up shows in the SQL that it renders, so it is no input of the model."""

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 
 from sqlglot import exp
 
-from asset_lib.destinations.session import column_list, quote
 from asset_lib.models.build.change_tracking import (
     FROM,
     LoadCounts,
@@ -32,8 +31,6 @@ from asset_lib.schema.naming import ID
 from asset_lib.state.warehouse_state import digest
 
 _AFFECTED = "_al_affected"
-# Postgres hashes only on `=`, under which the nulls in arrays are equal.
-_SAME = {"postgres": "array[{}] = array[{}]", "duckdb": "({}) is not distinct from ({})"}
 
 
 class _Recompute(Exception):
@@ -125,7 +122,7 @@ class _Plan:
             raise _Recompute("it has a collation, under which different keys may be one group")
         if problem := why_not_row_wise(query, self._table):
             raise _Recompute(f"it has {problem}{' in a subquery' if problem == 'group by' else ''}")
-        nothing = self._bound(rows, f"select * from {relation(self._table)} where false")
+        nothing = self._bound(rows, f"select * from {relation(self._table, query.dialect)} where false")
         if self._session.value(f"select 1 from ({nothing}) s limit 1"):  # an aggregate that sqlglot does not know
             raise _Recompute("it has an aggregate of all rows")
         return found
@@ -164,7 +161,7 @@ class _Plan:
         drop_tracking(self._build)
         LoadCounts(self._build, self._tracked, anew=True).save()
         if self._copy:
-            rows = f"select {column_list([*self._columns, FROM])} from {self._tracked.rows} f"
+            rows = f"select {self._session.column_list([*self._columns, FROM])} from {self._tracked.rows} f"
             self._session.replace_table(self._copy, rows)
 
     def refresh(self) -> None:
@@ -179,7 +176,7 @@ class _Plan:
         counts = LoadCounts(build, tracked, anew=False)
         if counts.removed and not (self._copy and counts.kept):
             raise _Recompute(f"{'rows were deleted from' if counts.kept else 'every row changed in'} {tracked.table}")
-        added = session.scratch(tracked.of_loads([*self._columns, FROM], counts.new))
+        added = session.scratch(tracked.of_loads(self._session.column_list([*self._columns, FROM]), counts.new))
         removed = self._removed(counts) if counts.removed else None
         if self.checksum != before["checksum"] + self._checksum(added) - self._checksum(removed):
             raise _Recompute(f"{tracked.table} was changed by other means than a load, or during the refresh")
@@ -196,7 +193,7 @@ class _Plan:
     def _removed(self, counts: LoadCounts) -> str:
         """Moves the rows that the input no longer has out of the copy. A replayed row may reuse an id."""
         assert self._copy
-        session, left = self._session, self._tracked.of_loads([ID, FROM], counts.shrunk)
+        session, left = self._session, self._tracked.of_loads(self._session.column_list([ID, FROM]), counts.shrunk)
         rows = session.scratch(
             f"select * from {session.table(self._copy)} c where {FROM} in ({counts.shrunk}) and not exists (select 1 "
             f"from ({left}) f where f.{ID} = c.{ID} and f.{FROM} = c.{FROM})"
@@ -205,7 +202,9 @@ class _Plan:
         return rows
 
     def _on(self, text: str, scratches: Iterable[str]) -> str:
-        return self._bound(text, " union all ".join(f"select {column_list(self._columns)} from {s}" for s in scratches))
+        return self._bound(
+            text, " union all ".join(f"select {self._session.column_list(self._columns)} from {s}" for s in scratches)
+        )
 
     def _refresh_rows(self, added: str, removed: str | None) -> None:
         build, session = self._build, self._session
@@ -220,7 +219,7 @@ class _Plan:
 
     def _subtract(self, gone: str, columns: list[str]) -> int:
         """Deletes one stored row for each in `gone`. Equal rows cannot be told apart, so the others are put back."""
-        session, name, listed = self._session, self._build.name, column_list(columns)
+        session, name, listed = self._session, self._build.name, self._session.column_list(columns)
         quick, exact = session.checksum.format(listed), session.digest.format(listed)
         alike = f"{quick} in (select {quick} from {gone})"
         spared = session.scratch(
@@ -240,13 +239,15 @@ class _Plan:
         affected = session.scratch(f"select distinct * from ({self._on(parts.key_rows(), changes)}) k")
 
         def among(table: str, keys: dict[int, str]) -> str:
-            same = (_SAME[names.dialect].format(f"_al_key_{place}", key) for place, key in keys.items())
+            same = (session.same_in_join(f"_al_key_{place}", key) for place, key in keys.items())
             return f"exists (select 1 from {table} where {' and '.join(same)})"
 
         text = parts.narrowed(lambda keys: among(_AFFECTED, keys))
         select = select_on(build, text, self._views, {TableName(names.dataset, _AFFECTED): f"select * from {affected}"})
         types = session.columns_of(f"select * from {affected}")
-        stored = {place: f"cast({quote(self._names[place])} as {types[f'_al_key_{place}']})" for place in parts.keys}
+        stored = {
+            place: f"cast({session.quote(self._names[place])} as {types[f'_al_key_{place}']})" for place in parts.keys
+        }
         build.report.rows_deleted = session.delete(build.name, among(affected, stored))
         build.report.rows_loaded = session.insert(
             build.name, list(session.columns(build.name)), under_contract(build, select)

@@ -11,13 +11,12 @@ import pyarrow as pa
 
 from asset_lib.destinations import Rows, Session
 from asset_lib.destinations.interruption import interruptibly
-from asset_lib.destinations.session import quote
 from asset_lib.errors import DataError
 from asset_lib.models.build.live_compiler import LiveCompiler
 from asset_lib.models.compile.rendering import Rendering
 from asset_lib.models.project.nodes import Model
 from asset_lib.models.project.python_source import PythonSource
-from asset_lib.models.project.sql import relation
+from asset_lib.models.project.sql import quote, relation
 from asset_lib.normalize.scalars import json_text
 from asset_lib.schema.arrow_types import arrow_schema, column_type
 from asset_lib.schema.description import TableName
@@ -29,7 +28,9 @@ def python_select(model: Model, compiler: LiveCompiler, rendering: Rendering) ->
     """Runs a Python model, and returns a select of its result."""
 
     def read(table: TableName) -> pa.Table:
-        return compiler.session.result(compiler.evaluated(model, f"select * from {relation(table)}"))
+        return compiler.session.result(
+            compiler.evaluated(model, f"select * from {relation(table, rendering.names.dialect)}")
+        )
 
     return _staged(model, compiler.session, call_model(model, rendering, read))
 
@@ -52,8 +53,10 @@ def call_model(model: Model, rendering: Rendering, read: Callable[[TableName], p
         scratch.execute("set TimeZone = 'UTC'")
         incremental = rendering.is_incremental()
         if incremental and "dbt.this" in model.code.text:
-            scratch.execute(f"create schema if not exists {quote(model.target.dataset)}")
-            scratch.from_arrow(read(model.target)).query("this", f"create table {relation(model.target)} as from this")
+            scratch.execute(f"create schema if not exists {quote(model.target.dataset, 'duckdb')}")
+            scratch.from_arrow(read(model.target)).query(
+                "this", f"create table {relation(model.target, 'duckdb')} as from this"
+            )
         dbt = SimpleNamespace(
             ref=lambda *given: scratch.from_arrow(table("ref", *given)),
             source=lambda *given: scratch.from_arrow(table("source", *given)),
@@ -99,7 +102,9 @@ def _staged(model: Model, session: Session, table: pa.Table) -> str:
             raise DataError(f"{model.place.path}: the column {name} is repeated, or {column.type} has no SQL type.")
         types[name] = type_
         arrays.append(column)
-        values.append(f"{session.cast(quote(name), _NARROWER.get(column.type, type_))} as {quote(name)}")
+        values.append(
+            f"{session.cast(session.quote(name), _NARROWER.get(column.type, type_))} as {session.quote(name)}"
+        )
     if not types:
         raise DataError(f"{model.place.path}: model() returned no columns.")
     try:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from datetime import UTC, datetime
 
 from asset_lib.definitions.report import SchemaChange
-from asset_lib.destinations.session import quote
 from asset_lib.errors import DataError
 from asset_lib.models.build.contracts import changed_by_cast, contracted
 from asset_lib.models.build.model_build import ModelBuild
@@ -28,10 +27,11 @@ def snapshot(build: ModelBuild) -> None:
     rows = session.scratch(contracted(build))
     dated_by = "version" if build.model.kind == "scd2" else "updated_at"
     if not build.keeps_rows:
-        moment = f"cast(null as {'timestamptz' if build.model.kind == 'scd2' else 'timestamp'})"
+        moment = session.cast("null", "timestamp" if build.model.kind == "scd2" else "timestamp_ntz")
         if dated_by in config:
             moment = column_sql(build, config[dated_by], session.columns_of(f"select * from {rows}"), dated_by).sql
-        added = (f"{'cast(null as text)' if key == 'dbt_scd_id' else moment} as {quote(n)}" for key, n in ours.items())
+        no_id = session.cast("null", "text")
+        added = (f"{no_id if key == 'dbt_scd_id' else moment} as {session.quote(n)}" for key, n in ours.items())
         replace_table(build, f"select *, {', '.join(added)} from {rows} where false")
     stored = session.columns(build.name)
     if missing := [name for name in ours.values() if name not in stored]:
@@ -56,7 +56,7 @@ def snapshot(build: ModelBuild) -> None:
     require_keys(build, write)
     lost = {name: type_ for name, type_ in stored.items() if name not in (*write.root.columns, *ours.values())}
     # Where a column may have been renamed, each row needs a version that has its value under the new name.
-    gained = [quote(str(c.column)) for c in build.report.schema_changes if c.kind == "new_column" and lost]
+    gained = [session.quote(str(c.column)) for c in build.report.schema_changes if c.kind == "new_column" and lost]
     if date and config.get("strategy", "timestamp") == "timestamp":
         require_keys(build, write, date)
         write.version, write.compared = date, gained
@@ -64,13 +64,13 @@ def snapshot(build: ModelBuild) -> None:
         write.compared = [column_sql(build, each, write.root.columns, "check_cols").sql for each in as_list(checked)]
         write.compared += gained
     elif lost:
-        _stage_more(write, ", ".join(f"cast(null as {type_}) as {quote(name)}" for name, type_ in lost.items()))
-        write.compared = list(map(quote, [*write.root.columns, *lost]))
+        _stage_more(write, ", ".join(f"cast(null as {type_}) as {session.quote(name)}" for name, type_ in lost.items()))
+        write.compared = list(map(session.quote, [*write.root.columns, *lost]))
     if date:
         _stage_starts(write, date.sql)
     retires = build.model.kind == "scd2" or config.get("hard_deletes") == "invalidate"
     if retires := retires or config.get("invalidate_hard_deletes", False):
-        write.others = f"{quote(ours['dbt_valid_to'])} is null"
+        write.others = f"{session.quote(ours['dbt_valid_to'])} is null"
     snapshot_history(write, Feed(), "true" if retires else None, changed_at=_START if date else None)
     return report_write(build, write)
 
@@ -94,7 +94,7 @@ def _stage_starts(write: ModelWrite, date: str) -> None:
     """A version starts at its own date if that is after all of its key's history, and otherwise when it is seen."""
     assert write.history
     session, history, keys = write.session, write.history, key_list(write)
-    last = f"coalesce({quote(history.valid_to)}, {quote(history.valid_from)})"
+    last = f"coalesce({session.quote(history.valid_to)}, {session.quote(history.valid_from)})"
     stored = (
         f"select {keys}, max(last) as last from (select {key_values(write)}, {last} as last from {write.stored}) t "
         f"group by {keys}"
@@ -139,6 +139,8 @@ def _ids(write: ModelWrite, ours: dict[str, str]) -> dict[str, str]:
     """As dbt computes them, so that either tool can carry on the other's snapshot."""
     if "dbt_scd_id" not in ours:
         return {}
-    parts = (f"coalesce(cast({sql} as text), '')" for sql in (*(part.sql for part in write.key), VALID_FROM))
+    parts = (
+        f"coalesce({write.session.cast(sql, 'text')}, '')" for sql in (*(part.sql for part in write.key), VALID_FROM)
+    )
     hashed = " || '|' || ".join(parts)
     return {ours["dbt_scd_id"]: f"md5({hashed})", ours["dbt_updated_at"]: VALID_FROM}

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from asset_lib.definitions.report import SchemaChange
-from asset_lib.destinations.session import quote
 from asset_lib.errors import DataError, did_you_mean
 from asset_lib.models.build.contracts import changed_by_cast
 from asset_lib.models.build.model_build import ModelBuild
@@ -22,6 +21,7 @@ from asset_lib.write.target import Expression, Part
 
 def column_sql(build: ModelBuild, given: str, columns: Mapping[str, str], setting: str) -> Expression:
     """A setting names a column or, as dbt allows, gives an expression."""
+    quote = build.session.quote
     name = next((name for name in columns if given in (name, quote(name)) or given.lower() == name.lower()), None)
     if name is not None:
         return Expression(quote(name), columns[name])
@@ -43,7 +43,9 @@ def staged_write(
         _follow_spelling(build, arriving, ours)
     sources = _align(build, rows, arriving, on_change, ours, keeps_renamed or "on_schema_change" in build.config)
     columns = {name: type_ for name, type_ in session.columns(build.name).items() if name in sources}
-    values = ", ".join(f"cast({quote(sources[name])} as {type_}) as {quote(name)}" for name, type_ in columns.items())
+    values = ", ".join(
+        f"cast({session.quote(sources[name])} as {type_}) as {session.quote(name)}" for name, type_ in columns.items()
+    )
     keys = [column_sql(build, each, columns, "unique_key") for each in as_list(build.config.get("unique_key"))]
     count = build.report.rows_read = session.value(f"select count(*) from {rows}")
     staged = session.scratch(f"select {values}, {ARRIVING_ID} from {rows}") if keys else None
@@ -60,6 +62,7 @@ def _follow_spelling(build: ModelBuild, arriving: Mapping[str, str], ours: Colle
     pairs = [(old, new) for old in gone for new in come if snake_case(old) == snake_case(new)]
     counts = Counter(name for pair in pairs for name in pair)
     if renamed := {old: new for old, new in pairs if counts[old] == counts[new] == 1}:
+        quote = build.session.quote
         values = ", ".join(f"{quote(name)} as {quote(renamed.get(name, name))}" for name in stored)
         replace_table(build, f"select {values} from {build.session.table(build.name)}")
         build.report.action = "updated"
@@ -135,7 +138,7 @@ def require_keys(build: ModelBuild, write: ModelWrite, version: Expression | Non
     """Refuses a null or repeated key: a select's rows have no order by which to choose between two."""
     probe = ModelWrite(build.session, write.root, 0, [*write.key, *filter(None, [version])])
     if not keys_are_unique(probe, write.staged()):
-        named = ", ".join(part.sql.strip('"') for part in probe.key)
+        named = ", ".join(part.sql.strip(build.session.name_quote) for part in probe.key)
         raise DataError(f"{build.model.place.path}: ({named}) is null or repeated in its select. Nothing was written.")
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from asset_lib.destinations.session import quote
 from asset_lib.models.build.change_tracking import FROM, LoadCounts, TrackedTable, checksum_table, used_columns
 from asset_lib.models.build.model_build import ModelBuild
 from asset_lib.models.project.sql import Query
@@ -51,7 +50,7 @@ class EditDetector:
         return bool(session.value(f"select 1 from ({now} except {known}) r limit 1"))
 
     def _count_values(self, columns: Iterable[str], where: str) -> int:
-        counts = ", ".join(f"count({quote(name)})" for name in columns) or "0 * count(*)"
+        counts = ", ".join(f"count({self._build.session.quote(name)})" for name in columns) or "0 * count(*)"
         return int(sum(self._build.session.fetch(f"select {counts} from {self._tracked.rows} r where {where}")[0]))
 
     def save(self) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from asset_lib.destinations.base import CommitAgain
-from asset_lib.destinations.session import column_list, quote
 from asset_lib.models.build.change_tracking import (
     LoadCounts,
     TrackedTable,
@@ -21,7 +20,6 @@ from asset_lib.models.build.tables import replace_table
 from asset_lib.models.compile.streams import check_stream, stream_of
 from asset_lib.models.project.files import as_list
 from asset_lib.models.project.settings import BATCH_ID
-from asset_lib.models.project.sql import relation
 from asset_lib.schema.description import TableName
 from asset_lib.write.merge import merge
 
@@ -65,12 +63,14 @@ def streaming_table(build: ModelBuild) -> None:
         )
     if (anew and has_counts) or edited:
         counts, before = LoadCounts(build, tracked, anew=True), {"epoch": stored["epoch"]}
-    nothing = select_on(build, text, views, {table: f"select * from {relation(table)} where false"})
+    nothing = select_on(
+        build, text, views, {table: f"select * from {session.at(table.dataset).table(table.name)} where false"}
+    )
     if session.value(f"select 1 from ({nothing}) s limit 1"):  # an aggregate that sqlglot does not know
         raise build.model.place.error(f"it gives rows even where {table} has none. Make it a materialized_view.")
     if not build.config.get("ignore_changes"):
         build.state.extra |= EditDetector(build, tracked, counts, before, compiler.queries).save()
-    unread = tracked.of_loads(session.at(table.dataset).columns(table.name), counts.new)
+    unread = tracked.of_loads(session.column_list(session.at(table.dataset).columns(table.name)), counts.new)
     rows = _arriving(build, under_contract(build, select_on(build, text, views, {table: unread})))
     if anew and outlives and "origin" in stored and not build.run.drop_history and not build.graph.names.environment:
         _check_nothing_is_lost(build, tracked, rows)
@@ -99,8 +99,8 @@ def _check_nothing_is_lost(build: ModelBuild, tracked: TrackedTable, rows: str) 
     arriving = session.columns_of(f"select * from {rows}")
     shared = {name: type_ for name, type_ in arriving.items() if name in stored and not name.startswith("_al_")}
     keys = [column_sql(build, each, arriving, "unique_key").sql for each in as_list(build.config.get("unique_key"))]
-    by_key = keys and all(key in map(quote, stored) for key in keys)
-    identity = ", ".join(f"cast({each} as text)" for each in (keys if by_key else map(quote, shared))) or "0"
+    by_key = keys and all(key in map(session.quote, stored) for key in keys)
+    identity = ", ".join(session.cast(each, "text") for each in (keys if by_key else map(session.quote, shared))) or "0"
     old, new = (f"select {session.digest.format(identity)} from {each}" for each in (session.table(build.name), rows))
     if lost := session.value(f"select count(*) from ({old} except{'' if by_key else ' all'} {new}) r"):
         raise build.model.place.error(
@@ -141,7 +141,7 @@ def _arriving(build: ModelBuild, select: str) -> str:
     session = build.session
     columns = [name for name in session.columns_of(select) if name != BATCH_ID]
     batch = session.cast(session.literal(build.report.load_id), "text")
-    return session.scratch(f"select {column_list(columns)}, {batch} as {BATCH_ID} from ({select}) s")
+    return session.scratch(f"select {session.column_list(columns)}, {batch} as {BATCH_ID} from ({select}) s")
 
 
 def _write(build: ModelBuild, rows: str, *, anew: bool) -> None:
@@ -151,7 +151,7 @@ def _write(build: ModelBuild, rows: str, *, anew: bool) -> None:
     if write.key:
         if "version" in build.config:
             write.version = column_sql(build, build.config["version"], write.root.columns, "version")
-        write.compared = [column_list([name]) for name in write.root.columns if name != BATCH_ID]
+        write.compared = [build.session.quote(name) for name in write.root.columns if name != BATCH_ID]
         require_keys(build, write, write.version)
         merge(write)
     else:

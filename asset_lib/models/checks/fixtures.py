@@ -10,7 +10,6 @@ import duckdb
 import sqlglot
 
 from asset_lib.destinations.duckdb.session import DuckDBSession
-from asset_lib.destinations.session import quote
 from asset_lib.errors import did_you_mean
 from asset_lib.models.compile.compiler import Compiler
 from asset_lib.models.compile.graph import Graph
@@ -50,8 +49,8 @@ class Fixtures:
         for name in dict.fromkeys([*known, *found]):
             type_ = known.get(name, UNTYPED)
             type_ = guessed.get(name, UNTYPED) if type_ == UNTYPED else type_
-            value = quote(name) if name in found else "null"
-            values.append(f"{value if type_ == UNTYPED else f'cast({value} as {type_})'} as {quote(name)}")
+            value = session.quote(name) if name in found else "null"
+            values.append(f"{value if type_ == UNTYPED else f'cast({value} as {type_})'} as {session.quote(name)}")
         rows = f"from ({select}) s" if select else "where false"
         return f"(select {', '.join(values) or 'null as _al_nothing'} {rows}) s"
 
@@ -65,7 +64,7 @@ class Fixtures:
             "(" + ", ".join(f"cast({self._session.literal(_text(row.get(name)))} as text)" for name in names) + ")"
             for row in records
         )
-        return f"select * from (values {rows}) v({', '.join(map(quote, names))})" if names else None
+        return f"select * from (values {rows}) v({', '.join(map(self._session.quote, names))})" if names else None
 
     def _text(self, given: Entry) -> Code:
         if "fixture" not in given:
@@ -119,7 +118,9 @@ class Fixtures:
         elif model.language == "sql" and not model.dynamic:
             empty = {}
             for table in self._graph.inputs(model):
-                nulls = [f"cast(null as {type_}) as {quote(name)}" for name, type_ in self.types(table).items()]
+                nulls = [
+                    f"cast(null as {type_}) as {self._session.quote(name)}" for name, type_ in self.types(table).items()
+                ]
                 empty[table] = f"select {', '.join(nulls) or 'null as _al_nothing'}".replace(
                     f"cast(null as {UNTYPED})", "null"
                 )

@@ -13,7 +13,6 @@ import sqlglot
 
 from asset_lib.definitions.report import CheckResult
 from asset_lib.destinations.duckdb.session import DuckDBSession
-from asset_lib.destinations.session import column_list, quote
 from asset_lib.errors import did_you_mean
 from asset_lib.models.build.python_models import call_model
 from asset_lib.models.checks.fixtures import Fixtures
@@ -81,7 +80,11 @@ def _run(graph: Graph, model: Model, entry: Entry, session: DuckDBSession) -> li
         return fixtures.translated(sql)
 
     if model.language == "python":
-        result = call_model(model, rendering, lambda table: session.arrow(rows_of(f"select * from {relation(table)}")))
+        result = call_model(
+            model,
+            rendering,
+            lambda table: session.arrow(rows_of(f"select * from {relation(table, rendering.names.dialect)}")),
+        )
         session.connection.register("result", result)
         actual = session.scratch("select * from result")
     else:
@@ -112,11 +115,11 @@ def _differences(session: DuckDBSession, actual: str, fixtures: Fixtures, expect
     names = [name.lower() for name in session.columns_of(f"select * from {expected}")]
     if name := next((name for name in names if name not in types), None):
         raise expect.place.error(f"the model has no column {name!r}. {did_you_mean(name, types)}")
-    found = session.arrow(f"select {column_list(names)} from {actual}")
+    found = session.arrow(f"select {session.column_list(names)} from {actual}")
     # A cast would round an expected 2.5 to the integer that the model gave, or cut a time to its date.
     exact = {name for name, kind in zip(names, found.schema.types, strict=True) if _is_number(kind)}
     types |= {name: "timestamp" for name, type_ in types.items() if type_ == "DATE"} | dict.fromkeys(exact, "text")
-    values = ", ".join(f"cast({quote(name)} as {types[name]}) as {quote(name)}" for name in names)
+    values = ", ".join(f"cast({session.quote(name)} as {types[name]}) as {session.quote(name)}" for name in names)
 
     def counted(rows: str) -> Counter[str]:
         cells = session.fetch(f"select cast(columns(*) as text) from (select {values} from {rows})")

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Protocol
 
-from asset_lib.destinations.session import quote
 from asset_lib.errors import ConfigError
 from asset_lib.load.run import Run
 from asset_lib.models.compile.names import Names
 from asset_lib.models.project.nodes import Node
 from asset_lib.models.project.packages import Project
-from asset_lib.models.project.sql import relation
+from asset_lib.models.project.sql import quote, relation
 from asset_lib.schema.description import TableName
 
 if TYPE_CHECKING:
@@ -38,6 +37,7 @@ class Relation:
     """A table's name, as `ref`, `source` and `this` give it to a template."""
 
     _table: TableName
+    _dialect: str
     database: str | None = None
 
     @property
@@ -51,7 +51,9 @@ class Relation:
     identifier = table = name
 
     def render(self) -> str:
-        return (f"{quote(self.database)}." if self.database else "") + relation(self._table)
+        return (f"{quote(self.database, self._dialect)}." if self.database else "") + relation(
+            self._table, self._dialect
+        )
 
     __str__ = render
 
@@ -106,8 +108,6 @@ class Result(list[_Row]):
 class Adapter:
     """dbt's `adapter`. Without a `live` destination, its look-ups find nothing."""
 
-    quote = staticmethod(quote)
-
     def __init__(
         self, dialect: str, node: Node, live: LiveDestination | None, macro: Callable[[str, str], Any]
     ) -> None:
@@ -117,6 +117,9 @@ class Adapter:
 
     def type(self) -> str:
         return self._dialect
+
+    def quote(self, name: str) -> str:
+        return quote(name, self._dialect)
 
     def dispatch(self, macro_name: str, macro_namespace: str | None = None) -> Any:
         project = self._node.project
@@ -138,11 +141,11 @@ class Adapter:
         self.was_asked = True
         found = self._live.columns(relation._table, self._node) if self._live else {}
         return [
-            SimpleNamespace(name=name, column=name, quoted=quote(name), dtype=type_, data_type=type_)
+            SimpleNamespace(name=name, column=name, quoted=self.quote(name), dtype=type_, data_type=type_)
             for name, type_ in found.items()
         ]
 
     def get_relation(self, database: str | None = None, schema: str = "", identifier: str = "") -> Relation | None:
         self.was_asked = True
         table = TableName(schema, identifier)
-        return Relation(table) if self._live and self._live.exists(table) else None
+        return Relation(table, self._dialect) if self._live and self._live.exists(table) else None

@@ -6,10 +6,9 @@ from collections import deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from asset_lib.destinations.session import quote
 from asset_lib.models.compile.graph import Graph
 from asset_lib.models.project.nodes import Model, Node
-from asset_lib.models.project.sql import Mention, Query, relation
+from asset_lib.models.project.sql import Mention, Query, quote, relation
 from asset_lib.schema.description import TableName
 from asset_lib.schema.naming import shortened
 
@@ -29,7 +28,7 @@ class Compiler:
     """Compiles without a destination. `standing_in` maps a table to a select to read in its place."""
 
     def __init__(self, graph: Graph, standing_in: Mapping[TableName, str] | None = None) -> None:
-        self._names, self._standing_in = graph.names, standing_in or {}
+        self._names, self._dialect, self._standing_in = graph.names, graph.names.dialect, standing_in or {}
         self.reads: dict[TableName, None] = {}
         """The stored tables and views that the SQL compiled so far reads."""
         self.queries: list[Query] = []
@@ -62,7 +61,7 @@ class Compiler:
                 )
             return self._named(mention, table if mention.written else self.stored_as(table))
 
-        return node.project.query(text, self._names.dialect).rewritten(swap)
+        return node.project.query(text, self._dialect).rewritten(swap)
 
     def _body(self, node: Node, text: str, ctes: dict[str, str]) -> str:
         """Adds the CTEs that it needs, each after its own. It loops, as a chain may be too deep to recurse."""
@@ -80,7 +79,10 @@ class Compiler:
             mention = top.unbound.popleft()
             if (table := self._table(top.node, mention)) is None:
                 continue
-            model, name = self._names.model(table), quote(shortened(f"_al_{table.dataset}__{table.name}"))
+            model, name = (
+                self._names.model(table),
+                quote(shortened(f"_al_{table.dataset}__{table.name}"), self._dialect),
+            )
             top.swaps[mention] = self._aliased(name, mention)
             if name in ctes:
                 continue
@@ -96,10 +98,10 @@ class Compiler:
                 if (sample := self._sample(stored)) is None:
                     top.swaps[mention] = self._named(mention, stored)
                 else:
-                    ctes[name], self.borrowed = f"select * from {relation(stored)} limit {sample}", True
+                    ctes[name], self.borrowed = f"select * from {relation(stored, self._dialect)} limit {sample}", True
 
     def _open(self, node: Node, text: str, cte: str) -> _Select:
-        query = node.project.query(text, self._names.dialect)
+        query = node.project.query(text, self._dialect)
         if not query.is_select:
             raise node.place.error("this must render as one select.")
         self.queries.append(query)
@@ -117,13 +119,13 @@ class Compiler:
         return table
 
     def _aliased(self, name: str, mention: Mention) -> str:
-        return name if mention.aliased else f"{name} as {quote(mention.parts[-1])}"
+        return name if mention.aliased else f"{name} as {quote(mention.parts[-1], self._dialect)}"
 
     def _named(self, mention: Mention, table: TableName) -> str | None:
         if mention.parts[-2:] == table:
             return None
-        same = mention.parts[-1] == table.name
-        return relation(table) if same else self._aliased(relation(table), mention)
+        name = relation(table, self._dialect)
+        return name if mention.parts[-1] == table.name else self._aliased(name, mention)
 
     def _sample(self, table: TableName) -> int | None:
         environment = self._names.environment

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from typing import Any
 
-from asset_lib.destinations.session import quote
 from asset_lib.errors import did_you_mean
 from asset_lib.models.compile.adapter import Relation
 from asset_lib.models.compile.definitions import Definitions
@@ -17,7 +16,7 @@ from asset_lib.models.project.config import TEST_SETTINGS, Config
 from asset_lib.models.project.files import Code, Entry, Place, as_list
 from asset_lib.models.project.nodes import DataTest, Model, Source
 from asset_lib.models.project.packages import Project
-from asset_lib.models.project.sql import relation
+from asset_lib.models.project.sql import quote
 from asset_lib.schema.description import TableName
 
 FRESHNESS = "freshness"
@@ -95,7 +94,7 @@ def _generic_test(
     ours = {*inline, "name", "config", "arguments", "test_name"}
     arguments = {key: value for key, value in options.items() if key not in ours} | options.child("arguments")
     if entry is not owner.properties:
-        arguments["column_name"] = quote(entry["name"]) if entry.get("quote") else entry["name"]
+        arguments["column_name"] = quote(entry["name"], names.dialect) if entry.get("quote") else entry["name"]
     label = owner.ref if isinstance(owner, Model) else owner.name
     name = _check_name(options.get("name") or f"{generic} {label} {arguments.get('column_name', '')}")
     test = DataTest(
@@ -126,11 +125,12 @@ def test_sql(test: DataTest, rendering: Rendering) -> str:
     assert test.generic
     arguments = {name: _argument(value, rendering, test.place) for name, value in test.arguments.items()}
     where = test.config.get("where")
-    tested = f"(select * from {relation(test.subject)} where {where}\n)" if where else relation(test.subject)
+    subject = Relation(test.subject, rendering.names.dialect)
+    tested = f"(select * from {subject} where {where}\n)" if where else str(subject)
     if test.generic == FRESHNESS:
         return f"select max({arguments['loaded_at_field']}) as newest from {tested} s"
     if is_built_in(test):
-        return _built_in_sql(test, f"{tested} as {quote(test.subject.name)}", arguments)
+        return _built_in_sql(test, f"{tested} as {quote(subject.name, rendering.names.dialect)}", arguments)
     package, _, name = test.generic.rpartition(".")
     packages = [package] if package else []
     macro = rendering.macro(f"test_{name}", *packages) or rendering.macro(f"default__test_{name}", *packages)
@@ -142,7 +142,7 @@ def test_sql(test: DataTest, rendering: Rendering) -> str:
             if macro.startswith("test_")
         }
         raise test.place.error(f"there is no test {test.generic!r}. {did_you_mean(test.generic, {*BUILT_IN, *known})}")
-    model = f"{tested} dbt_subquery" if where else Relation(test.subject)
+    model = f"{tested} dbt_subquery" if where else subject
     return str(test.project.templates.invoke(macro, test.place, model=model, **arguments))
 
 

@@ -108,7 +108,7 @@ class Definitions:
             model.properties, model.columns = entry, self._columns(package, entry)
             model.description = self._description(package, entry)
         if is_enforced(model):
-            list(constraints(model))
+            list(constraints(model, names.dialect))
         names.add(model)
 
     def _choose_kind(self, model: Model, file: File) -> None:

@@ -120,19 +120,19 @@ class Rendering:
         if not 1 <= len(names) <= 2:
             raise ConfigError("ref takes a model's name, or a package's and a model's.")
         if self.lenient:
-            return Relation(TableName(self.names.dataset, names[-1]))
+            return Relation(TableName(self.names.dataset, names[-1]), self.names.dialect)
         table = self.names.ref(names[-1])
         if len(names) == 2 and (not (model := self.names.model(table)) or model.package.name != names[0]):
             raise ConfigError(f"the package {names[0]!r} has no model {names[1]!r}.")
         self.reads[table] = names[-1]
-        return Relation(table)
+        return Relation(table, self.names.dialect)
 
     def source(self, source: str, name: str) -> Relation:
         if self.lenient:
-            return Relation(TableName(source, name))
+            return Relation(TableName(source, name), self.names.dialect)
         table, database = self.names.source(source, name)
         self.reads[table] = name
-        return Relation(table, database)
+        return Relation(table, self.names.dialect, database)
 
     def var(self, name: str, default: Any = _REQUIRED) -> Any:
         package, root = self.node.package, self._project.root.settings.child("vars")
@@ -200,7 +200,8 @@ class Rendering:
     @property
     def this(self) -> Relation:
         node = self.node
-        return Relation(node.target if isinstance(node, Model) else TableName(self.names.dataset, node.name))
+        table = node.target if isinstance(node, Model) else TableName(self.names.dataset, node.name)
+        return Relation(table, self.names.dialect)
 
     @property
     def config(self) -> _Settings:

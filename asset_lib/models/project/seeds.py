@@ -10,7 +10,6 @@ from datetime import datetime
 from decimal import Decimal
 
 from asset_lib.destinations import Rows, Session
-from asset_lib.destinations.session import quote
 from asset_lib.errors import did_you_mean
 from asset_lib.models.project.files import Code
 from asset_lib.models.project.nodes import Model
@@ -75,8 +74,8 @@ def _is_time(form: str, text: str) -> bool:
         return False
 
 
-def _nulls(types: Mapping[str, str]) -> str:
-    return "select " + ", ".join(f"cast(null as {type_}) as {quote(name)}" for name, type_ in types.items())
+def _nulls(session: Session, types: Mapping[str, str]) -> str:
+    return "select " + ", ".join(f"cast(null as {type_}) as {session.quote(name)}" for name, type_ in types.items())
 
 
 def _is_cut(cell: str, type_: str) -> bool:
@@ -98,9 +97,11 @@ def seed_select(model: Model, session: Session) -> str:
         name = unknown[0]
         raise model.config.at("column_types").error(f"{model.ref} has no column {name!r}. {did_you_mean(name, header)}")
     types = {name: declared.get(name) or inferred_type([record[name] for record in records]) for name in header}
-    for name, type_ in session.columns_of(_nulls(declared)).items() if declared else ():
+    for name, type_ in session.columns_of(_nulls(session, declared)).items() if declared else ():
         for cell in (each[name] for each in records):
             if cell is not None and _is_cut(cell, type_.lower()):
                 raise model.place.error(f"{cell!r} does not fit {name}, which is {type_}. Change its column_types.")
-    values = ", ".join(f"cast({quote(name)} as {type_}) as {quote(name)}" for name, type_ in types.items())
+    values = ", ".join(
+        f"cast({session.quote(name)} as {type_}) as {session.quote(name)}" for name, type_ in types.items()
+    )
     return f"select {values} from {session.stage(Rows.of(dict.fromkeys(header, 'text'), records))}"

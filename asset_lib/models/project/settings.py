@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from asset_lib.destinations.session import quote
 from asset_lib.models.project.config import SNAPSHOT_COLUMNS
 from asset_lib.models.project.files import Entry, as_list
 from asset_lib.models.project.nodes import Model
+from asset_lib.models.project.sql import quote
 from asset_lib.schema.naming import VALID_FROM, VALID_TO
 
 BATCH_ID = "_al_batch_id"
@@ -28,14 +28,14 @@ def history_columns(model: Model) -> dict[str, str]:
     return {name: renamed.get(name) or name for name in SNAPSHOT_COLUMNS} if model.kind == "snapshot" else {}
 
 
-def constraints(model: Model) -> Iterator[tuple[str, list[str], Entry]]:
+def constraints(model: Model, dialect: str) -> Iterator[tuple[str, list[str], Entry]]:
     """The kind and columns of each constraint in an enforced contract. It refuses a contract that is incomplete."""
     if not model.properties or not model.columns:
         raise model.config.at("contract").error("an enforced contract needs columns, each with a data_type.")
     for owner in (*model.columns.values(), model.properties):
         own = []
         if owner is not model.properties:
-            own = [quote(owner["name"]) if owner.get("quote") else owner["name"]]
+            own = [quote(owner["name"], dialect) if owner.get("quote") else owner["name"]]
             if not owner.get("data_type"):
                 raise owner.place.error(f"{owner['name']} needs a data_type, since the contract is enforced.")
         for entry in owner.entries("constraints", "type"):

@@ -6,12 +6,12 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from functools import cache
 from itertools import groupby
 
 from sqlglot import Dialect, ParseError, TokenError, exp
 from sqlglot.tokenizer_core import Token, TokenType
 
-from asset_lib.destinations.session import quote
 from asset_lib.models.project.files import Code, Place
 from asset_lib.schema.description import TableName
 
@@ -28,9 +28,21 @@ _BEFORE_TARGET = re.compile(r"\b(INTO|UPDATE|DELETE FROM|TRUNCATE|TABLE|TABLE IF
 _NAME = re.compile(r"[^\W\d]\w*")
 
 
-def relation(table: TableName) -> str:
+@cache
+def _quote_marks(dialect: str) -> tuple[str, str]:
+    found = Dialect.get_or_raise(dialect)
+    return found.IDENTIFIER_START, found.IDENTIFIER_END
+
+
+def quote(name: str, dialect: str) -> str:
+    """As `Session.quote`, where there is no session."""
+    start, end = _quote_marks(dialect)
+    return f"{start}{name.replace(end, end * 2)}{end}"
+
+
+def relation(table: TableName, dialect: str) -> str:
     """The table's quoted name, with its schema."""
-    return f"{quote(table.dataset)}.{quote(table.name)}"
+    return f"{quote(table.dataset, dialect)}.{quote(table.name, dialect)}"
 
 
 @dataclass(frozen=True)
