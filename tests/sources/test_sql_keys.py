@@ -5,7 +5,7 @@ import pytest
 
 import asset_lib as al
 from asset_lib.sources import sql_database, sql_table
-from tests.sql_databases import as_reader, lite, maria, pg, source  # noqa: F401
+from tests.sql_databases import lite, maria, pg, source  # noqa: F401
 
 KEYED = "create table t (id int primary key, u int); insert into t values (1, 1)"
 
@@ -107,36 +107,3 @@ def test_a_key_that_an_inheriting_table_repeats_is_refused(pg, duck):
     pg.execute("insert into kid values (1, 2)")
     with pytest.raises(al.ConfigError, match="repeat values of its key"):
         pipeline.run()
-
-
-@pytest.mark.parametrize(
-    ("kind", "key", "restart"),
-    [
-        ("pg", "serial primary key", "truncate t restart identity"),
-        ("maria", "int auto_increment primary key", "truncate t"),
-        ("lite", "integer primary key autoincrement", "delete from t; delete from sqlite_sequence"),
-        ("lite", "integer primary key", "delete from t"),
-    ],
-)
-def test_ids_that_start_again_are_refused_but_deleting_the_newest_rows_is_not(request, duck, kind, key, restart):
-    source = request.getfixturevalue(kind)
-    source.execute(f"create table t (id {key}, v text); insert into t (v) values ('a'), ('b'), ('c')")
-    pipeline = duck.pipeline(sql_table(source.url, "t", cursor="id"))
-    pipeline.run()
-    source.execute("delete from t where id = 3")
-    pipeline.run()
-    source.execute(f"{restart}; insert into t (v) values ('new')")
-    with pytest.raises(al.ConfigError, match="started its 'id' again"):
-        pipeline.run()
-    pipeline.reset_state()
-    pipeline.run()
-    assert duck.column("select v from t order by id") == ["new", "b", "c"]
-
-
-def test_a_cursor_above_every_id_is_a_warning_where_the_counter_is_hidden(pg, duck, caplog):
-    pg.execute("create table t (id serial primary key); insert into t values (default), (default)")
-    pipeline = duck.pipeline(sql_table(as_reader(pg)[1], "t", cursor="id"))
-    pipeline.run()
-    pg.execute("delete from t where id = 2")
-    pipeline.run()
-    assert "only up to 1, and the cursor is at 2" in caplog.text

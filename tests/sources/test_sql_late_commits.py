@@ -73,7 +73,7 @@ def test_the_cursor_moves_though_some_transaction_is_open_at_every_run(pg, duck)
             cursors.append(pipeline.run()["t"].cursor)
     pipeline.run()
     assert (cursors, duck.column("select id from t order by id")) == ([None, 2, 4], [1, 2, 3, 4, 5, 6])
-    assert pipeline.state()[0]["state"] == {}
+    assert "open_transactions" not in pipeline.state()[0]["state"]
 
 
 def test_a_prepared_transaction_holds_the_cursor(duck):
@@ -123,7 +123,7 @@ def test_a_window_is_not_loaded_while_a_row_of_it_is_uncommitted(request, duck, 
     assert (caught.value.retryable, pipeline.run(window=window)["t"].rows_loaded) == (True, 1)
 
 
-def test_a_standby_holds_the_cursor_for_a_transaction_on_its_primary(duck):
+def test_a_standby_holds_cursor_and_window_for_a_transaction_on_its_primary(duck):
     with running_postgres("fsync=off") as primary, running_postgres("fsync=off") as standby:
         primary.execute("create table t (id int, u timestamptz default now())")
         for server in (primary, standby):
@@ -145,7 +145,17 @@ def test_a_standby_holds_the_cursor_for_a_transaction_on_its_primary(duck):
         with open_transaction(Source(primary.url(), primary.execute), "insert into t values (1)"):
             primary.execute("insert into t values (2)")
             load_once_it_has(1)
+            window = al.Window(datetime.now(UTC) - timedelta(hours=1), datetime.now(UTC))
+            with pytest.raises(al.SourceError, match="when that transaction has ended"):
+                pipeline.run(window=window)
         assert load_once_it_has(2).cursor is not None
+        assert pipeline.run(window=window)["t"].rows_read == 2
+        standby.execute("select pg_wal_replay_pause()")
+        primary.execute("insert into t values (3)")
+        while standby.execute("select pg_last_wal_replay_lsn() < pg_last_wal_receive_lsn()") != [(True,)]:
+            time.sleep(0.02)
+        with pytest.raises(al.SourceError, match="has not replayed"):
+            pipeline.run(window=al.Window(window.end, datetime.now(UTC)))
     assert duck.column("select id from t order by id") == [1, 2]
 
 

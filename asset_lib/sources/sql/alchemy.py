@@ -70,11 +70,11 @@ class AlchemyServer:
         limit = highest if uncommitted is None else uncommitted
         ctx.limit_cursor(sort_key(limit).replace(tzinfo=UTC) if isinstance(limit, date) else limit)
 
-    def writers_in(self, selection: TableSelection, wanted: Range) -> set[object]:
+    def writers_in(self, selection: TableSelection, wanted: Range, among: Sequence[str] = ()) -> list[str]:
         if not isinstance(self._dialect, MySQL):
-            return set()
+            return []
         _, uncommitted = self._uncommitted(selection, wanted, up_to_highest=False)
-        return set() if uncommitted is None else {"rows"}
+        return [] if uncommitted is None else ["rows"]
 
     def _uncommitted(self, selection: TableSelection, wanted: Range, *, up_to_highest: bool) -> tuple[Any, Any]:
         with self._connect() as committed, self._connect() as dirty:
@@ -92,14 +92,6 @@ class AlchemyServer:
             return highest_and_uncommitted(
                 committed, dirty, source, value, where, compared, up_to_highest=up_to_highest
             )
-
-    def highest_ids(self, selection: TableSelection, column: str) -> tuple[Any, int | None]:
-        table = sa.table(selection.table, schema=selection.schema)
-        with self._connect() as connection:
-            highest: Any = connection.scalar(sa.select(sa.func.max(sa.column(column))).select_from(table))
-            if isinstance(highest, str | bytes):  # SQLite lets any value into any column
-                return None, None
-            return highest, self._dialect.last_issued_id(connection, table, column)
 
     def read(
         self, selection: TableSelection, wanted: Range | None, connections: int

@@ -77,9 +77,6 @@ class Dialect:
         """For a text column, its entry in `Resource.key_comparisons`, if it needs one."""
         return None
 
-    def last_issued_id(self, connection: sa.Connection, table: sa.TableClause, column: str) -> int | None:
-        return None
-
     def table_columns(
         self, connection: sa.Connection, table: sa.TableClause, types: Mapping[str, Any]
     ) -> list[SourceColumn]:
@@ -130,7 +127,6 @@ class MySQL(Dialect):
         "max_statement_time": 0,
         "idle_transaction_timeout": 0,
         "idle_readonly_transaction_timeout": 0,
-        "information_schema_stats_expiry": 0,  # else MySQL shows a table's counter as it was up to a day ago
     }
     # Too many connections, shutdown, lock wait, deadlock, killed, and the client's errors for a lost server.
     _TRANSIENT_CODES = (1040, 1203, 1053, 1205, 1213, 1317, 1927, 2002, 2003, 2006, 2013, 2055)
@@ -178,14 +174,6 @@ class MySQL(Dialect):
             if weight:
                 alike[weight] = alike.get(weight, "") + letter
         return comparison_sql(alike.values(), ignores_trailing_spaces=bool(padded))
-
-    def last_issued_id(self, connection: sa.Connection, table: sa.TableClause, column: str) -> int | None:
-        this_table = "table_schema = coalesce(:schema, database()) and table_name = :table"
-        counter = sa.text(
-            f"select auto_increment - 1 from information_schema.tables where {this_table} and exists (select 1 from "
-            f"information_schema.columns where {this_table} and column_name = :column and instr(extra, 'auto_inc'))"
-        )
-        return connection.scalar(counter, {"schema": table.schema, "table": table.name, "column": column})  # type: ignore[no-any-return]
 
     def table_columns(
         self, connection: sa.Connection, table: sa.TableClause, types: Mapping[str, Any]
@@ -269,19 +257,6 @@ class SQLite(Dialect):
         ).all()
         alike = [letter + letter.upper() for letter in ascii_lowercase] if found == ["NOCASE"] else []
         return comparison_sql(alike, ignores_trailing_spaces=found == ["RTRIM"])
-
-    def last_issued_id(self, connection: sa.Connection, table: sa.TableClause, column: str) -> int | None:
-        key = sa.text("select name, upper(type) from pragma_table_info(:table, :schema) where pk")
-        if connection.execute(key, {"table": table.name, "schema": table.schema or "main"}).all() != [
-            (column, "INTEGER")
-        ]:
-            return None
-        if connection.scalar(sa.text("select 1 from sqlite_master where name = 'sqlite_sequence'")):
-            counter = sa.text("select seq from sqlite_sequence where name = :table collate nocase")
-            if (last := connection.scalar(counter, {"table": table.name})) is not None:
-                return int(last)
-        # With no counter, ids go on from the highest. One more, so that deleting only the newest row is no restart.
-        return int(connection.scalar(sa.select(sa.func.max(_column(column))).select_from(table)) or 0) + 1
 
     def table_columns(
         self, connection: sa.Connection, table: sa.TableClause, types: Mapping[str, Any]

@@ -49,9 +49,10 @@ def _wait_for_window(server: Server, selection: TableSelection, wanted: Range) -
     while waiting:
         if time.monotonic() >= deadline:
             raise SourceError(
-                f"{selection} is being written by a transaction that may add rows before {wanted.end}, the end of "
-                "this window. Run it again when that transaction has ended.",
+                f"{selection} may yet get rows before {wanted.end}, the end of this window, from a transaction that is "
+                "open, or that a standby has not replayed. Run it again when that transaction has ended. A standby "
+                "waits for every open write on its primary: read the primary, or run windows an hour after their end.",
                 retryable=True,
             )
         time.sleep(0.5)
-        waiting &= server.writers_in(selection, wanted)
+        waiting = server.writers_in(selection, wanted, waiting)

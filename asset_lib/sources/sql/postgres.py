@@ -79,21 +79,10 @@ class PostgresServer:
         with self.reading() as connection:
             OpenTransactions(connection, describe(connection, selection), wanted).limit_cursor(ctx)
 
-    def writers_in(self, selection: TableSelection, wanted: Range) -> set[object]:
+    def writers_in(self, selection: TableSelection, wanted: Range, among: Sequence[str] = ()) -> list[str]:
         with self.reading() as connection:
             transactions = OpenTransactions(connection, describe(connection, selection), wanted)
-            return set(transactions.writers_before(sort_key(wanted.end)))
-
-    def highest_ids(self, selection: TableSelection, column: str) -> tuple[Any, int | None]:
-        with self.reading() as connection:
-            table = describe(connection, selection).sql
-            ((highest, last_issued),) = connection.execute(
-                f"select (select cast(max({quote(column)}) as numeric) from {table}), "
-                "case when has_sequence_privilege(s, 'select, usage') "
-                "then coalesce(pg_sequence_last_value(cast(s as regclass)), 0) end "
-                f"from pg_get_serial_sequence({literal(table)}, {literal(column)}) s"
-            )
-        return highest, last_issued
+            return transactions.writers_before(sort_key(wanted.end), among)
 
     def read(
         self, selection: TableSelection, wanted: Range | None, connections: int

@@ -23,6 +23,8 @@ WAIT_SECONDS = 1.0
 """Most transactions end within this, and then hold nothing back."""
 _WAITING = "open_transactions"
 _FURTHEST_BEHIND_UTC = timedelta(hours=12)
+_STANDBY_PATIENCE = timedelta(hours=1)
+_REPLAY = "replay"
 _FIRST_USER_OID = 16384
 
 
@@ -86,13 +88,23 @@ class OpenTransactions:
             return None
         return min(earlier["limit"], limit)
 
-    def writers_before(self, end: datetime) -> list[str]:
-        """The open transactions that may have written a time before `end`."""
-        if self._on_standby:  # which does not know what they write
-            return []
+    def writers_before(self, end: datetime, among: Collection[str]) -> list[str]:
+        """The open transactions that may have written a time before `end`: any, or only those `among` these."""
+        if self._on_standby:
+            return self._awaited_on_standby(end, among)
         if self._wanted.type != "timestamp":
             end += _FURTHEST_BEHIND_UTC
-        return [each.id for each in self._list() if each.writes and (each.began is None or each.began < end)]
+        found = [each.id for each in self._list() if each.writes and (each.began is None or each.began < end)]
+        return [each for each in found if each in among or not among]
+
+    def _awaited_on_standby(self, end: datetime, among: Collection[str]) -> list[str]:
+        lags = "select pg_last_wal_replay_lsn() < pg_last_wal_receive_lsn() and pg_last_xact_replay_timestamp() < "
+        if self._value(f"{lags} '{end.isoformat()}'"):
+            return [_REPLAY]
+        # It knows neither what they write nor when they began, so a busy primary must not block a window for long.
+        if datetime.now(UTC) - end > _STANDBY_PATIENCE:
+            return []
+        return self._still_open(among) if among and _REPLAY not in among else [each.id for each in self._list()]
 
     def _highest(self) -> Any:
         """A committed value of the cursor that nothing new will fall below. `None` for text."""

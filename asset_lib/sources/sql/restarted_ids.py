@@ -1,38 +1,42 @@
-"""Notices ids that start again below the stored cursor, where no run would read them."""
+"""Tells ids that were given to other rows from rows that were updated, by a sample of the last run's rows."""
 
 from __future__ import annotations
 
-from asset_lib.definitions.context import Context
-from asset_lib.definitions.resources import Resource
-from asset_lib.errors import ConfigError
-from asset_lib.schema.types import order_of_type
-from asset_lib.sources.sql.ranges import Range
-from asset_lib.sources.sql.selection import TableSelection
-from asset_lib.sources.sql.server import Server
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+from zlib import crc32
+
+_SAYS_WHEN_EDITED = re.compile("updat|modif|chang|edit", re.IGNORECASE)
+_ENDS = 4
 
 
-def check_for_restarted_ids(
-    server: Server, selection: TableSelection, resource: Resource, ctx: Context, wanted: Range
-) -> None:
-    """Call it when a read brought nothing, not even the row that gave the cursor its value."""
-    from_cursor = not ctx.window and wanted.start != resource.initial_value
-    if selection.query or not from_cursor or order_of_type(wanted.type or "") != "number":
-        return
-    highest, last_issued = server.highest_ids(selection, wanted.column)
-    # Deleting the newest rows looks the same, so only the counter can tell, and only if the ids come from it.
-    if last_issued is not None and (highest or 0) <= last_issued:
-        if last_issued < wanted.start:
-            raise ConfigError(
-                f"{selection} has started its {wanted.column!r} again below the cursor, {wanted.start}, so its new "
-                "rows would be missed. To copy it as it is now, run a full refresh. To keep the stored rows too, call "
-                "reset_state: a merge then overwrites those whose key is used again."
-            )
-    elif highest is not None and highest < wanted.start:
-        ctx.log.warning(
-            "%s has %r only up to %s, and the cursor is at %s. If its newest rows were deleted, all is well. If it was "
-            "restored or filled anew, its new rows are being missed: run a full refresh.",
-            selection,
-            wanted.column,
-            highest,
-            wanted.start,
-        )
+def digest(*values: Any) -> int:
+    # A decimal's trailing zeros depend on the other values in its batch.
+    spelt = (str(value.normalize() if isinstance(value, Decimal) else value) for value in values)
+    return crc32("\0".join(spelt).encode(errors="replace"))
+
+
+def sample_of(rows: Sequence[tuple[float, Mapping[str, Any]]], columns: Sequence[str]) -> dict[str, Any]:
+    """Digests of a few rows, newest first, in the columns that tell one row from another. `rows` are newest first."""
+    counts = Counter(position for position, _ in rows)
+    rows = [row for row in rows if counts[row[0]] == 1]
+    spread = {*range(_ENDS), *(2**n for n in range(len(rows).bit_length())), *range(len(rows) - _ENDS, len(rows))}
+    rows = [rows[n] for n in sorted(spread) if 0 <= n < len(rows)]
+    digests = {
+        name: [digest(record[name]) for _, record in rows] for name in columns if not _SAYS_WHEN_EDITED.search(name)
+    }
+    telling = {name: each for name, each in digests.items() if len(set(each)) > max(1, len(each) / 2)}
+    return {"positions": [position for position, _ in rows], "columns": telling}
+
+
+def replaced_rows(sample: Mapping[str, Any], found: Mapping[float, Mapping[str, Any]]) -> list[bool]:
+    """For each row of the sample whose id is still in use, whether nothing is left of what told it from the others."""
+    replaced = []
+    for n, position in enumerate(sample["positions"]):
+        if (record := found.get(position)) is not None:
+            changed = [digest(record[name]) != each[n] for name, each in sample["columns"].items() if name in record]
+            replaced.append(bool(changed) and all(changed))
+    return replaced

@@ -38,10 +38,7 @@ class Server(Protocol):
     def limit_cursor(self, selection: TableSelection, wanted: Range, ctx: Context) -> None:
         """Keeps the cursor from passing any value that a transaction may yet commit."""
 
-    def writers_in(self, selection: TableSelection, wanted: Range) -> set[object]:
-        """Something that identifies each open write that may fall in this window of time."""
-
-    def highest_ids(self, selection: TableSelection, column: str) -> tuple[Any, int | None]:
-        """A table's highest value in this column, and the last that its counter gave, if it has one that we may see."""
+    def writers_in(self, selection: TableSelection, wanted: Range, among: Sequence[str] = ()) -> list[str]:
+        """Names each open write that may fall in this window of time. `among` is an earlier answer, to narrow down."""
 
     def read(self, selection: TableSelection, wanted: Range | None, connections: int) -> Generator[Any, None, None]: ...

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypedDict, Unpack
 
@@ -37,20 +36,22 @@ class _Table(Resource, AdaptsToRun):
     disposition_is_default: bool = False
     merge_key: Sequence[str] = ()
     """The table's key, found when a run starts, if the default `append` is to become a merge on it."""
+    read_as: Callable[[Resource, Context], Iterator[Any]] | None = None
 
     def with_options(self, **options: Unpack[Options]) -> Resource:
         chosen = "write_disposition" in options
         return Resource.with_options(replace(self, disposition_is_default=False) if chosen else self, **options)
 
     def for_run(self, run: Run) -> Resource:
-        if not self.merge_key:
+        if not (self.merge_key and (read := self.read_as)):
             return self
         from asset_lib.sources.sql.default_merge import reason_to_append
 
         if reason := reason_to_append(self, self.merge_key, run):
             run.logger.warning("%s: an updated row is added again instead of merged, since %s.", self.name, reason)
             return self
-        return replace(self, write_disposition="merge", primary_key=self.merge_key)
+        merged = replace(self, write_disposition="merge", primary_key=self.merge_key)
+        return replace(merged, data=lambda ctx: read(merged, ctx))
 
 
 def sql_table(url: Url, table: str, **options: Unpack[TableOptions]) -> Resource:
@@ -80,7 +81,7 @@ def table_resource(
     def reflect(defined: Resource, ctx: Context) -> Resource:
         from asset_lib.sources.sql.late_commits import allow_for_late_commits
         from asset_lib.sources.sql.ranges import range_of
-        from asset_lib.sources.sql.restarted_ids import check_for_restarted_ids
+        from asset_lib.sources.sql.recent_rows import RecentRows
 
         server = server_at(database, ctx)
         found = server.reflect(selection)
@@ -95,16 +96,16 @@ def table_resource(
                 "load by that key would drop rows. Name a unique primary_key=, or set write_disposition='append'."
             )
 
-        def read(ctx: Context) -> Iterator[Any]:
+        def read(resource: Resource, ctx: Context) -> Iterator[Any]:
             server, wanted = server_at(database, ctx), range_of(resource, ctx, found.types)
             allow_for_late_commits(server, selection, resource, ctx, found.types, wanted)
-            found_rows = False
-            with closing(server.read(selection, wanted, connections)) as batches:
-                for batch in batches:
-                    found_rows |= len(batch) > 0
-                    yield batch
-            if wanted and not found_rows:
-                check_for_restarted_ids(server, selection, resource, ctx, wanted)
+            column = find_name(resource.cursor, found.types) if resource.cursor else None
+            # Text that holds numbers is read whole, which leaves nothing below the cursor.
+            if column and _follows_cursor(resource, ctx) and (wanted or ctx.start is None):
+                recent = RecentRows(resource, selection, found.types, column, ctx)
+                yield from recent.batches(lambda part: server.read(selection, part, connections))
+            else:
+                yield from server.read(selection, wanted, connections)
 
         columns = {name: find_name(name, found.types) or name for name in key}
         # Under a key that the source does not keep unique, 'a' and 'A' may well be two rows, as may two versions.
@@ -112,13 +113,20 @@ def table_resource(
         loose = unique & found.comparisons.keys()
         return replace(
             resource,
-            data=read,
+            data=lambda ctx: read(resource, ctx),
+            read_as=read,
             merge_key=merge_key,
             key_comparisons={name: found.comparisons[column] for name, column in columns.items() if column in loose},
             gives_current_rows=bool(unique) and not resource.maps_records,
         )
 
     return _Table((), reflect=reflect, disposition_is_default=is_default, **given)
+
+
+def _follows_cursor(resource: Resource, ctx: Context) -> bool:
+    """A lookback of zero is the user's word that no row appears below the cursor."""
+    is_trusted = resource.lookback is not None and not resource.lookback
+    return bool(ctx.target) and not (ctx.window or is_trusted or resource.write_disposition == "replace")
 
 
 def _check_cursor_rises(resource: Resource, selection: TableSelection, found: Reflection) -> None:
