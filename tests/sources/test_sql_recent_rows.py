@@ -1,12 +1,14 @@
 """Rows that appear below the cursor, with no open transaction to warn of them."""
 
 # ruff: noqa: F811
+from urllib.parse import urlsplit
+
 import pytest
 
 import asset_lib as al
 from asset_lib.sources import sql_table
 from asset_lib.sources.sql import recent_rows
-from tests.sql_databases import lite, maria, open_transaction, pg, source  # noqa: F401
+from tests.sql_databases import lite, maria, open_transaction, pg, postgres_database, source  # noqa: F401
 
 TABLE = "create table t (id int primary key, v text, state text)"
 # A table is merged on its key, and a query is appended.
@@ -53,21 +55,21 @@ def test_a_late_row_is_found_although_a_deletion_keeps_the_count(source, duck, t
     assert duck.column("select id from t order by id") == list(range(1, 26))
 
 
-def test_a_late_commit_behind_a_foreign_table(pg, duck):
-    url = pg.url.removeprefix("postgresql://")
-    login, address = url.split("@")
-    (user, password), (host, port) = login.split(":"), address.split("/")[0].split(":")
-    pg.execute(
-        "create extension postgres_fdw; create table far (id serial); create server s foreign data wrapper "
-        f"postgres_fdw options (host '{host}', port '{port}', dbname '{url.rpartition('/')[2]}');"
-        f"create user mapping for public server s options (user '{user}', password '{password}');"
-        "create foreign table t (id int) server s options (table_name 'far'); insert into far default values"
-    )
-    pipeline = duck.pipeline(sql_table(pg.url, "t", cursor="id"))
-    with open_transaction(pg, "insert into far default values"):
-        pg.execute("insert into far default values")
+def test_a_late_commit_behind_a_foreign_table(postgres, pg, duck):
+    with postgres_database(postgres) as far:
+        far.execute("create table t (id serial); insert into t default values")
+        url = urlsplit(far.url)
+        pg.execute(
+            "create extension postgres_fdw; create server s foreign data wrapper postgres_fdw "
+            f"options (host '{url.hostname}', port '{url.port}', dbname '{url.path[1:]}');"
+            f"create user mapping for public server s options (user '{url.username}', password '{url.password}');"
+            "create foreign table t (id int) server s"
+        )
+        pipeline = duck.pipeline(sql_table(pg.url, "t", cursor="id"))
+        with open_transaction(far, "insert into t default values"):
+            far.execute("insert into t default values")
+            assert pipeline.run()["t"].cursor == 3
         pipeline.run()
-    pipeline.run()
     assert duck.column("select id from t order by id") == [1, 2, 3]
 
 
