@@ -76,10 +76,6 @@ class Destination(ABC):
     def disconnect(self) -> None:  # noqa: B027
         """Lets go of what `staying_connected` keeps, before a user's code that may need it."""
 
-    def was_in_the_way(self, error: Exception) -> bool:
-        """Whether a source failed because of what `staying_connected` kept, which it then keeps no more."""
-        return False
-
     def transact(self, dataset: str, locks: Sequence[str], work: Callable[[Session], T]) -> T:
         """Calls `work` inside `write`, and again from the start for as long as that asks for it."""
 

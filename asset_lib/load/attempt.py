@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -12,7 +13,7 @@ from asset_lib.definitions.context import Context, WrongGuess
 from asset_lib.definitions.markers import Checkpoint, Truncate, Unreadable
 from asset_lib.definitions.report import LoadReport
 from asset_lib.definitions.resources import Resource
-from asset_lib.errors import DestinationError
+from asset_lib.destinations.duckdb import DuckDB
 from asset_lib.extract.cursor import ZONE_MARGIN
 from asset_lib.extract.extraction import Extracted, Extraction
 from asset_lib.extract.items import Chunker
@@ -22,7 +23,6 @@ from asset_lib.extract.roles import CursorIgnoresWindow, Roles
 from asset_lib.function_destination import FunctionDestination
 from asset_lib.load.admission import contract_for
 from asset_lib.load.commit import commit
-from asset_lib.load.duckdb_use import uses_duckdb
 from asset_lib.load.progress import Progress, initial_value
 from asset_lib.load.reflection import reflected, reflected_orders
 from asset_lib.load.rules import with_table_version
@@ -44,14 +44,16 @@ def execute(resource: Resource, run: Run) -> LoadReport:
 
 
 def load(resource: Resource, run: Run) -> LoadReport:
+    if isinstance(destination := run.pipeline.destination, DuckDB) and resource.reflect:
+        destination.file.make_way()
     resource = reflected(resource, run)
     window = run.window if resource.partition_by or resource.cursor else None
     # The user's own code must not see guessed values, and a limit would end the reading before they are checked.
     may_guess = resource.guesses and bool(resource.table) and not resource.steps
-    if _needs_destination_free(resource):
-        run.pipeline.destination.disconnect()
+    # An iterator could not start again, if it found the destination held.
+    needs_destination_free = resource.reads_once
     while True:
-        work = Work(resource, run, window)
+        work = Work(resource, run, window, needs_destination_free=needs_destination_free)
         work.may_guess = may_guess and work.limit is None
         try:
             return Attempt(work).run()
@@ -60,14 +62,13 @@ def load(resource: Resource, run: Run) -> LoadReport:
         except WrongGuess:
             run.logger.info("%s: a later value changes the type of a column, so it is read again", resource.name)
             may_guess = False
-        except Exception as error:
-            if isinstance(error, DestinationError) or not run.pipeline.destination.was_in_the_way(error):
-                raise
+        except _FoundFileHeld:
+            run.logger.info("%s: it tried to attach the destination's file, so it is read again", resource.name)
+            needs_destination_free = True
 
 
-def _needs_destination_free(resource: Resource) -> bool:
-    """An iterator could not start again, if it found the destination held."""
-    return resource.reads_once or uses_duckdb(resource)
+class _FoundFileHeld(Exception):
+    """The source was refused the DuckDB file that the run kept open. It may have gone on without those rows."""
 
 
 class Attempt:
@@ -110,6 +111,7 @@ class Attempt:
         self._secrets = Secrets(work.run.secrets)
         self._report = LoadReport(resource.name, window=work.window, partition=work.partition)
         self._clock = time.perf_counter()
+        self._was_refused: Callable[[], bool] = lambda: False
 
     def _cursor_order(self, position: Position) -> str | None:
         """What is known of the cursor before any row is read."""
@@ -137,6 +139,7 @@ class Attempt:
             extraction = Extraction(resource, self._roles, flattener, scrubber, self._keep_records)
             chunker = Chunker(work.limit)
             checkpoints = not (resource.is_whole or work.limit is not None or work.run.full_refresh)
+            self._make_way()
             try:
                 with closing(chunker.chunks(resource.read(ctx))) as items:
                     for item in items:
@@ -152,9 +155,25 @@ class Attempt:
                             self._show_progress(extraction.extracted)
                 work.cut_short = chunker.cut_short
                 self._commit(extraction, ctx, scrubber, None)
+            except Exception:
+                if self._was_refused():
+                    raise _FoundFileHeld from None
+                raise
             finally:
                 extraction.extracted.spool.close()
         return self._report
+
+    def _make_way(self) -> None:
+        """Called before the source's code runs, since that may open the destination's own file."""
+        destination = self._work.run.pipeline.destination
+        if not isinstance(destination, DuckDB):
+            return
+        if self._work.needs_destination_free:
+            destination.disconnect()
+        else:
+            destination.file.make_way()
+            refusals = destination.file.refusals
+            self._was_refused = lambda: destination.file.refusals > refusals
 
     def _context(self) -> Context:
         work, run = self._work, self._work.run
@@ -182,6 +201,9 @@ class Attempt:
     def _commit(
         self, extraction: Extraction, ctx: Context, scrubber: Scrubber | None, checkpoint: Checkpoint | None
     ) -> None:
+        if self._was_refused():
+            raise _FoundFileHeld
+        self._was_refused = lambda: False
         work, extracted = self._work, extraction.extracted
         extracted.final = checkpoint is None
         if work.window and not self._roles.window:
@@ -200,12 +222,14 @@ class Attempt:
         extracted.spool.close()
         extraction.extracted, self._clock = Extracted(), time.perf_counter()
         self._announce(report, ctx)
-        if ctx.awaits_commit or (checkpoint is not None and _needs_destination_free(self._resource)):
+        if ctx.awaits_commit:
             work.run.pipeline.destination.disconnect()
         if not work.cut_short:
             ctx.committed()
         if isinstance(destination := work.run.pipeline.destination, FunctionDestination):
             destination.deliver(work.run.pipeline.dataset, work.owner, ctx)
+        if checkpoint:
+            self._make_way()
 
     def _announce(self, report: LoadReport, ctx: Context) -> None:
         ctx.log.info("%s", report)

@@ -46,6 +46,8 @@ class Work:
     """By table: the stored rows that have already stood in for an appended row of this try."""
     cut_short: bool = False
     may_guess: bool = False
+    needs_destination_free: bool = False
+    """Its source must never find a DuckDB file kept open."""
     borrowed_version: bool = False
     """The resource's `version` is the table's, not its own."""
     may_repeat: bool = False

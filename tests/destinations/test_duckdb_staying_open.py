@@ -4,10 +4,10 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import duckdb
 import pytest
-from duckdb import connect
 
 import asset_lib as al
 from asset_lib.destinations.duckdb import file
@@ -45,8 +45,9 @@ def from_this_process(duck):
         return connection.sql("select n from raw.first").fetchall()[0][0]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has leases")
 def test_quick_commits_open_the_file_once_and_leave_it_closed(duck, opens):
-    duck.pipeline([al.resource([{"n": 7}], name=name) for name in ("first", "second", "third")]).run()
+    duck.pipeline([al.resource(lambda: [{"n": 7}], name=name) for name in ("first", "second", "third")]).run()
     assert opens == [False]
     assert [each.name for each in path_of(duck).parent.iterdir()] == ["warehouse.duckdb"]
     assert from_another_process(duck) == 7
@@ -68,32 +69,69 @@ def test_it_is_closed_after_each_commit_while_another_run_waits(duck, opens, mon
     assert after_a_commit(duck, lambda: [{"n": from_another_process(duck)}]) == [7]
 
 
-@pytest.mark.parametrize("once", [False, True], ids=["function", "iterator"])
-def test_a_source_can_read_the_same_file(duck, opens, once):
-    def copied():
-        yield {"n": from_this_process(duck)}
-
-    assert after_a_commit(duck, copied() if once else copied) == [7]
-
-
-def by_imported_name(duck):
-    with connect(path_of(duck), read_only=True) as connection:
+def for_writing(duck):
+    with duckdb.connect(path_of(duck)) as connection:
         return connection.sql("select n from raw.first").fetchall()[0][0]
 
 
-def test_a_source_that_would_catch_the_error_finds_the_file_closed(duck, opens):
+def by_attaching(duck):
+    with duckdb.connect() as connection:
+        connection.execute(f"attach '{path_of(duck)}' as stored (read_only)")
+        return connection.sql("select n from stored.raw.first").fetchall()[0][0]
+
+
+def on_a_thread(duck):
+    with ThreadPoolExecutor() as pool:
+        return pool.submit(by_attaching, duck).result()
+
+
+def forgiving(duck, read, calls):
     def copied():
+        calls.append(read)
         try:
-            return [{"n": by_imported_name(duck)}]
+            yield {"n": read(duck)}
         except Exception:
-            return [{"n": 0}]
+            yield {"n": 0}
 
-    assert after_a_commit(duck, copied) == [7]
+    return copied
 
 
-def test_a_source_that_hides_how_it_opens_the_file_is_started_again(duck, opens):
-    openers = [from_this_process]
-    assert after_a_commit(duck, lambda: [{"n": openers[0](duck)}]) == [7]
+@pytest.mark.parametrize("leases", [True, False], ids=["leases", "no leases"])
+@pytest.mark.parametrize("read", [from_this_process, for_writing, from_another_process])
+def test_a_source_that_would_catch_the_error_opens_the_file_at_its_first_try(duck, monkeypatch, read, leases):
+    monkeypatch.setattr(file, "IDLE_SECONDS", 2)
+    if not leases:
+        monkeypatch.setattr(file.Lease, "take", lambda descriptor: None)
+    assert after_a_commit(duck, forgiving(duck, read, calls := [])) == [7]
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("read", [by_attaching, on_a_thread])
+def test_a_source_that_is_refused_the_file_and_hides_that_is_read_again(duck, opens, read):
+    assert after_a_commit(duck, forgiving(duck, read, [])) == [7]
+
+
+def test_a_source_that_fails_to_attach_the_file_after_a_checkpoint_goes_on_from_there(duck, opens):
+    def copied(ctx):
+        if not ctx.checkpoint:
+            yield from ({"n": 1}, al.Checkpoint(1))
+        yield {"n": by_attaching(duck)}
+
+    assert sorted(after_a_commit(duck, copied)) == [1, 7]
+
+
+def test_an_iterator_finds_the_file_closed(duck, opens):
+    assert after_a_commit(duck, forgiving(duck, by_attaching, [])()) == [7]
+
+
+def test_a_source_that_is_in_its_own_way_fails(duck, opens):
+    def copied():
+        with duckdb.connect() as connection:
+            connection.execute(f"attach '{path_of(duck)}' as one; attach '{path_of(duck)}' as two")
+        return []
+
+    with pytest.raises(duckdb.Error, match="file handle conflict"):
+        after_a_commit(duck, copied)
 
 
 def test_an_iterator_can_read_the_same_file_after_a_checkpoint(duck, opens):

@@ -44,21 +44,18 @@ class DuckDB(Destination):
         if not re.fullmatch(r"\d+(\.\d+)?", options["lock_timeout"]):
             raise ConfigError("lock_timeout is a number of seconds.")
         self.path = Path(location).expanduser().resolve()
-        self._file = DatabaseFile(self.path, float(options["lock_timeout"]))
+        self.file = DatabaseFile(self.path, float(options["lock_timeout"]))
         self._memory = MemoryLimit(options["memory_limit"], _BYTES_PER_THREAD)
 
     def staying_connected(self) -> AbstractContextManager[None]:
-        return self._file.keeping()
+        return self.file.keeping()
 
     def disconnect(self) -> None:
-        self._file.release()
-
-    def was_in_the_way(self, error: Exception) -> bool:
-        return self._file.stop_keeping_after(error)
+        self.file.release()
 
     @contextmanager
     def read(self, dataset: str) -> Iterator[Session]:
-        with self._file.connected(dataset, writing=False) as (cursor, database):
+        with self.file.connected(dataset, writing=False) as (cursor, database):
             cursor.connection.execute("begin transaction read only")
             yield FileSession(cursor, dataset, database.cache)
 
@@ -66,7 +63,7 @@ class DuckDB(Destination):
     def write(self, dataset: str, locks: Sequence[str]) -> Iterator[Session]:
         import duckdb
 
-        with self._file.connected(dataset, writing=True) as (cursor, database):
+        with self.file.connected(dataset, writing=True) as (cursor, database):
             session = FileSession(cursor, dataset, database.cache)
             if database.found is None:
                 database.found = found = Settings.of(session)
@@ -101,7 +98,7 @@ class DuckDB(Destination):
     def query(self, sql: str, dataset: str) -> pa.Table:
         if not self.path.exists():
             raise DestinationError(f"{self.path} does not exist. Run the pipeline first.")
-        with self._file.connected(dataset, writing=False, shared=False) as (cursor, _):
+        with self.file.connected(dataset, writing=False, shared=False) as (cursor, _):
             session = DuckDBSession(cursor.connection, dataset)
             if session.tables():
                 session.execute(f"set search_path = {session.literal(quote(dataset) + ',main')}")

@@ -8,7 +8,7 @@ import re
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from asset_lib.destinations.duckdb.file_session import Cursor, QueryCache
 from asset_lib.destinations.duckdb.format import readable_by_version_1
 from asset_lib.destinations.duckdb.repair import BlocksAtRisk, mend
+from asset_lib.destinations.duckdb.sharing import Lease, report_refusals
 from asset_lib.destinations.session import Session
 from asset_lib.errors import DestinationError
 
@@ -57,6 +58,8 @@ class OpenDatabase:
     cache: QueryCache = field(default_factory=QueryCache)
     spare: Cursor | None = None
     """Left by the last transaction for the next."""
+    lease: Lease | None = None
+    """Held between transactions, if it can be had."""
 
     @contextmanager
     def cursor(self, *, writing: bool) -> Iterator[Cursor]:
@@ -76,8 +79,15 @@ class OpenDatabase:
             if self.spare is None:
                 cursor.close()
 
+    def take_back(self) -> bool:
+        """Ends the lease for another transaction, unless someone is waiting to open the file."""
+        if self.lease and not self.lease.is_awaited:
+            self.lease.end()
+            self.lease = None
+        return self.lease is None
+
     def close(self) -> None:
-        with self.connection:
+        with self.lease.outlasting_close() if self.lease else nullcontext(), self.connection:
             if self.spare:
                 self.spare.close()
             if self.found:  # the user's own connection may keep the database open
@@ -95,6 +105,9 @@ class _Turn:
         self.kept: OpenDatabase | None = None
         self.timer: threading.Timer | None = None
         self.closing = False
+        self.left_open = False
+        """By the last transaction, though the timer may have closed it since."""
+        self.refusals = 0
 
     def take(self) -> OpenDatabase | None:
         if self.timer:
@@ -103,6 +116,10 @@ class _Turn:
         return kept
 
     def keep(self, opened: OpenDatabase) -> None:
+        report_refusals(_count_refusal)
+        # A connection that is shared with the user's would be found again without opening the file.
+        opened.lease = Lease.take(opened.at_risk._file) if opened.at_risk and not opened.is_shared else None
+        self.left_open = True
         self.kept, self.timer = opened, threading.Timer(IDLE_SECONDS, self._close_in_turn)
         self.timer.start()
 
@@ -121,6 +138,12 @@ class _Turn:
 
 
 _TURNS: dict[tuple[int, Path], _Turn] = {}
+
+
+def _count_refusal(message: str) -> None:
+    for (_, path), turn in list(_TURNS.items()):
+        if turn.left_open and path.name in message:
+            turn.refusals += 1
 
 
 def _close_before_fork() -> None:
@@ -164,16 +187,19 @@ class DatabaseFile:
         if turn.lock.acquire(timeout=self._lock_timeout if turn.kept or turn.closing else 0):
             try:
                 turn.close()
+                turn.left_open = False
             finally:
                 turn.lock.release()
 
-    def stop_keeping_after(self, error: BaseException) -> bool:
-        """Whether that error may be a source's failure to open the file while this kept it."""
-        if not (self._runs and _LOCKED.search(str(error))):
-            return False
-        self._runs.clear()
-        self.release()
-        return True
+    def make_way(self) -> None:
+        """Closes the file, unless whoever opens it would wait for that."""
+        if not ((kept := self._turn.kept) and kept.lease):
+            self.release()
+
+    @property
+    def refusals(self) -> int:
+        """How often DuckDB has refused it to other code of this process, while it was only being kept."""
+        return self._turn.refusals
 
     @contextmanager
     def connected(self, dataset: str, *, writing: bool, shared: bool = True) -> Iterator[tuple[Cursor, OpenDatabase]]:
@@ -184,10 +210,10 @@ class DatabaseFile:
         renamed = self.path.name.split(".")[0].lower() == dataset
         if not turn.lock.acquire(timeout=self._lock_timeout):
             raise self._held("another thread of this process is using it")
-        opened, keep = turn.take(), False
+        opened, keep, turn.left_open = turn.take(), False, False
         try:
             try:
-                if opened and not (shared and opened.renamed == renamed):
+                if opened and not (shared and opened.renamed == renamed and opened.take_back()):
                     stale, opened = opened, None
                     stale.close()
                 opened = opened or self._wait_for_file(renamed, writing, deadline)
