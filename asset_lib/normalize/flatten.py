@@ -20,6 +20,7 @@ from asset_lib.normalize.chunks import Chunk, Records, check_unique, map_entries
 from asset_lib.normalize.frame import Frame, Frames
 from asset_lib.normalize.pivot import columns_of, keys_of
 from asset_lib.normalize.timestamps import text_kind
+from asset_lib.schema.arrow_arrays import to_numpy
 from asset_lib.schema.arrow_types import Positions, arrow_type, column_type, is_list
 from asset_lib.schema.capabilities import Capabilities
 from asset_lib.schema.declared import Declared
@@ -227,8 +228,7 @@ def _exact_scalars(array: pa.Array) -> tuple[str, pa.Array] | None:
 
 
 def _may_hold_nul(array: pa.Array) -> bool:
-    _, offsets, data = array.buffers()
-    ends = np.frombuffer(offsets, np.int32, len(array) + 1, array.offset * 4)
+    ends, data = to_numpy(array, np.int32, extra=1), array.buffers()[2]
     return data is not None and not np.frombuffer(data, np.uint8)[ends[0] : ends[-1]].all()
 
 

@@ -1,4 +1,4 @@
-"""Makes Arrow arrays without `pa.array`, whose first call imports pandas: a third of a small run's time."""
+"""Arrow arrays without `pa.array` and `to_numpy`, which import pandas: a third of a small run's time."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 _FEW = 1000
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -38,6 +38,11 @@ def from_buffers(values: Sequence[Any], arrow: pa.DataType) -> pa.Array:
 
 def from_numpy(numbers: NDArray[Any]) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, _buffer(numbers)])
+
+
+def to_numpy(array: pa.Array, dtype: DTypeLike, *, extra: int = 0) -> NDArray[Any]:
+    """A view of its values, with anything in the place of a null. Of text, its offsets, which have 1 `extra`."""
+    return np.frombuffer(array.buffers()[1], dtype, len(array) + extra, array.offset * np.dtype(dtype).itemsize)
 
 
 def _buffer(numbers: NDArray[Any]) -> pa.Buffer:

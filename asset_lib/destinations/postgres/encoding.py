@@ -11,6 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from asset_lib.schema.arrow_arrays import to_numpy
+
 _HEADER, _TRAILER, _NULL = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff", b"\xff" * 4
 _BLOCK_BYTES = 1 << 20  # small enough for the socket to hold while the next is encoded
 _DAYS_TO_2000 = 10_957
@@ -44,7 +46,7 @@ def _interval(microseconds: int) -> str:
 def _times_as_text(array: pa.Array) -> list[str | None]:
     """By NumPy, whose years have no limit."""
     is_date = pa.types.is_date(array.type)
-    times = _numbers(array, np.int32 if is_date else np.int64).astype("M8[D]" if is_date else "M8[us]")
+    times = to_numpy(array, np.int32 if is_date else np.int64).astype("M8[D]" if is_date else "M8[us]")
     zone = "" if is_date or array.type.tz is None else "Z"
     texts = np.datetime_as_string(times).tolist()
     return [text + zone if valid else None for text, valid in zip(texts, array.is_valid().to_pylist(), strict=True)]
@@ -72,15 +74,15 @@ def _rows(batch: pa.RecordBatch) -> memoryview:
     for column in batch.columns:
         pieces += _field(column) if column.null_count < len(column) else [pa.repeat(_constant(_NULL), len(column))]
     rows = pc.binary_join_element_wise(*pieces, _constant(b""), null_handling="skip")
-    offsets = np.frombuffer(rows.buffers()[1], np.int32, len(rows) + 1)
+    offsets = to_numpy(rows, np.int32, extra=1)
     return memoryview(rows.buffers()[2]).cast("B")[offsets[0] : offsets[-1]]
 
 
 def _field(array: pa.Array) -> list[pa.Array]:
     """Each value's length, which is -1 for null, and its bytes."""
-    valid = _numbers(array.is_valid().cast(pa.uint8()), np.bool_) if array.null_count else np.True_
+    valid = to_numpy(array.is_valid().cast(pa.uint8()), np.bool_) if array.null_count else np.True_
     if pa.types.is_string(array.type) or pa.types.is_binary(array.type):
-        lengths = np.where(valid, _numbers(pc.binary_length(array), np.int32), -1).astype(">i4")
+        lengths = np.where(valid, to_numpy(pc.binary_length(array), np.int32), -1).astype(">i4")
         return [_as_binary(lengths), array.view(pa.binary())]
     parts = _fixed_width(array)
     values = np.empty(len(array), [("", ">i4"), *(("", part.dtype.newbyteorder(">")) for part in parts)])
@@ -94,22 +96,22 @@ def _field(array: pa.Array) -> list[pa.Array]:
 def _fixed_width(array: pa.Array) -> list[Any]:
     kind = array.type
     if pa.types.is_boolean(kind):
-        return [_numbers(array.cast(pa.uint8()), np.uint8)]
+        return [to_numpy(array.cast(pa.uint8()), np.uint8)]
     if pa.types.is_date(kind):
-        return [_numbers(array, np.int32) - np.int32(_DAYS_TO_2000)]
+        return [to_numpy(array, np.int32) - np.int32(_DAYS_TO_2000)]
     if pa.types.is_timestamp(kind):
-        return [_numbers(array, np.int64) - _DAYS_TO_2000 * _MICROSECONDS_IN_DAY]
+        return [to_numpy(array, np.int64) - _DAYS_TO_2000 * _MICROSECONDS_IN_DAY]
     if pa.types.is_duration(kind):
-        return [_numbers(array, np.int64), np.int32(0), np.int32(0)]  # no days and no months
+        return [to_numpy(array, np.int64), np.int32(0), np.int32(0)]  # no days and no months
     if pa.types.is_decimal(kind):
         return _numeric(array)
-    return [_numbers(array, np.int64)]  # the bits of an integer, a double or a time of day
+    return [to_numpy(array, np.int64)]  # the bits of an integer, a double or a time of day
 
 
 def _numeric(array: pa.Array) -> list[Any]:
     """A count of digits, the first one's weight, a sign, a scale, and digits of base 10,000. The server trims zeros."""
     scale, padding = array.type.scale, -array.type.scale % 4
-    words = np.frombuffer(array.buffers()[1], np.uint32, 4 * len(array), 16 * array.offset).reshape(-1, 4)
+    words = to_numpy(array, (np.uint32, 4))
     negative = words[:, 3] >> 31 == 1
     limbs = list(np.where(negative[:, None], ~words, words).astype(np.uint64).T)
     limbs[0] = limbs[0] + negative  # completes the two's complement; the carry follows
@@ -128,11 +130,6 @@ def _numeric(array: pa.Array) -> list[Any]:
     weight = len(digits) - 1 - (scale + padding) // 4
     sign = np.where(negative, _NEGATIVE, 0).astype(np.int16)
     return [np.int16(len(digits)), np.int16(weight), sign, np.int16(scale), *reversed(digits)]
-
-
-def _numbers(array: pa.Array, dtype: Any) -> NDArray[Any]:
-    """Its memory, with anything in the place of a null."""
-    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * np.dtype(dtype).itemsize)
 
 
 def _as_binary(values: NDArray[Any]) -> pa.Array:
