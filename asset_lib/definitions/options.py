@@ -18,6 +18,7 @@ class Options(TypedDict, total=False):
     """The options of `resource`, which every source takes too."""
 
     name: str
+    renamed_from: str | Sequence[str] | None
     description: str | None
     table_name: str | Callable[[Record], str] | None
     write_disposition: Disposition

@@ -61,6 +61,8 @@ class Resource:
     pii: Mapping[str, str] = field(default_factory=dict)
     pii_secret: str | None = None
     limit: int | None = None
+    renamed_from: Sequence[str] | None = None
+    """Its former names, each as `resource` or `pipeline/resource`. Empty says that it has had none."""
     steps: tuple[tuple[Literal["map", "filter"], Callable[[Record], Any]], ...] = ()
     reflect: Callable[[Resource, Context], Resource] | None = None
     """For a source that learns its key and types as a run starts: returns this resource, completed."""
@@ -87,6 +89,8 @@ class Resource:
             self.table_name = naming.table_name(self.table_name)
         self.primary_key = as_tuple(self.primary_key or ())
         self.file_partitions = as_tuple(self.file_partitions or ())
+        if self.renamed_from is not None:
+            self.renamed_from = as_tuple(self.renamed_from)
         if isinstance(self.lookback, str) and (match := _DURATION.fullmatch(self.lookback)):
             self.lookback = timedelta(seconds=int(match[1]) * _SECONDS[match[2][0]])
         self.declared = declared_columns(self.columns)
@@ -283,6 +287,8 @@ def _check_types(resource: Resource) -> None:
     check_flags(resource, "partitioned", "keep_omitted")
     if not all(map(is_name, key)) or len(set(key)) < len(key):
         raise ConfigError("primary_key takes a field's name, or a list of different names.")
+    if not all(map(is_name, resource.renamed_from or ())):
+        raise ConfigError("renamed_from takes a former name, such as 'orders' or 'shop/orders', or a list of them.")
     if not all(isinstance(each, str) and _FILE_PARTITION.fullmatch(each) for each in resource.file_partitions):
         raise ConfigError(
             "file_partitions takes fields, or year(field), month(field) or day(field), as in ['region', 'day(at)']."

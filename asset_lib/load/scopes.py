@@ -7,13 +7,14 @@ from typing import Any
 
 from asset_lib.definitions.markers import Truncate
 from asset_lib.destinations import Rows
-from asset_lib.errors import DataError, did_you_mean
+from asset_lib.errors import ConfigError, DataError, did_you_mean
 from asset_lib.load.table_fields import TableFields
 from asset_lib.load.work import Work
 from asset_lib.schema.model import Family
-from asset_lib.schema.naming import ID, LOAD_ID, PARTITION
-from asset_lib.state.catalog import Catalog
+from asset_lib.schema.naming import ID, LOAD_ID, PARTITION, table_name
+from asset_lib.state.catalog import WRITES, Catalog
 from asset_lib.write.fields import identity, in_window
+from asset_lib.write.target import Write
 
 
 class Scopes:
@@ -38,25 +39,70 @@ class Scopes:
         names = self._session.one_of("resource", [each.name for each in work.run.siblings(work.resource)])
         return f"{self._catalog.where(pipeline=work.run.pipeline.name)} and {names}"
 
+    def _ours(self) -> str:
+        """A condition on loads: this resource's, under its present name or one that it is declared to have had."""
+        pipeline, resource = self._work.run.pipeline.name, self._work.resource
+        former = [each.rpartition("/") for each in resource.renamed_from or ()]
+        owners = [(pipeline, resource.name), *((of or pipeline, table_name(name)) for of, _, name in former)]
+        return f"({' or '.join(self._catalog.where(pipeline=of, resource=name) for of, name in owners)})"
+
+    def _perhaps_ours(self) -> str:
+        """A condition on loads: those that it may have made before it or its pipeline was renamed."""
+        pipeline, where = self._work.run.pipeline, self._catalog.where
+        present = self._session.one_of("resource", [each.name for each in pipeline.resources])
+        alike = f"{where(resource=self._work.resource.name)} or {where(pipeline=pipeline.name)} and not ({present})"
+        return f"({alike}) and not {self._ours()}"
+
     def earlier(self) -> str | None:
         """The rows that an appended row may be a repeat of."""
         work, catalog, session = self._work, self._catalog, self._session
-        same_name = catalog.where(resource=work.resource.name)
-        # A resource that the pipeline no longer has is this one under a former name.
-        ours = f"({same_name} or {catalog.where(pipeline=work.run.pipeline.name)} and not ({self._siblings()}))"
-        if work.overlaps or work.partition or work.may_repeat:
-            # Rows with a key are the same rows whichever resource brought them.
-            theirs = "false" if work.resource.primary_key else catalog.loaded_by(f"not {ours}")
-            tests = [self._partition, f"not {theirs}"]
-        else:
-            loads = [session.one_of("load_id", work.tentative_loads)] if work.tentative_loads else []
-            if work.scope:
-                loads.append(f"{ours} and {catalog.where(scope=work.scope)}")
-            elif work.run.run_id:
-                loads.append(f"{same_name} and {catalog.where(run_id=work.run.run_id)}")
-            if not loads:
-                return None
-            tests = [catalog.loaded_by(" or ".join(loads))]
+        # Rows with a key are the same rows whichever resource brought them.
+        ours = "true" if work.resource.primary_key else self._ours()
+        if self._repeats_any_run():
+            return self._unmatched("true" if ours == "true" else f"not {catalog.loaded_by(f'not {ours}')}")
+        loads = [session.one_of("load_id", work.tentative_loads)] if work.tentative_loads else []
+        if work.scope:
+            loads.append(f"{ours} and {catalog.where(scope=work.scope)}")
+        elif work.run.run_id:
+            loads.append(f"{self._ours()} and {catalog.where(run_id=work.run.run_id)}")
+        return self._unmatched(catalog.loaded_by(" or ".join(loads))) if loads else None
+
+    def refuse_doubtful_repeats(self, write: Write, earlier: str | None) -> None:
+        """Fails an append whose result depends on whether another name was this resource's."""
+        work, catalog, session = self._work, self._catalog, self._session
+        decided = work.resource.primary_key or work.resource.renamed_from == ()
+        if decided or write.empty or write.root.source is None or not (self._repeats_any_run() or work.scope):
+            return
+        loads = _all_of([self._perhaps_ours(), "true" if self._repeats_any_run() else catalog.where(scope=work.scope)])
+        if not session.value(f"select 1 from {session.table(WRITES)} where {loads} limit 1"):
+            return
+        doubtful = self._unmatched(catalog.loaded_by(loads))
+        if not session.value(f"select 1 from {write.stored} where {doubtful} limit 1"):
+            return
+        arriving, ours = (
+            write.fingerprints("true", arriving=True),
+            write.fingerprints(earlier or "false", arriving=False),
+        )
+        new = f"select print from ({arriving}) a except all select print from ({ours}) s"
+        equal = f"select id from ({write.fingerprints(doubtful, arriving=False)}) d where print in ({new})"
+        if found := session.fetch(
+            f"select distinct pipeline, resource from {session.table(WRITES)} "
+            f"where load_id in (select {LOAD_ID} from {write.stored} where {ID} in ({equal})) order by 1, 2"
+        ):
+            names = [name if of == work.run.pipeline.name else f"{of}/{name}" for of, name in found]
+            raise ConfigError(
+                f"Resource {work.resource.name!r} brings rows that equal those which {', '.join(names)} loaded into "
+                f"{self._family.name}, so nothing was written. If that is this resource under a former name, set "
+                f"renamed_from={[*(work.resource.renamed_from or ()), *names]} to skip them. "
+                "If it is another, set renamed_from=[] to add them."
+            )
+
+    def _repeats_any_run(self) -> bool:
+        return bool(self._work.overlaps or self._work.partition or self._work.may_repeat)
+
+    def _unmatched(self, rows: str) -> str:
+        """Those of the run's partition that this try has neither stored nor matched."""
+        work, session, tests = self._work, self._session, [self._partition, rows]
         if work.own_loads:
             tests.append(f"not {session.one_of(LOAD_ID, work.own_loads)}")
         if used := work.matched.get(self._family.name):

@@ -44,14 +44,42 @@ def stateful(ctx):
     return [] if seen else [{"u": 1}, {"u": 1}]
 
 
-@pytest.mark.parametrize(
+REPEATING = pytest.mark.parametrize(
     ("data", "options"),
     [([{"u": 1}] * 2, {"cursor": "u"}), ([{"u": 1}] * 2, {"window": days(1)}), (stateful, {})],
     ids=["cursor", "window", "state"],
 )
+
+
+@REPEATING
 def test_a_renamed_resource_does_not_append_its_rows_again(db, data, options):
-    for name in ("orders", "shop_orders", "shop_orders"):
-        db.load(data, name=name, table_name="t", **options)
+    db.load(data, name="orders", table_name="t", **options)
+    for _ in range(2):
+        db.load(data, name="shop_orders", table_name="t", renamed_from="Orders", **options)
+    assert db.column("select u from t") == [1, 1]
+
+
+@REPEATING
+def test_resources_of_two_pipelines_of_one_name_keep_their_equal_rows(db, data, options):
+    for name in ("eu", "us", "eu", "us"):
+        db.load(data, name=name, table_name="t", renamed_from=[], **options)
+    assert db.column("select u from t") == [1] * 4
+
+
+def load_in(db, pipeline, **options):
+    rows = al.resource([{"u": 1}], name="t", cursor="u", **options)
+    al.Pipeline(pipeline, [rows], destination=db.url, dataset=db.dataset).run()
+
+
+def test_a_renamed_pipeline_does_not_append_its_rows_again(db):
+    load_in(db, "shop")
+    load_in(db, "store", renamed_from="shop/t")
+    assert db.column("select u from t") == [1]
+
+
+def test_two_pipelines_in_one_run_of_a_host_keep_their_equal_rows(db):
+    for name in ("eu", "us", "eu"):
+        al.Pipeline(name, [al.resource([{"u": 1}], name="t")], destination=db.url, dataset=db.dataset).run(run_id="one")
     assert db.column("select u from t") == [1, 1]
 
 
