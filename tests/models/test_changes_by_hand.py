@@ -233,3 +233,19 @@ def test_an_edit_between_two_steps_of_one_run_is_seen(one):
 
         one.run(on_progress=edit)
     assert one.rows("b") == [(2,)]
+
+
+@pytest.mark.parametrize("edit", [None, "7", "1.25"])
+def test_a_stream_sees_an_edit_that_comes_with_a_new_type(each, edit):
+    def load(n):
+        return loaded("t", {"n": n}, write_disposition="append")
+
+    each.write(m=kind("streaming_table", "select cast(n as float8) as n from t")).run(load(1))
+    each.run(load(2.5), select="t")
+    if edit:
+        each.execute(f"update $.t set n = {edit} where n = 1")
+        with pytest.raises(al.ConfigError, match="changed in place"):
+            each.run(load(3), select="m")
+    else:
+        each.run(load(3), select="m")
+        assert each.rows("m", "n") == [(1,), (2.5,)]

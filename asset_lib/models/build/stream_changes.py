@@ -6,8 +6,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from asset_lib.models.build.change_tracking import FROM, LoadCounts, TrackedTable, checksum_table, used_columns
+from asset_lib.models.build.contracts import changed_by_cast
 from asset_lib.models.build.model_build import ModelBuild
 from asset_lib.models.project.sql import Query
+from asset_lib.schema.engine_types import compared_as
 
 
 class EditDetector:
@@ -28,7 +30,8 @@ class EditDetector:
         self._earlier = dict(before.get("columns", ()))
         self._has_columns = "columns" in before and self._earlier.keys() <= stored.keys()
         same_method = build.previous and build.previous.checksum_method == build.state.checksum_method
-        self._comparable = bool(self._has_columns and same_method and self._earlier.items() <= stored.items())
+        self._comparable = bool(self._has_columns and same_method)
+        self._stored = stored
         self._has_table = self._name in build.session.tables()
         self._is_old = f"{FROM} in (select load_id from {counts.loads} where had > 0)"
         self._is_new = f"{FROM} in ({counts.new})"
@@ -38,8 +41,22 @@ class EditDetector:
         session, rows = self._build.session, self._tracked.rows
         if self._counts.has_grown:
             return True
-        if not self._comparable:  # a load that retypes a column may also move values into it from its variants
-            return self._has_columns and self._count_values(self._earlier, self._is_old) > self._before["values"]
+        retyped = [name for name, type_ in self._earlier.items() if self._stored.get(name) != type_]
+        # A load that retypes a column may also move values into it from its variants.
+        may_have_more = self._has_columns and (retyped or not self._comparable)
+        if may_have_more and self._count_values(self._earlier, self._is_old) > self._before["values"]:
+            return True
+        if not self._comparable:
+            return False
+        if retyped:
+            rows = f"(select * from {rows} r where {self._is_old})"
+            numbers = [name for name in retyped if compared_as(self._stored[name]) == "double"]
+            if any(changed_by_cast(session, f"{rows} r", n, self._stored[n], self._earlier[n]) for n in numbers):
+                return True
+            as_read = (
+                f"cast({session.quote(n)} as {type_}) as {session.quote(n)}" for n, type_ in self._earlier.items()
+            )
+            rows = f"(select {', '.join([*as_read, FROM])} from {rows} r)"
         total = None if self._counts.removed else self._checksums.of_rows(rows, self._earlier, self._is_old)
         if total == self._before["checksum"]:
             return False
