@@ -20,6 +20,7 @@ from asset_lib.models.build.runner import build_model
 from asset_lib.models.checks.data_tests import run_tests
 from asset_lib.models.project.nodes import Model
 from asset_lib.models.project.settings import LATE_ROWS
+from asset_lib.state.warehouse_state import WarehouseState
 
 Asset = Resource | Model
 
@@ -106,7 +107,7 @@ def test_steps(run: ModelRun, names: Sequence[str]) -> Report:
         checks, model = run_tests(name, run, alone=True), run.graph.steps.get(name)
         if model and model.by_period:
             with run.pipeline.destination.read(model.target.dataset) as session:
-                checks[LATE_ROWS] = check_periods(model, run, session)
+                checks[LATE_ROWS] = check_periods(model, run, session, WarehouseState(session).state(model.target))
         if checks or name in run.graph.tests:
             reports.append(LoadReport(name, checks=checks, action="checked", finished=True))
     return _report_or_raise(reports, [])

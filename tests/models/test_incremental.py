@@ -126,7 +126,7 @@ def test_rows_of_earlier_periods_are_a_warning_until_their_window_runs(each, dis
     assert late(1, a=1, b=2) == late(2, c=3) == {}
     assert late(3, d=1, e=4) == late(3) == {"late_rows": (1, "warn")}
     assert late(1) == late(4) == {}
-    assert late(4, a=2, f=3) == {"late_rows": (2, "warn")}
+    assert late(4, a=2, f=3) == {"late_rows": (3 if disposition == "merge" else 2, "warn")}  # a has left day 1
     assert late(None) == late(4) == {}
 
 

@@ -4,7 +4,7 @@ import polars
 import pytest
 
 import asset_lib as al
-from asset_lib.testing.warehouse import Warehouse
+from asset_lib.testing.warehouse import Warehouse, day, days
 from deployments.github_issues import build_pipeline  # noqa: TID251 (the example is tested here)
 from local_servers.sample_api import serve
 from local_servers.sample_issues import sample_issues
@@ -119,3 +119,10 @@ def test_what_a_lake_cannot_build_is_refused_at_definition(tmp_path, kind, setti
     folder = on_lake(kind, tmp_path).write(v="select n from t", m=configured("select n from v", **settings))
     with pytest.raises(al.ConfigError, match=message):
         folder.pipeline(loaded("t", {"n": 1}, write_disposition="append")).describe()
+
+
+def test_a_period_whose_input_has_changed_is_late(lake):
+    lake.write(m=configured("select seen, n from t", partition_by="seen"))
+    for number, n, passes in ((1, 1, True), (2, 1, True), (2, 5, False), (1, 5, True)):
+        report = lake.run(loaded("t", {"seen": day(1), "n": n}), window=days(number))
+        assert report["m"].checks["late_rows"].passed is passes

@@ -114,14 +114,10 @@ def select_on(
     text: str,
     views: Collection[Model],
     standing_in: Mapping[TableName, str],
-    reads: Iterable[TableName] = (),
 ) -> str:
-    """Compiles a select so that it reads `standing_in` in place of those tables, also through `views`.
-
-    `reads` are the stored tables that `standing_in` itself selects from, which a remote engine must be given.
-    """
+    """Compiles a select so that it reads `standing_in` in place of those tables, also through `views`."""
     compiler = LiveCompiler(build.run, build.session, standing_in)
-    compiler.inlined, compiler.reads = views, dict.fromkeys(reads)
+    compiler.inlined = views
     return compiler.evaluated(build.model, text)
 
 

@@ -101,15 +101,17 @@ class Evidence:
         if not self._warehouse.exists(table) or (not self._capabilities.scans_views and session.is_view(table.name)):
             return ""
         columns = {name: type_ for name, type_ in session.columns(table.name).items() if name not in ignored}
-        stored, marker = session.table(table.name), None
+        marker = None
         if self._capabilities.free_change_markers and not by_value:
             marker = session.change_marker(table.name)
-        if marker is None and only_small and self._is_large(stored):
+        if marker is None and only_small and self.is_large(table):
             return ""
         if marker is None and not by_value:
             marker = session.change_marker(table.name)
         return digest(list(columns.items()), self.checksums.of_table(table, columns) if marker is None else marker)
 
-    def _is_large(self, relation: str) -> bool:
+    def is_large(self, table: TableName) -> bool:
+        """Whether scanning it costs more than a small build."""
+        relation = self._session.at(table.dataset).table(table.name)
         most = self._capabilities.most_rows_to_scan
         return bool(self._session.value(f"select count(*) > {most} from (select 1 from {relation} limit {most + 1}) r"))

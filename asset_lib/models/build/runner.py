@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -45,14 +46,13 @@ def build_model(model: Model, run: ModelRun) -> LoadReport:
     """Builds the model if it is out of date, and records the run in `_al_loads`."""
     if model.kind in CHECKS_ONLY:
         return LoadReport(model.name, action="checked")
-    started = time.perf_counter()
+    started, scan = time.perf_counter(), late_rows.Scan()
+
+    def attempt() -> LoadReport:
+        return transact(run.pipeline.destination, *model.target, lambda s: _build_in(model, run, s, started, scan))
+
     try:
-        report = transact(
-            run.pipeline.destination,
-            model.target.dataset,
-            model.target.name,
-            lambda s: _build_in(model, run, s, started),
-        )
+        report = scan.or_without(attempt)
     except DestinationError as error:
         if not error.retryable and (empty := _empty_upstream(model, run)):
             run.logger.warning("%s cannot be built until %s has loaded a row: %s", model.name, empty, error)
@@ -62,14 +62,14 @@ def build_model(model: Model, run: ModelRun) -> LoadReport:
     return report
 
 
-def _build_in(model: Model, run: ModelRun, session: Session, started: float) -> LoadReport:
+def _build_in(model: Model, run: ModelRun, session: Session, started: float, scan: late_rows.Scan) -> LoadReport:
     build, began = ModelBuild(model, run, session), datetime.now(UTC)
     if model.kind == "operation":
         for code in (*model.config.get("pre_hook", ()), model.code, *model.config.get("post_hook", ())):
             build.run_script(code)
         build.report.action, build.report.changed, build.report.data_version = "ran", True, build.report.load_id
     else:
-        _materialize(build)
+        _materialize(build, scan)
     build.report.commit_seconds = time.perf_counter() - started
     scope = str(build.window or "")
     record = load_record(
@@ -79,7 +79,7 @@ def _build_in(model: Model, run: ModelRun, session: Session, started: float) -> 
     return build.report
 
 
-def _materialize(build: ModelBuild) -> None:
+def _materialize(build: ModelBuild, scan: late_rows.Scan) -> None:
     model, report, before = build.model, build.report, build.previous
     build.claim_table()
     staleness = Staleness(build)
@@ -91,10 +91,8 @@ def _materialize(build: ModelBuild) -> None:
             build.run_script(hook)
         if before and before.kind != model.kind:
             drop_tracking(build)
-        new_rows = late_rows.new_input_rows(build) if model.by_period else None
-        MATERIALIZATIONS[model.kind](build)
-        if model.by_period:
-            late_rows.note_periods(build, new_rows)
+        with scan.around(build) if model.by_period else nullcontext():
+            MATERIALIZATIONS[model.kind](build)
         contracts.check_constraints(build)
         for index in as_list(model.config.get("indexes")) if state.kind != "view" else ():
             build.session.index(model.target.name, as_list(index["columns"]))
@@ -106,7 +104,7 @@ def _materialize(build: ModelBuild) -> None:
     if state is not before:
         build.warehouse.save(model.target, state)
     if model.by_period:
-        report.checks[LATE_ROWS] = late_rows.check_periods(model, build.run, build.session)
+        report.checks[LATE_ROWS] = late_rows.check_periods(model, build.run, build.session, state)
     report.data_version = state.data_version
     if state.kind == "view":
         report.data_version = (

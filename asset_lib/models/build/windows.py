@@ -26,12 +26,22 @@ def window_column(model: Model, columns: Mapping[str, str]) -> str:
 def window_condition(session: Session, model: Model, columns: Mapping[str, str], window: Window) -> str:
     """SQL for the model's rows in a window. It is the condition that loads use."""
     name = window_column(model, columns)
-    type_ = compared_as(columns[name])
-    if type_ is None or (type_ != "text" and window.is_time == (type_ == "double")):
+    if not fits_window(columns[name], window):
         raise model.config.at("partition_by").error(
             f"{name} is {columns[name].lower()}, which cannot be compared with the window {window}."
         )
-    return in_window(session, Field((name,), Column(name, type_)), window)
+    return column_in_window(session, name, columns[name], window)
+
+
+def fits_window(type_: str, window: Window | None) -> bool:
+    """Whether a column of the engine's type can be compared with this window, or with any."""
+    ours = compared_as(type_)
+    return bool(ours and (not window or ours == "text" or window.is_time != (ours == "double")))
+
+
+def column_in_window(session: Session, name: str, type_: str, window: Window) -> str:
+    """As `window_condition`, for any column that fits the window."""
+    return in_window(session, Field((name,), Column(name, compared_as(type_) or type_)), window)
 
 
 def count_model_rows(pipeline: PipelineContext, model: Model, windows: Sequence[Window] | None) -> list[dict[str, int]]:

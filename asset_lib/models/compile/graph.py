@@ -23,7 +23,7 @@ from asset_lib.models.project.packages import Package, Project
 from asset_lib.models.project.settings import LATE_ROWS
 from asset_lib.schema.description import CheckInfo, ColumnInfo, Step, TableInfo, TableName
 
-_LATE_ROWS_CHECK = CheckInfo(LATE_ROWS, "No loaded rows wait for an earlier window to be built again.", blocking=False)
+_LATE_ROWS_CHECK = CheckInfo(LATE_ROWS, "No period's input has changed since it was built.", blocking=False)
 
 
 class Graph:

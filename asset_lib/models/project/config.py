@@ -17,7 +17,8 @@ SETTINGS = {
     "table": set(),
     "ephemeral": set(),
     "operation": set(),
-    "incremental": {"unique_key", "incremental_strategy", "on_schema_change", "partition_by", "version"},
+    "incremental": {"unique_key", "incremental_strategy", "on_schema_change", "partition_by", "version"}
+    | {"ignore_deletes", "ignore_changes"},
     "streaming_table": {"stream", "unique_key", "version", "on_schema_change", "ignore_deletes", "ignore_changes"},
     "materialized_view": set(),
     "scd2": {"unique_key", "version"},
@@ -121,6 +122,12 @@ class Config(dict[str, Any]):
             "contract",
             "an ephemeral model has no table to hold a contract.",
         )
+        for key in ("ignore_deletes", "ignore_changes"):
+            yield (
+                kind == "incremental" and key in self and "partition_by" not in self,
+                key,
+                f"{key} needs partition_by.",
+            )
         yield len(self.get("delimiter", ",")) != 1, "delimiter", "delimiter is one character."
 
 
