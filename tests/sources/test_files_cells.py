@@ -54,7 +54,7 @@ def test_a_padded_code_beside_decimal_commas(load):
 def test_numbers_that_are_written_unevenly_stay_numbers(load):
     numbers = {
         "a": ["1.5", "2.50", "3"],
-        "b": ["1.5", "1.50", "1.05"],
+        "b": ["1.5", "1.20", "1.05"],
         "c": ["1.10", "1.20", "1.30"],
         "d": ["1e-05", "2E3", "1"],
         "e": ["+5", "-3", "0"],
@@ -76,8 +76,46 @@ def test_keys_that_differ_only_as_text_are_two_rows_in_any_files(load):
 def test_a_key_of_doubles_does_not_make_two_keys_one(load):
     options = {"primary_key": "k", "write_disposition": "merge"}
     load("a.csv", "k,v\n2.0,a\n", **options)
-    with pytest.raises(al.DataError, match="The key 'k' is stored as double"):
+    with pytest.raises(al.DataError, match=r"'k' has the value 2.10.*stored as double"):
         load("b.csv", "k,v\n2.1,c\n2.10,d\n", **options)
+
+
+@pytest.mark.parametrize("values", [["3.1", "3.10", "22.04"], ["2.7", "3.10", "3.11"]])
+@pytest.mark.parametrize("block_bytes", [5, 1000])
+def test_what_may_be_versions_or_prices_is_not_guessed(load, monkeypatch, values, block_bytes):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", block_bytes)
+    content = table({"python": values, "price": values})
+    with pytest.raises(al.DataError, match=r"'python' has the value 3.10, which as a number is the same as 3.1\."):
+        load("a.csv", content)
+    records = load("a.csv", content, columns={"python": "text"})
+    assert by_column(records) == {"python": values, "price": list(map(float, values))}
+
+
+@pytest.mark.parametrize(("first", "later"), [("3.1", "3.10"), ("3.10", "3.1"), ("3.9", "3.10")])
+def test_versions_in_two_runs_do_not_become_one_number(load, first, later):
+    load("a.csv", f"python\n{first}\n")
+    with pytest.raises(al.DataError, match=r"'python' has the value 3.10.*full refresh"):
+        load("b.csv", f"python\n{later}\n")
+    assert load("b.csv", f"python\n{later}\n", columns={"python": "double"})[1] == {"python": float(later)}
+
+
+def test_amounts_in_two_runs_stay_numbers(load):
+    load("a.csv", "a,b,price\n3.10,3.1,3.1\n4.25,4.05,4\n")
+    assert load("b.csv", "a,b,price\n3.20,3.10,3.10\n")[2] == {"a": 3.2, "b": 3.1, "price": 3.1}
+
+
+def test_a_code_does_not_lose_a_zero_in_a_stored_column_of_doubles(load, duck):
+    duck.pipeline(al.resource([{"code": 1.2}], name="t")).run()
+    assert load("a.csv", "code\n1.3\n") == [{"code": 1.2}, {"code": 1.3}]
+    with pytest.raises(al.DataError, match=r"'code' has the value 1.20.*stored as double"):
+        load("b.csv", "code\n1.20\n")
+
+
+@pytest.mark.parametrize("content", ["k,v\na,987\nb,1.234\n", "v\n2.500\n1.234\n"])
+def test_a_point_that_may_separate_thousands_is_not_guessed(load, content):
+    with pytest.raises(al.DataError, match="can be read in two ways"):
+        load("a.csv", content)
+    assert load("a.csv", content, decimal=",")[1]["v"] == 1234
 
 
 @pytest.mark.parametrize("code", ["00501", "12E3", "+4930123"])
@@ -140,6 +178,72 @@ def test_subtotals_are_not_loaded(load):
     assert by_column(load("a.xlsx", content, totals_row="skip"))["who"] == list("abcd")
 
 
+def lines(text):
+    return text.replace(" / ", "\n") + "\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "kept"),
+    [
+        ("who,n / a,10 / b,20 / All regions,30", "ab"),
+        ("who,n / a,10 / All regions,10", "a"),
+        ("who,n / a,10 / b,20 / ,30 / Source: own figures,", "ab"),
+        ("who,n / a,120 / b,85 / World,205", "ab"),
+        ("who,n / World,205 / a,120 / b,85", "ab"),
+        ("who,n / a,$1.50 / b,$2.25 / ,$3.75", "ab"),
+        ("who,share / a,33.3 / b,33.3 / c,33.3 / ,100.0", "abc"),
+        ("year,who,n / 2024,a,1 / 2024,b,2 / 2024,,3", "ab"),
+        ("day,who,n / 2024-01-01,a,1 / 2024-01-02,b,2 / January,x,3", "ab"),
+        ("who;n;mean / a;1.200,50;2,5 / b;85,25;3,5 / Welt;1.285,75;3,0", "ab"),
+        ("who,n / a,1 / b,2 / ,3 / c,4 / d,5 / ,9 / ,12", "abcd"),
+        ("who,n / a,1 / X Total,1 / b,2 / Y Total,2 / EU Total,3 / c,4 / Z Total,4 / ,7", "abc"),
+        ("area,who,n / X,a,1 / X,b,2 / X,Total,3 / Y,c,4 / Y,Total,4", "abc"),
+        ("who,n / a,10 / b,20 / c,30 / Total,60", "abc"),
+    ],
+)
+def test_totals_are_found_by_their_sums(load, content, kept):
+    with pytest.raises(al.DataError, match="totals_row='skip'"):
+        load("a.csv", lines(content))
+    assert by_column(load("a.csv", lines(content), totals_row="skip"))["who"] == list(kept)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "n / 1 / 2 / 3",
+        "who,n / a,2 / b,3 / c,5",
+        "who,n / a,30 / b,20 / c,10",
+        "n,who,a,b / 1,x,10,100 / 2,y,20,200 / 3,,30,300",
+        "day,n / 2024-01-01,120 / 2024-01-02,85 / 2024-01-03,205",
+        "who,n / a,0 / b,19.99 / c,19.99",
+        "who,n / a,5000 / b,1 / ,5000",
+        "who,n / a,5 / ,7 / b,1 / ,13",
+    ],
+)
+def test_rows_that_add_up_by_chance_are_loaded(load, content):
+    assert len(load("a.csv", lines(content))) == content.count(" / ")
+
+
+@pytest.mark.parametrize("subtotals", [False, True])
+def test_totals_of_a_table_of_many_blocks(load, monkeypatch, subtotals):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 300)
+    content = "who,n\n"
+    for group in range(4):
+        content += "".join(f"x,{n - 20.25}\n" for n in range(100)) + (f"{group} Total,2925\n" if subtotals else "")
+    content += "World,11700\n"
+    with pytest.raises(al.DataError, match="line 102 starts with" if subtotals else "line 402 holds the sum"):
+        load("a.csv", content)
+    assert by_column(load("a.csv", content, totals_row="skip"))["who"] == ["x"] * 400
+
+
+def test_a_total_above_a_table_of_many_blocks(load, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 100)
+    content = "who,n\nWorld,4950\n" + "".join(f"c{n},{n}\n" for n in range(100))
+    with pytest.raises(al.DataError, match=r"line 2 holds the sums of the rows below it.*skip_rows=2"):
+        load("a.csv", content)
+    assert sum(by_column(load("a.csv", content, skip_rows=2, header=["who", "n"]))["n"]) == 4950
+
+
 def test_rows_that_only_resemble_a_footer_are_loaded(load):
     records = load("a.csv", "name,n\nTotal,1\nb,2\nTotal Energies,4\nA long name here,\n")
     assert [record["name"] for record in records] == ["Total", "b", "Total Energies", "A long name here"]
@@ -150,13 +254,25 @@ def test_a_note_under_the_table_is_rejected(load):
     assert rejections(load) == [("in/a.xlsx, row 3: a note under the table, not a row of it", "All figures are net")]
 
 
-def test_merged_cells_have_their_value(load):
-    rows = [["region", "a", "b"], ["north", 1.5, 2], [None, 3, None], ["tall", 4, 5], [], ["south", None, 6]]
-    assert by_column(load("a.xlsx", merged(rows, "A2:A3", "B3:C3", "A4:A5", "B4:B5", "C4:C5"))) == {
-        "region": ["north", "north", "tall", "south"],
-        "a": [1.5, 3, 4, None],
-        "b": [2, 3, 5, 6],
+def test_a_merged_label_is_repeated_and_a_merged_amount_is_not_guessed(load):
+    rows = [["region", "year", "Order ID", "Rate", "fee", "n"], ["north", 2024, 7, 0.5, 9, 1]]
+    rows += [[None, None, None, None, None, 2], ["tall", 2025, 8, 1, 1], []]
+    content = merged(rows, *(f"{c}2:{c}3" for c in "ABCDE"), *(f"{c}4:{c}5" for c in "ABCDE"))
+    with pytest.raises(al.DataError, match=r"row 3: a number in the column 'Rate' is merged.*repeat_merged=\['Rate'\]"):
+        load("a.xlsx", content)
+    assert by_column(load("a.xlsx", content, repeat_merged=["rate"])) == {
+        "region": ["north", "north", "tall"],
+        "year": [2024, 2024, 2025],
+        "order_id": [7, 7, 8],
+        "rate": [0.5, 0.5, 1],
+        "fee": [9, None, 1],
+        "n": [1, 2, None],
     }
+
+
+def test_an_amount_that_is_merged_sideways_counts_once(load):
+    content = merged([["who", "a", "b"], ["x", 1, 2], ["y", 30]], "B3:C3")
+    assert load("a.xlsx", content, repeat_merged=[])[1] == {"who": "y", "a": 30}
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import json
 import os
 
 import fsspec
+import pyarrow as pa
 import pytest
 
 import asset_lib as al
@@ -111,6 +112,19 @@ def test_a_file_that_moves_within_a_store(duck):
     pipeline.run()
     memory.mv(f"{folder}/a.csv", f"{folder}/b.csv")
     assert pipeline.run()["t"].rows_read == 0
+
+
+@pytest.mark.parametrize("packing", [None, "zstd"])
+def test_a_file_that_moves_and_grows_within_a_store(duck, packing):
+    folder, memory = f"memory://{os.urandom(4).hex()}", fsspec.filesystem("memory")
+    pipeline = pipeline_of(duck, f"{folder}/*")
+    memory.pipe(f"{folder}/a.csv", csv([1]).encode())
+    pipeline.run()
+    memory.rm(f"{folder}/a.csv")
+    grown = csv([1, 2]).encode()
+    memory.pipe({f"{folder}/b.csv.zst": pa.compress(grown, packing, True)} if packing else {f"{folder}/b.csv": grown})
+    pipeline.run()
+    assert ids(duck) == [1, 2]
 
 
 def test_rotated_files_keep_their_own_rows(duck):

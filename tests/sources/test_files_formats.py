@@ -134,7 +134,7 @@ def test_another_column_settles_the_spelling(load):
 
 
 def test_doubts_that_lose_nothing_are_logged(load, caplog):
-    assert load("a.csv", "a,b,c,d\n1.234,1,$5,1/2/24\n2,n/a,$6,1/3/24\n")[0] == {
+    assert load("a.csv", "a,b,c,d\n1.234,1,$5,1/2/24\n2.345,n/a,$6,1/3/24\n")[0] == {
         "a": 1.234,
         "b": "1",
         "c": "$5",

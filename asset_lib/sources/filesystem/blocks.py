@@ -10,7 +10,6 @@ from itertools import chain, islice
 from typing import IO, TypeVar
 
 import numpy as np
-import pyarrow as pa
 
 from asset_lib.errors import DataError
 
@@ -45,11 +44,6 @@ def count_lines(data: bytes) -> int:
         feeds[1:] &= ~returns[:-1]
         feeds |= returns
     return int(np.count_nonzero(feeds))
-
-
-def in_one_piece(column: pa.ChunkedArray) -> pa.Array:
-    """`combine_chunks` would copy even a lone chunk."""
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def in_threads(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:

@@ -18,7 +18,7 @@ import pyarrow.csv as pa_csv
 
 from asset_lib.definitions.markers import Unreadable
 from asset_lib.errors import DataError
-from asset_lib.sources.filesystem.blocks import MAX_RECORD_BYTES, count_lines, in_one_piece, in_threads, line_blocks
+from asset_lib.sources.filesystem.blocks import MAX_RECORD_BYTES, count_lines, in_threads, line_blocks
 from asset_lib.sources.filesystem.cells import (
     BLANK,
     MAX_COLUMNS,
@@ -155,7 +155,6 @@ class _Reader:
                     column_types=dict.fromkeys(header.names, pa.string()),
                     null_values=list(header.nulls),
                     strings_can_be_null=True,
-                    check_utf8=not data.isascii(),
                 ),
             )
         except pa.ArrowInvalid:
@@ -166,7 +165,7 @@ class _Reader:
         def line_of(row: int) -> int:
             return next(islice(self._rows(_lines(data), line, final=True), row, None))[0]
 
-        columns = {name: in_one_piece(column) for name, column in zip(header.names, table.columns, strict=True)}
+        columns = {name: column.combine_chunks() for name, column in zip(header.names, table.columns, strict=True)}
         return [self._cells(columns, table.num_rows, line_of)]
 
     def _cells(self, columns: dict[str, pa.Array], size: int, line_of: Callable[[int], int]) -> Cells:

@@ -3,39 +3,34 @@
 from __future__ import annotations
 
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from asset_lib.definitions.markers import Unreadable
 from asset_lib.errors import DataError
-from asset_lib.normalize.fit import matching
 from asset_lib.sources.filesystem.cells import Cells
-from asset_lib.sources.filesystem.notations import DECIMAL_MARKS, standardized, trimmed
 from asset_lib.sources.filesystem.options import FileSettings
+from asset_lib.sources.filesystem.totals import MAY_BE_TOTAL, NUMBER, TOTAL, Amounts, RunningSums, amounts, is_total
 
 FOOTER_ROWS = 20
-_TOTAL_WORD = r"(grand |sub[- ]?|zwischen|gesamt|end)?(totals?|totale|totaal|totalt|sum|summe|suma|somme|gesamt)"
-_TOTAL = re.compile(rf"(?i)({_TOTAL_WORD}|total g[eé]n[eé]ral|insgesamt|итого|всего|合計|合计|总计)( ?\(.*\))? ?:?")
-_MAY_BE_TOTAL = re.compile(rf"(?i)({_TOTAL_WORD}\b.*|.*\btotals?:?)")
-_SUBTOTAL = re.compile(r"(?i)sub[- ]?total\b.*|zwischensumme\b.*|.+ total")
 _STATISTIC = re.compile(r"(?i)(average|mean|median|count|min(imum)?|max(imum)?|tax|vat|mwst|shipping|discount)\b.*")
 _NOTE = re.compile(
     r"(?i)(sources?|notes?|quelle|hinweis|stand) ?:.*|[*†©].*\w \w.*|\(?\d+ (rows?|records?)\b.*"
     r"|(generated|exported|printed|created|downloaded) (on|at|by|from)\b.*|page( \d.*)?|end of (report|file|data)\b.*",
     re.DOTALL,
 )
-_NUMBER = re.compile(r"[-+(\N{MINUS SIGN}]?[$€£¥₹]? ?\d[\d.,' \xa0\u202f]*[-)]? ?[$€£¥₹%]?")
 
 
 @dataclass
 class _Row:
     block: Cells
     at: int
+    position: int
+    """In the table, where `at` is in the block."""
     cells: list[str]
 
     @property
@@ -49,115 +44,119 @@ class _Row:
     @property
     def has_number(self) -> bool:
         """Beside its label, which may be the number of a footnote."""
-        return any(map(_NUMBER.fullmatch, self.filled[1:]))
+        return any(map(NUMBER.fullmatch, self.filled[1:]))
 
 
 def without_footer(items: Iterable[Cells | Unreadable], settings: FileSettings) -> Iterator[Cells | Unreadable]:
-    held: deque[Cells] = deque()
-    whole_table = True
+    held: deque[tuple[int, Cells]] = deque()
+    top: list[_Row] = []
+    sums, size = RunningSums(), 0
     for item in items:
         if isinstance(item, Unreadable):
             yield item
         elif item.size:
-            held.append(item)
-            while sum(map(len, held)) - len(held[0]) >= FOOTER_ROWS:
-                whole_table = False
-                yield held.popleft()
-    rows = _last_rows(list(held))
-    end = _totals_start(rows, list(held) if whole_table else []) if settings.totals_row != "load" else len(rows)
-    if end < len(rows) and settings.totals_row is None:
-        raise _refusal(rows[end].block.place(rows[end].at), rows[end].label)
+            if settings.totals_row != "load":
+                sums.add(item)
+            top = top or _rows(item, 0, range(1))
+            held.append((size, item))
+            size += item.size
+            while len(held) > 1 and size - held[1][0] >= FOOTER_ROWS:
+                yield from _without(sums.subtotals(), *held.popleft(), settings)
+    rows = [row for start, b in held for row in _rows(b, start, range(b.size)[-FOOTER_ROWS:])][-FOOTER_ROWS:]
+    end, totals = len(rows), set(sums.subtotals())
+    if rows and settings.totals_row != "load":
+        tail = _Tail(rows, sums)
+        end = tail.totals_start()
+        totals.update(row.position for row in rows[end:])
+        if end == len(rows) and tail.is_summed_by(top[0]):
+            if held[0][0]:
+                raise DataError(
+                    f"{top[0].block.place(0)} holds the sums of the rows below it. To leave it out, pass skip_rows="
+                    f"{top[0].block.line_of(0)} and name the columns with header=[...]; if it is data, pass "
+                    "totals_row='load'."
+                )
+            totals.add(0)
     notes = []
     while end > 1 and _is_note(rows[end - 1], rows[: end - 1]):
         end -= 1
         notes.append(rows[end])
-    left = sum(map(len, held)) - (len(rows) - end)
-    for block in held:
-        if left > 0:
-            kept = block if left >= block.size else _only_rows(block, range(left))
-            yield _without_subtotals(kept, settings) if whole_table and len(held) == 1 else kept
-        left -= block.size
+    for start, block in held:
+        yield from _without(totals, start, block, settings, notes=[row.position for row in notes])
     for row in reversed(notes):
         yield Unreadable(row.label, f"{row.block.place(row.at)}: a note under the table, not a row of it")
 
 
-def _refusal(place: str, label: str) -> DataError:
-    return DataError(
-        f"{place} starts with {label[:60]!r}, so it looks like a row of totals. Pass totals_row='skip' to leave out "
-        "totals and the notes below them, or totals_row='load' if it is data."
-    )
+def _without(
+    totals: set[int], start: int, block: Cells, settings: FileSettings, notes: Sequence[int] = ()
+) -> Iterator[Cells]:
+    """`totals`, `start` and `notes` are positions in the table."""
+    found, noted = ({at - start for at in each if 0 <= at - start < block.size} for each in (totals, notes))
+    if found and settings.totals_row is None:
+        (row,) = _rows(block, start, range(min(found), min(found) + 1))
+        sign = f"starts with {row.label[:60]!r}" if MAY_BE_TOTAL.fullmatch(row.label) else "holds the sum of other rows"
+        raise DataError(
+            f"{block.place(row.at)} {sign}, so it looks like a row of totals. Pass totals_row='skip' to leave out "
+            "totals and the notes below them, or totals_row='load' if it is data."
+        )
+    if not (dropped := found | noted):
+        yield block
+    elif len(dropped) < block.size:
+        yield _only_rows(block, [at for at in range(block.size) if at not in dropped])
 
 
-def _without_subtotals(table: Cells, settings: FileSettings) -> Cells:
-    """Finds rows such as `North Total` that hold the sum of those since the last one."""
-    if settings.totals_row == "load":
-        return table
-    labels = pc.utf8_trim_whitespace(pc.coalesce(*table.columns.values()))
-    candidates = pc.indices_nonzero(matching(labels, _MAY_BE_TOTAL.pattern).is_valid()).to_pylist()
-    if not candidates:
-        return table
-    found: set[int] = set()
-    for name, column in table.columns.items():
-        if not any(_NUMBER.fullmatch((cell or "").strip()) for cell in column.take(candidates[:5]).to_pylist()):
-            continue
-        for mark in DECIMAL_MARKS:
-            amounts, start, sums = _amounts([table], name, mark), 0, set()
-            for at in candidates:
-                # One row above is enough only for a label that can hardly be a name.
-                if _is_sum(amounts[start : at + 1], 1 if _SUBTOTAL.fullmatch(labels[at].as_py()) else 2):
-                    sums.add(at)
-                start = at + 1
-            found = max(found, sums, key=len)
-    if 2 * len(found) <= len(candidates):
-        return table  # a few sums among many such labels are chance
-    if settings.totals_row is None:
-        raise _refusal(table.place(min(found)), labels[min(found)].as_py())
-    return _only_rows(table, [at for at in range(table.size) if at not in found])
+def _rows(block: Cells, start: int, rows: range) -> list[_Row]:
+    columns = [column[rows.start : rows.stop].to_pylist() for column in block.columns.values()]
+    return [
+        _Row(block, at, start + at, [(cell or "").strip() for cell in cells])
+        for at, *cells in zip(rows, *columns, strict=True)
+    ]
 
 
-def _amounts(blocks: list[Cells], name: str, mark: str) -> list[str | None]:
-    parts = (standardized(trimmed(b.columns[name]), mark, b.numbers.get(name)) for b in blocks if name in b.columns)
-    return [each for part in parts for each in part.to_pylist()]
+class _Tail:
+    """The last rows of a table."""
 
+    def __init__(self, rows: list[_Row], sums: RunningSums) -> None:
+        self._rows, self._sums, self._subtotals = rows, sums, sums.subtotals()
+        firsts = [row for row in rows if row is rows[0] or row.at == 0]
+        counted = [row.position not in self._subtotals for row in rows]
+        self._amounts: dict[tuple[str, str], Amounts] = {
+            reading: np.concatenate([amounts(row.block, reading, slice(row.at, None)) for row in firsts]) * counted
+            for reading in sums.readings
+        }
 
-def _is_sum(amounts: list[str | None], least: int) -> bool:
-    """Whether the last is the sum of the others, and those are at least `least` in number."""
-    total, parts = Decimal(amounts[-1] or 0), [Decimal(each) for each in amounts[:-1] if each]
-    return bool(total) and len(parts) >= least and abs(sum(parts) - total) <= abs(total) * Decimal("1e-12")
+    def totals_start(self) -> int:
+        """The first row of totals that has only more of them, or notes, below it."""
+        start = end = len(self._rows)
+        for at, row in reversed(list(enumerate(self._rows))):
+            labelled = TOTAL.fullmatch(row.label) and (at == end - 1 or row.has_number)
+            if labelled or row.position in self._subtotals or self._sums_those_above(at, only_if_marked=start < end):
+                start = at
+            elif _STATISTIC.fullmatch(row.label):
+                continue
+            elif len(row.cells) == 1 or (row.has_number and not _NOTE.fullmatch(row.label)) or start < end:
+                break
+        return start
 
+    def _sums_those_above(self, at: int, *, only_if_marked: bool) -> bool:
+        numbers = {r: (v[at], self._sums.total(r) - v[at:].sum(), v[:at]) for r, v in self._amounts.items()}
+        return is_total(
+            self._named(self._rows[at]), self._data(self._rows[:at]), numbers, only_if_marked=only_if_marked
+        )
 
-def _last_rows(blocks: list[Cells]) -> list[_Row]:
-    rows = []
-    for block in blocks:
-        start = max(0, block.size - FOOTER_ROWS)
-        columns = [column[start:].to_pylist() for column in block.columns.values()]
-        for at, cells in enumerate(zip(*columns, strict=True), start):
-            rows.append(_Row(block, at, [(cell or "").strip() for cell in cells]))
-    return rows[-FOOTER_ROWS:]
+    def is_summed_by(self, top: _Row) -> bool:
+        """Tables of statistics often start with the total."""
+        below, numbers = int(self._rows[0].position == 0), {}
+        for reading, values in self._amounts.items():
+            (own,) = amounts(top.block, reading, slice(1))
+            numbers[reading] = own, self._sums.total(reading) - own, values[below:]
+        others = self._data(self._rows[below:])
+        return len(others) > 1 and is_total(self._named(top), others, numbers, only_if_marked=False)
 
+    def _data(self, rows: list[_Row]) -> list[dict[str, str]]:
+        return [self._named(row) for row in rows if row.position not in self._subtotals]
 
-def _totals_start(rows: list[_Row], table: list[Cells]) -> int:
-    """The first row of totals that has only more of them, or notes, below it. `table` is empty if it is long."""
-    start = len(rows)
-    for at in reversed(range(len(rows))):
-        row = rows[at]
-        last = at == len(rows) - 1
-        if (_TOTAL.fullmatch(row.label) and (last or row.has_number)) or _adds_up(row, table):
-            start = at
-        elif _STATISTIC.fullmatch(row.label):
-            continue
-        elif len(row.cells) == 1 or (row.has_number and not _NOTE.fullmatch(row.label)) or start < len(rows):
-            break
-    return start
-
-
-def _adds_up(row: _Row, table: list[Cells]) -> bool:
-    """`Total sales` may be a name, unless one of its numbers is the sum of those above it."""
-    if not (table and _MAY_BE_TOTAL.fullmatch(row.label)):
-        return False
-    above = row.at + sum(map(len, table[: [block is row.block for block in table].index(True)]))
-    names = [name for name, cell in zip(row.block.columns, row.cells, strict=True) if _NUMBER.fullmatch(cell)]
-    return any(_is_sum(_amounts(table, name, mark)[: above + 1], 2) for name in names for mark in DECIMAL_MARKS)
+    def _named(self, row: _Row) -> dict[str, str]:
+        return defaultdict(str, zip(row.block.columns, row.cells, strict=True))
 
 
 def _is_note(row: _Row, above: list[_Row]) -> bool:
@@ -168,7 +167,7 @@ def _is_note(row: _Row, above: list[_Row]) -> bool:
     column = row.cells.index(row.label)
     if any(any(each.cells[:column]) for each in table):
         return False
-    under_numbers = all(_NUMBER.fullmatch(each.cells[column]) for each in table)
+    under_numbers = all(NUMBER.fullmatch(each.cells[column]) for each in table)
     return bool(_NOTE.fullmatch(row.label)) or (under_numbers and len(re.findall(r"[^\W\d]{2,}", row.label)) > 2)
 
 

@@ -17,7 +17,7 @@ from asset_lib.definitions.markers import Unreadable
 from asset_lib.normalize.chunks import Columns
 from asset_lib.normalize.flatten import MAX_DEPTH
 from asset_lib.schema.arrow_types import Positions
-from asset_lib.sources.filesystem.blocks import count_lines, in_one_piece, in_threads, line_blocks
+from asset_lib.sources.filesystem.blocks import count_lines, in_threads, line_blocks
 from asset_lib.sources.filesystem.json_document import read_document
 from asset_lib.sources.filesystem.json_numbers import NeedsPlainParser, with_exact_numbers
 from asset_lib.sources.filesystem.json_records import DECODER, parse_line
@@ -102,7 +102,7 @@ class _ArrowParser:
         if table.num_rows != len(spans):
             raise NeedsPlainParser
         table.validate(full=True)
-        arrays = with_exact_numbers(list(map(in_one_piece, table.columns)), data, schema)
+        arrays = with_exact_numbers([column.combine_chunks() for column in table.columns], data, schema)
         return LineColumns(dict(zip(schema.names, arrays, strict=True)), len(spans), data, spans)
 
 

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import bz2
-import gzip
-import lzma
-import zlib
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 from typing import Any, NotRequired, TypedDict
 
+from asset_lib.errors import DataError
 from asset_lib.sources.filesystem.folder_columns import folder_values
 from asset_lib.sources.filesystem.storage import File, FileStorage, digest, prefix_digests, storage_errors
-
-_UNPACKERS: dict[str, Callable[[Any], Any]] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
 
 
 class FileRecord(TypedDict):
@@ -85,10 +80,13 @@ class LoadedFiles:
 
     def _unpacked_prefix_digests(self, file: File, entries: Iterable[FileRecord]) -> set[str]:
         """The same for a compressed file's content, since logs and exports are often packed after they are loaded."""
-        if unpack := _UNPACKERS.get(file.name.rpartition(".")[2].lower()):
-            # FileReader its rows will tell what is wrong with a damaged one.
-            with self._storage.open(file) as stream, suppress(OSError, EOFError, lzma.LZMAError, zlib.error):
-                return set(prefix_digests(unpack(stream), {size for entry in entries if (size := entry["size"])}))
+        from asset_lib.sources.filesystem.compression import COMPRESSIONS, DAMAGE_ERRORS, decompressed, extensions
+
+        if extensions(file)[-1] in COMPRESSIONS:
+            sizes = {size for entry in entries if (size := entry["size"])}
+            # Reading its rows will tell what is wrong with a damaged one.
+            with self._storage.open(file) as stream, suppress(DataError, *DAMAGE_ERRORS), ExitStack() as stack:
+                return set(prefix_digests(decompressed(file, stream, stack), sizes))
         return set()
 
     def has_grown(self, file: File) -> bool:
@@ -108,8 +106,7 @@ class LoadedFiles:
             left |= {file.name: self._entries[file.name] for file in changed}
         left = {name: entry for name, entry in left.items() if not entry.get("empty")}
         moved = self._moved(unread, left)
-        # Looking for these reads every new file once more, which is cheap only on disk.
-        if grown_too and (self._storage.local or self._new_folder):
+        if grown_too:
             moved |= self._moved_and_grown([file for file in unread if file not in moved], left)
         entries = {file: self._free_name(before) for file, before in moved.items()}
         for file, entry in entries.items():

@@ -20,6 +20,12 @@ class _Range(NamedTuple):
     last_row: int
 
 
+class Repeat(str):
+    """The text of a merged range, in a cell other than its first."""
+
+    original: str
+
+
 class MergedCells:
     def __init__(self, sheet: Any) -> None:
         self._starting: dict[int, set[_Range]] = {}
@@ -45,7 +51,11 @@ class MergedCells:
             return cells
         for each, value in self._open.items():
             cells += [""] * (each.columns.stop - len(cells))
-            cells[each.columns.start : each.columns.stop] = [value] * len(each.columns)
+            repeat = Repeat(value)
+            repeat.original = value
+            cells[each.columns.start : each.columns.stop] = [repeat] * len(each.columns)
+            if number == each.first_row:
+                cells[each.columns.start] = value
         return cells
 
     def check_header(self, header: Row, below: Row, name: str) -> None:

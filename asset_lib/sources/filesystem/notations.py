@@ -108,8 +108,8 @@ def _iso(parts: dict[str, pa.Array]) -> pa.Array:
     return only(result, cast_each(result, pa.timestamp("us")).is_valid())
 
 
-def plain_types(text: pa.Array) -> set[str] | None:
-    """The types that hold all of `text`, if it is all plain numbers or ISO dates. Quick, but may miss."""
+def plain_types(text: pa.Array) -> tuple[set[str], float] | None:
+    """The types that hold all of `text`, and its sum, if it is all plain numbers or ISO dates. Quick, but may miss."""
     _, offsets, data = text.buffers()
     ends = np.frombuffer(offsets, np.int32, len(text) + 1, text.offset * 4)
     codes = np.frombuffer(data, np.uint8)[ends[0] : ends[-1]]
@@ -130,15 +130,19 @@ def plain_types(text: pa.Array) -> set[str] | None:
     try:
         if stops[0] - starts[0] == len("2024-01-01") and codes[4] == ord("-"):
             text.cast(pa.date32())
-            return {"date"}
+            return {"date"}, 0
         starts = starts + (codes[starts] == ord("-"))
         first, second = codes.take(starts, mode="clip"), codes.take(starts + 1, mode="clip")
         padded = (first == ord("0")) & (stops - starts > 1) & (second != ord("."))
         if padded.any() or (first < ord("0")).any() or (codes[stops - 1] < ord("0")).any():
             return None
         if not (exponents or (codes == ord(".")).any()):
-            return _integer_types(text.cast(pa.int64()))
-        return _double_types(text, text.cast(pa.float64()), pa.array(unsure))
+            numbers = text.cast(pa.int64())
+            types = _integer_types(numbers) if unsure.any() else {"bigint", "double"}
+        else:
+            numbers = text.cast(pa.float64())
+            types = _double_types(text, numbers, pa.array(unsure))
+        return types, pc.sum(numbers).as_py()
     except pa.ArrowInvalid:
         return None
 

@@ -51,6 +51,7 @@ class FileOptions(Options, total=False):
     decimal: Literal[".", ","] | None
     date_order: Literal["dmy", "mdy"] | None
     sheet: str | None
+    repeat_merged: Sequence[str] | None
     data_selector: str | None
 
 
@@ -75,6 +76,7 @@ class FileSettings:
     decimal: str | None = None
     date_order: str | None = None
     sheet: str | None = None
+    repeat_merged: Sequence[str] | None = None
     data_selector: str | None = None
 
     def __post_init__(self) -> None:
@@ -98,6 +100,8 @@ class FileSettings:
             raise ConfigError(f"file_column cannot start with {OUR_PREFIX}.")
         if not _is_texts(self.null_values):
             raise ConfigError("null_values is a list of texts, such as ['NULL', 'n/a'].")
+        if self.repeat_merged is not None and not _is_texts(self.repeat_merged):
+            raise ConfigError("repeat_merged is a list of column names, which may be empty.")
         if self.header is not None and not (self.header and _is_texts(self.header)):
             raise ConfigError("header is the list of column names, for files that have none.")
         if not isinstance(self.storage_options, Mapping):

@@ -13,7 +13,7 @@ from asset_lib.normalize.fit import matching, only
 from asset_lib.normalize.timestamps import first_value, text_kind
 from asset_lib.schema.arrow_types import valid_count
 from asset_lib.sources.filesystem.cells import Cells
-from asset_lib.sources.filesystem.codes import CodeEvidence, code_evidence
+from asset_lib.sources.filesystem.codes import CodeEvidence, Role, code_evidence
 from asset_lib.sources.filesystem.notations import (
     AMBIGUOUS_NUMBER,
     DATE_ORDERS,
@@ -44,6 +44,8 @@ class Profile:
     """The first value that keeps a column of numbers or dates from being one."""
     dotted: bool = True
     """Each date that is ambiguous is written as 02.03.2024."""
+    unmarked: bool = False
+    """Some number has neither a point nor a comma."""
     evidence: CodeEvidence = field(default_factory=CodeEvidence)
 
     @property
@@ -62,6 +64,7 @@ class Profile:
             }
         self.certain |= later.certain
         self.dotted &= later.dotted
+        self.unmarked |= later.unmarked
         self.evidence.add(later.evidence)
         self.ambiguous, self.misfit = self.ambiguous or later.ambiguous, self.misfit or later.misfit
 
@@ -70,9 +73,11 @@ class Profile:
 class BlockProfile(Profile):
     plain: bool = False
     """Its text needs no standardizing."""
+    sums: dict[str, float] = field(default_factory=dict)
+    """By decimal mark, the sum of its numbers."""
 
 
-def profile(cells: Cells, name: str, notations: Sequence[str], *, typed: bool, identifier: bool) -> BlockProfile:
+def profile(cells: Cells, name: str, notations: Sequence[str], *, typed: bool, role: Role) -> BlockProfile:
     """A `typed` column has its type already, so values that fit no notation are ignored."""
     found = _notation_profile(cells, name, notations, typed)
     marks = [mark for mark in found.notations or () if mark in DECIMAL_MARKS]
@@ -83,9 +88,7 @@ def profile(cells: Cells, name: str, notations: Sequence[str], *, typed: bool, i
             if typed:
                 text = only(text, pc.coalesce(*(standardized(text, mark) for mark in marks)).is_valid())
         # What a sheet holds as a number is one.
-        found.evidence = code_evidence(
-            text if numbers is None else text.filter(pc.invert(numbers)), identifier=identifier
-        )
+        found.evidence = code_evidence(text if numbers is None else text.filter(pc.invert(numbers)), role)
     return found
 
 
@@ -109,7 +112,7 @@ def _notation_profile(cells: Cells, name: str, notations: Sequence[str], typed: 
 def _plain_profile(text: pa.Array, numbers: pa.Array | None, notations: Sequence[str]) -> BlockProfile | None:
     """A fast path for plain numbers, ISO dates and booleans, which matches no pattern against each value."""
     orders = [notation for notation in notations if notation in DATE_ORDERS]
-    types = plain_types(text)
+    types, total = plain_types(text) or (None, 0)
     if types == {"date"}:
         return BlockProfile({order: {"date"} for order in orders}, plain=True)
     if types is None:
@@ -120,19 +123,13 @@ def _plain_profile(text: pa.Array, numbers: pa.Array | None, notations: Sequence
             return BlockProfile({"bool": {"bool"}}, plain=True)
         return None
     written = text if numbers is None else text.filter(pc.invert(numbers))
-    pointed = [] if "bigint" in types else _first_with_points(written)
+    pointed = [] if "bigint" in types else written.filter(pc.match_substring(written, "."))[:_SAMPLE].to_pylist()
     if not pointed:
-        return BlockProfile({mark: types for mark in notations if mark in DECIMAL_MARKS}, plain=True)
+        marks = [mark for mark in notations if mark in DECIMAL_MARKS]
+        return BlockProfile(dict.fromkeys(marks, types), unmarked=True, plain=True, sums=dict.fromkeys(marks, total))
     if "." in notations and not all(re.fullmatch(AMBIGUOUS_NUMBER, value) for value in pointed):
-        return BlockProfile({".": types}, {"."}, plain=True)
+        return BlockProfile({".": types}, {"."}, plain=True, sums={".": total})
     return None
-
-
-def _first_with_points(text: pa.Array) -> list[str]:
-    for part in (text[: 16 * _SAMPLE], text):
-        if len(found := part.filter(pc.match_substring(part, "."))) >= _SAMPLE:
-            break
-    return list(found[:_SAMPLE].to_pylist())
 
 
 def _full_profile(
@@ -161,7 +158,8 @@ def _full_profile(
     if best in DECIMAL_MARKS:
         written = text if numbers is None else only(text, pc.invert(numbers))
         marked = pc.match_substring_regex(written, "[.,]")
-        found.ambiguous = _first(cells, text, marked)
+        found.ambiguous, found.unmarked = _first(cells, text, marked), bool(marked.false_count)
+        found.sums = {mark: pc.sum(results[mark].cast(pa.float64())).as_py() for mark in whole}
         if len(whole) == 1 and marked.true_count > valid_count(matching(written, AMBIGUOUS_NUMBER)):
             found.certain = set(whole)
     elif best in DATE_ORDERS and len(alike) > 1:

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import codecs
-import lzma
 import shutil
 import tempfile
-import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -22,6 +19,7 @@ from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError, DataError
 from asset_lib.schema.naming import plain_name
 from asset_lib.sources.filesystem.added_columns import add_file_column, add_folder_columns
+from asset_lib.sources.filesystem.compression import COMPRESSIONS, DAMAGE_ERRORS, decompressed, extensions
 from asset_lib.sources.filesystem.csv_file import read_csv
 from asset_lib.sources.filesystem.folder_columns import FolderColumns
 from asset_lib.sources.filesystem.json_document import read_document
@@ -32,7 +30,6 @@ from asset_lib.sources.filesystem.storage import File, FileStorage, HashingStrea
 from asset_lib.sources.filesystem.type_inference import TypeInference
 from asset_lib.sources.filesystem.xlsx_file import read_xlsx
 
-_COMPRESSIONS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "lz4": "lz4", "xz": "xz", "zip": "zip"}
 _UNTYPED = ("csv", "xlsx")
 GUESSED_BYTES = 64 << 20
 
@@ -68,9 +65,13 @@ class FileReader:
         # Smaller ones wait in memory, and remote ones would cost too much to fetch again.
         worth_guessing = self._storage.local and sum(file.size or 0 for file in files) > GUESSED_BYTES
         guess = self._ctx.may_guess and worth_guessing and all(self._format(file) == "csv" for file in files)
-        with closing(
-            TypeInference(self._resource, self._settings, self._types, self._ctx.log, guess=guess)
-        ) as inference:
+        # A run that reads every file needs no record of earlier ones.
+        state = {} if self._resource.is_whole or self._ctx.window else self._ctx.state
+        fractions = dict(state.get("fractions", {}))
+        inference = TypeInference(
+            self._resource, self._settings, self._types, self._ctx.log, guess=guess, fractions=fractions
+        )
+        with closing(inference):
             for file in files:
                 for item in self._read(file, inference):
                     if isinstance(item, Unreadable):
@@ -79,6 +80,8 @@ class FileReader:
                         yield self._with_path(columns, file.name)
             for name, columns in inference.typed():
                 yield self._with_path(columns, name)
+        if fractions:
+            state["fractions"] = fractions
 
     def _read(self, file: File, inference: TypeInference | None) -> Iterator[Any]:
         rows, first_problem = 0, None
@@ -109,7 +112,7 @@ class FileReader:
         empty, utf8 = not stored.read(1), codecs.lookup(settings.encoding).name.startswith("utf-8")
         stored.seek(0)
         in_blocks = format_ == "csv" or (format_ == "jsonl" and not settings.data_selector)
-        if in_blocks and utf8 and not empty and _extensions(file)[-1] not in _COMPRESSIONS:
+        if in_blocks and utf8 and not empty and extensions(file)[-1] not in COMPRESSIONS:
             stored = hashing = HashingStream(stored)
             stack.callback(lambda: self.digests.update({file.name: hashing.digest}))
         else:
@@ -117,7 +120,7 @@ class FileReader:
         if empty and format_ != "jsonl":
             yield Unreadable("", f"{file.name}: the file is empty")
             return
-        stream = _decompressed(file, stored, stack)
+        stream = decompressed(file, stored, stack)
         if format_ in ("parquet", "xlsx"):
             if stream is not stored:
                 unpacked = stack.enter_context(tempfile.TemporaryFile(prefix="asset-lib-"))  # noqa: SIM115
@@ -142,8 +145,8 @@ class FileReader:
         return not (keeps_objects or resource.keep_omitted or resource.steps or resource.pii or not resource.table)
 
     def _format(self, file: File) -> str:
-        extensions = _extensions(file)
-        extension = extensions[-2] if extensions[-1] in _COMPRESSIONS else extensions[-1]
+        *_, inner, outer = extensions(file)
+        extension = inner if outer in COMPRESSIONS else outer
         found = self._settings.format or next((name for name, known in FORMATS.items() if extension in known), None)
         if found is None:
             raise ConfigError(
@@ -161,7 +164,7 @@ class FileReader:
                 f"{file.name} is not {self._settings.encoding} text ({getattr(error, 'reason', error)}). Pass its "
                 "encoding: Windows programs often save encoding='cp1252', or 'utf-16' for Unicode text."
             ) from None
-        except (pa.ArrowException, OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
+        except DAMAGE_ERRORS as error:
             if getattr(error, "errno", None):
                 raise
             raise DataError(
@@ -174,22 +177,3 @@ class FileReader:
         if column := self._settings.file_column:
             add_file_column(rows, column, self.labels[name])
         return rows
-
-
-def _extensions(file: File) -> list[str]:
-    return ["", "", *file.base_name.lower().split(".")[1:]]
-
-
-def _decompressed(file: File, stored: Any, stack: ExitStack) -> Any:
-    compression = _COMPRESSIONS.get(_extensions(file)[-1])
-    if compression is None:
-        return stored
-    if compression == "xz":
-        return stack.enter_context(lzma.open(stored))
-    if compression != "zip":
-        return stack.enter_context(pa.input_stream(stored, compression))
-    archive = stack.enter_context(zipfile.ZipFile(stored))
-    members = [each for each in archive.infolist() if not each.is_dir() and not each.filename.startswith("__MACOSX/")]
-    if len(members) != 1:
-        raise DataError(f"{file.name} holds {len(members)} files. Choose among them with 'zip://*.csv::{file.name}'.")
-    return stack.enter_context(archive.open(members[0]))

@@ -13,13 +13,17 @@ import pyarrow as pa
 
 from asset_lib.definitions.markers import Unreadable
 from asset_lib.errors import DataError, did_you_mean, needs_extra
+from asset_lib.schema.naming import find_name, plain_name
 from asset_lib.sources.filesystem.cells import SAMPLE_ROWS, Cells, Header, Row, check_header, check_width, is_blank
 from asset_lib.sources.filesystem.footer import without_footer
-from asset_lib.sources.filesystem.merged_cells import MergedCells
+from asset_lib.sources.filesystem.merged_cells import MergedCells, Repeat
 from asset_lib.sources.filesystem.options import FileSettings
+from asset_lib.sources.filesystem.totals import NUMBER
 from asset_lib.sources.filesystem.type_inference import TypeInference
 
 _BLOCK_CELLS = 200_000
+_LABEL_NAME = re.compile(r"(.*_)?(year|quarter|month|week|day|no|nr)")
+_CODE = re.compile(r"0\d+")
 
 
 class _Number(str):
@@ -60,9 +64,8 @@ def read_xlsx(
                 merged.check_header(sample[0], sample[1], name)
             check_header(_padded(sample), name, "row", settings)
         names = list(settings.header or sample.pop(0)[1])
-        yield from without_footer(
-            map(inference.profiled, _blocks(chain(sample, rows), names, name, settings)), settings
-        )
+        blocks = _blocks(chain(sample, rows), names, name, settings, inference)
+        yield from without_footer(map(inference.profiled, blocks), settings)
 
 
 def _sheet(book: Any, name: str, wanted: str | None) -> Any:
@@ -127,12 +130,31 @@ def _padded(rows: list[Row]) -> list[Row]:
     return [(number, cells + [""] * (width - len(cells))) for number, cells in rows]
 
 
-def _blocks(rows: Iterable[Row], names: list[str], name: str, settings: FileSettings) -> Iterator[Cells]:
+def _blocks(
+    rows: Iterable[Row], names: list[str], name: str, settings: FileSettings, inference: TypeInference
+) -> Iterator[Cells]:
     rows = iter(rows)
     while block := list(islice(rows, max(1, _BLOCK_CELLS // len(names)))):
         numbers, cells = zip(*_padded([(0, names), *block]), strict=True)
         header = Header(cells[0], settings)
+        for number, row in zip(numbers[1:], cells[1:], strict=True):
+            for at in (at for at, cell in enumerate(row) if isinstance(cell, Repeat)):
+                row[at] = _repeated(row[at], header.names[at], f"{name}, row {number}", settings, inference)
         marks = {
             column: pa.array([type(row[at]) is _Number for row in cells[1:]]) for at, column in enumerate(header.names)
         }
         yield Cells(name, header.columns(cells[1:]), len(block), numbers[1:].__getitem__, None, marks, header.unnamed)
+
+
+def _repeated(cell: Any, column: str, place: str, settings: FileSettings, inference: TypeInference) -> str:
+    """What a further cell of a merged range holds. A label belongs to each row, but an amount may count only once."""
+    value: str = cell.original
+    is_number = (isinstance(value, _Number) or NUMBER.fullmatch(value.strip())) and not _CODE.fullmatch(value)
+    if not is_number or inference.is_label(column) or _LABEL_NAME.fullmatch(plain_name((column,))):
+        return value
+    if settings.repeat_merged is None:
+        raise DataError(
+            f"{place}: a number in the column {column!r} is merged over several cells. If it holds for each, as a "
+            f"rate does, pass repeat_merged={[column]}. If it counts once, as a fee does, pass repeat_merged=[]."
+        )
+    return value if any(find_name(each, [column]) for each in settings.repeat_merged) else ""
