@@ -2,20 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import gc
+import logging
+import traceback
+from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
-from copy import copy
-from dataclasses import is_dataclass
+from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any
 
 from asset_lib.errors import Error, SourceError
 
 Mask = Callable[[str], str]
+# These lead to the whole program.
+_NOT_DATA = (type, ModuleType, FunctionType, CodeType, FrameType, TracebackType, logging.Logger)
+_MAX_DEPTH = 8
+
+
+def holds_secret(value: object, mask: Mask) -> bool:
+    """Looks at all that the value refers to, such as an error's causes and the request inside its `response`."""
+    waiting, seen = [value], {}
+    while waiting:
+        item = waiting.pop()
+        if id(item) in seen or issubclass(type(item), _NOT_DATA):
+            continue
+        seen[id(item)] = item  # kept, so that its id is not used again
+        if issubclass(type(item), str | bytes | bytearray):
+            if mask(text := _as_text(item)) != text:
+                return True
+            continue
+        waiting += gc.get_referents(item)
+        if isinstance(item, dict):
+            waiting += list(item)  # the collector passes over keys that are text
+        elif isinstance(item, BaseException):
+            waiting += [repr(item), *traceback.format_exception_only(item)]
+    return False
 
 
 def masked_error(error: Exception, mask: Mask) -> Error:
     """A copy of the same type. Another library's error also becomes a `SourceError`."""
-    attributes = {name: _masked(value, mask) for name, value in vars(error).items()}
+    copies: dict[int, Any] = {id(error): None}
+    attributes = {name: _masked(value, mask, copies, 0) for name, value in vars(error).items()}
     if isinstance(error, Error):
         return _new_error(type(error), mask(str(error)), attributes)
     message = mask(f"{type(error).__name__}: {error}")
@@ -53,22 +80,39 @@ def _new_error(kind: type[Error], message: str, attributes: dict[str, Any]) -> E
     return error
 
 
-def _masked(value: Any, mask: Mask, depth: int = 0) -> Any:
-    def inner(item: Any) -> Any:
-        return _masked(item, mask, depth + 1)
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else bytes(value).decode(errors="surrogateescape")
 
+
+def _masked(value: Any, mask: Mask, copies: dict[int, Any], depth: int) -> Any:
+    """The value itself if it holds no secret, else a masked copy, or its masked `repr` if it cannot be copied."""
     if isinstance(value, str):
         return mask(value)
-    if depth > 20:  # it refers to itself
+    if isinstance(value, bytes | bytearray):
+        return mask(_as_text(value)).encode(errors="surrogateescape")
+    if id(value) not in copies:
+        if not holds_secret(value, mask) and mask(shown := repr(value)) == shown:
+            return value
+        copies[id(value)] = None  # for a value that refers to itself
+        with suppress(TypeError):
+            if depth < _MAX_DEPTH:
+                copies[id(value)] = _copy(value, lambda item: _masked(item, mask, copies, depth + 1))
+        if copies[id(value)] is None:
+            copies[id(value)] = mask(repr(value))
+    return copies[id(value)]
+
+
+def _copy(value: Any, masked: Callable[[Any], Any]) -> Any:
+    kind = type(value)
+    if kind in (list, tuple, set, frozenset):
+        return kind(map(masked, value))
+    if isinstance(value, tuple) and hasattr(kind, "_make"):
+        return kind._make(map(masked, value))
+    if kind in (dict, OrderedDict):
+        return kind((masked(key), masked(item)) for key, item in value.items())
+    if hasattr(kind, "__del__"):  # a copy would close what it shares with the original
         return None
-    if type(value) in (list, tuple, set, frozenset):
-        return type(value)(map(inner, value))
-    if type(value) is dict:
-        return {inner(key): inner(item) for key, item in value.items()}
-    ours = type(value).__module__.startswith("asset_lib.") and isinstance(value, Mapping)
-    if (ours or is_dataclass(value)) and not isinstance(value, type) and hasattr(value, "__dict__"):
-        copied = copy(value)
-        vars(copied).update({name: inner(item) for name, item in vars(value).items()})
-        return copied
-    shown = mask(text := repr(value))
-    return value if shown == text else shown
+    # Not `copy`, which makes a response read the rest of its body.
+    attributes, copied = dict(vars(value)), object.__new__(kind)
+    vars(copied).update({name: masked(item) for name, item in attributes.items()})
+    return copied

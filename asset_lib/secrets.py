@@ -13,7 +13,7 @@ from threading import Lock
 from typing import Any
 
 from asset_lib.errors import ConfigError
-from asset_lib.masked_errors import masked_error
+from asset_lib.masked_errors import holds_secret, masked_error
 
 Resolver = Callable[[str], str | None]
 MASK = "***"
@@ -70,6 +70,10 @@ class Secrets:
             text = pattern.sub(MASK, text)
         return text
 
+    def held_by(self, value: object) -> bool:
+        """Whether a masked value is anywhere inside this object."""
+        return bool(self._patterns) and holds_secret(value, self.mask)
+
     @contextmanager
     def masking(self) -> Iterator[None]:
         with self.masking_logs(), self.masking_errors():
@@ -90,11 +94,11 @@ class Secrets:
 
     @contextmanager
     def masking_errors(self) -> Iterator[None]:
-        """Lets errors pass, except that one which shows a secret is replaced by a masked copy."""
+        """Lets errors pass, except that one which holds a secret is replaced by a masked copy."""
         try:
             yield
         except Exception as error:
-            if not any(self.mask(text) != text for text in _texts(error, set())):
+            if not self.held_by(error):
                 raise
             safe = masked_error(error, self.mask)
             safe.__traceback__ = error.__traceback__
@@ -140,17 +144,6 @@ def _character_pattern(character: str) -> str:
     return rf"(?:(?i:{'|'.join(escapes)})|\\{{0,3}}{re.escape(character)})"
 
 
-def _texts(error: BaseException | None, seen: set[int]) -> Iterator[str]:
-    if error is None or id(error) in seen:
-        return
-    seen.add(id(error))
-    yield repr(error)
-    yield repr(vars(error))
-    yield from traceback.format_exception_only(error)
-    for linked in (error.__cause__, error.__context__, *getattr(error, "exceptions", ())):
-        yield from _texts(linked, seen)
-
-
 class _MaskingHandler(logging.Handler):
     def __init__(self, secrets: Secrets, target: Any) -> None:
         super().__init__()
@@ -176,10 +169,28 @@ class _MaskingFactory:
         if (masked := secrets.mask(message)) != message:
             record.msg, record.args = masked, ()
         error = record.exc_info[1] if record.exc_info else None
-        if any(secrets.mask(text) != text for text in _texts(error, set())):
+        if error and secrets.held_by(error):
             record.msg = secrets.mask(f"{message}\n{''.join(traceback.format_exception(error))}")
             record.args, record.exc_info = (), None
+        record.__dict__ = _MaskingFields(vars(record), secrets)
         return record
+
+
+class _MaskingFields(dict[str, Any]):
+    """A record's attributes. `logging` writes a call's `extra` fields into them after the factory has returned."""
+
+    def __init__(self, fields: dict[str, Any], secrets: Secrets) -> None:
+        super().__init__(fields)
+        self._masks = [*getattr(fields, "_masks", ()), secrets.mask]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        for mask in self._masks:
+            if (shown := mask(text := str(value))) != text:
+                value = shown
+        super().__setitem__(name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
 
 def _without_finished(factory: Callable[..., logging.LogRecord]) -> Callable[..., logging.LogRecord]:

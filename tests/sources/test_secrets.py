@@ -148,6 +148,31 @@ def test_no_logger_shows_a_secret_even_with_plain_requests(duck, api, caplog):
         assert line in caplog.text
 
 
+@pytest.mark.parametrize("place", ["params", "headers", "data"])
+def test_the_request_and_response_inside_an_error_are_masked(duck, api, place):
+    def read(ctx):
+        requests.post(api.url, **{place: {"any": ctx.secret("api_token")}}, timeout=20).raise_for_status()
+
+    api.answers(Reply({"sent": HOST("api_token")} if place == "data" else {}, 404))
+    with pytest.raises(requests.HTTPError) as raised:
+        duck.load(read, secrets=HOST)
+    response, request = raised.value.response, raised.value.request
+    assert (response.status_code, response.json()) == (404, {"sent": "***"} if place == "data" else {})
+    sent = f"{request.url} {request.headers} {request.body}"
+    assert "***" in sent and response.request is request
+    assert "k3y" not in f"{sent} {response.url} {getattr(response.raw, '__dict__', '')}"
+
+
+def test_a_log_calls_extra_fields_are_masked(caplog):
+    secrets = Secrets()
+    secrets.hide("k3y")
+    with secrets.masking_logs():
+        logging.getLogger("any").warning("sent", extra={"url": "/?key=k3y", "tries": 2})
+    (record,) = caplog.records
+    assert (record.url, record.tries) == ("/?key=***", 2)
+    assert b"k3y" not in pickle.dumps(record)
+
+
 def test_runs_that_overlap_each_mask_their_own_and_leave_logging_as_it_was(caplog):
     before, runs = logging.getLogRecordFactory(), []
     for value in ("first", "second"):
