@@ -59,6 +59,8 @@ def test_a_body_that_tells_of_a_failure_fails_with_the_apis_words(api, body, sel
         ("a.data", {"a": {"ok": False, "data": []}}),
         ("data?", {"message": "Come back tomorrow"}),
         ("data", {"data": {"error": "no"}}),
+        ("data", {"data": [], "message": "No permission to list failed payments"}),
+        ("data", {"data": [], "message": "No data, try again later"}),
         ("data", {"data": [], "status": "0", "message": "NOTOK"}),
         ("data", {"data": [], "message": "Not retrieved successfully: quota"}),
         ("data", {"data": things(1), "timed_out": True}),
@@ -80,6 +82,9 @@ def test_a_failure_is_seen_wherever_it_stands_beside_the_records(api, selector, 
         {"code": 20000, "message": "Done"},
         {"code": 4004, "message": "No records"},
         {"code": 1, "message": "Orders"},
+        {"message": "No failed payments"},
+        {"message": "There are no expired cards"},
+        {"message": "Finished with 0 errors"},
     ],
 )
 def test_an_empty_list_may_come_with_a_harmless_message(api, said):
@@ -92,9 +97,10 @@ def test_an_empty_list_may_come_with_a_harmless_message(api, said):
     [
         [{"status": "error", "message": "disk full"}],
         [{"id": 1, "ok": False, "errors": ["x"]}, {"id": 2, "error": "x"}],
-        {"id": 7, "success": False, "error": "card declined"},
-        {"job_id": 7, "status": "failed", "error": "timeout"},
-        {"job_id": 7, "status": "failed", "error": {"message": "timeout"}},
+        {"id": 7, "amount": None, "success": False, "error": "card declined"},
+        {"job_id": 7, "status": "failed", "error": "timeout", "took": 60},
+        {"job_id": 7, "status": "failed", "error": {"message": "timeout"}, "took": 60},
+        {"id": 7, "status": "failed"},
         {"name": "backup", "success": False},
         {"requests": 100, "errors": 3},
         {"status": "ok", "message": "hello"},
@@ -127,6 +133,45 @@ def test_the_tables_fields_tell_a_lone_record_from_a_failure_that_repeats_its_re
     assert api.read(ctx) == [record]
     with pytest.raises(al.SourceError, match="unknown"):
         api.read(ctx)
+
+
+@pytest.mark.parametrize("selector", [None, "$"])
+@pytest.mark.parametrize("fields", [{"id": 1}, {"id": 1, "name": "a"}, {"id": 1, "name": "a", "status": "x", "n": 5}])
+def test_an_error_that_shares_an_id_or_a_name_with_the_table_does_not_replace_it(api, duck, fields, selector):
+    pipeline = duck.pipeline(api.resources({**REPLACE, "data_selector": selector}, retries=0))
+    api.answers([fields])
+    pipeline.run()
+    errors = [{"id": "req-1", "error": "quota"}, {"id": 1, "name": "Quota", "status": "error", "message": "quota"}]
+    if "name" in fields:
+        errors += [{"id": "not_found", "message": "quota"}, {"name": "X", "Hinweis": "quota"}]
+    for body in errors:
+        api.answers(body)
+        with pytest.raises(al.SourceError, match="quota"):
+            pipeline.run()
+    assert duck.records() == [fields]
+
+
+def test_an_id_with_only_an_error_is_a_record_once_its_fields_are_declared(api):
+    api.answers(record := {"id": 7, "status": "failed", "error": "declined"})
+    for ctx in (context(), context(stored_fields=frozenset({"id", "status", "error", "amount"}))):
+        with pytest.raises(al.SourceError, match="declare status, error in columns"):
+            api.read(ctx)
+        assert api.read(ctx, columns={"status": "text", "error": "text"}) == [record]
+
+
+def test_a_sparse_record_is_no_failure(api):
+    ctx = context(stored_fields=frozenset({"id", "status", *"abcdef"}), target="t")
+    for record in ({"id": 1}, {"id": 1, "status": "pending", "g": 1}, {"id": 1, "a": 1, "b": 2, "error": "declined"}):
+        api.answers(record)
+        assert api.read(ctx) == [record]
+
+
+@pytest.mark.parametrize("message", ["No failed payments", "No results found"])
+def test_a_lone_message_that_there_are_no_rows_is_not_a_row(api, message):
+    api.answers(body := {"message": message})
+    for stored in ((), ("id", "amount")):
+        assert api.read(context(stored_fields=frozenset(stored), target="t")) == []
+    assert api.read(context(stored_fields=frozenset(body), target="t")) == [body]
 
 
 @pytest.mark.parametrize("blank", [{}, Reply(b"", 204)])

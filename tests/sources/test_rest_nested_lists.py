@@ -16,6 +16,7 @@ PART = things(2)
         {"lines": {"comments": PART, "self": "/c", "startAt": 0, "maxResults": 2, "total": 3}},
         {"lines": {"id": "a", "relation": PART, "has_more": True}},
         {"lines": PART, "lines_truncated": True},
+        {"lines": {"rows": PART, "query": "select all", "truncated": True}},
     ],
 )
 def test_a_list_that_is_cut_off_fails_unless_its_part_is_wanted(api, fields):
@@ -32,6 +33,8 @@ def test_a_list_that_is_cut_off_fails_unless_its_part_is_wanted(api, fields):
         {"cart": {"items": PART, "total": 99}},
         {"votes": {"voters": PART, "total_count": 99, "question": "why"}},
         {"tweet": {"id": 5, "tags": PART, "truncated": True, "next": "/6"}},
+        {"post": {"text": "Once upon", "truncated": True, "entries": PART}},
+        {"post": {"id_str": "5", "truncated": True, "items": PART}},
         {"step": {"inputs": PART, "next": "review"}},
         {"tags": PART, "has_more": True},
     ],
@@ -39,6 +42,11 @@ def test_a_list_that_is_cut_off_fails_unless_its_part_is_wanted(api, fields):
 def test_a_whole_list_is_not_taken_for_a_part(api, fields):
     api.answers(rows := [{"id": 1, **fields}])
     assert api.read() == rows
+
+
+def test_a_lone_record_may_say_that_its_text_is_truncated(api):
+    api.answers(record := {"full_text": "Once upon", "truncated": True, "tags": PART})
+    assert api.read() == [record]
 
 
 def test_the_rest_of_a_list_is_fetched_after_its_last_id(api):

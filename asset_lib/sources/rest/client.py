@@ -204,11 +204,7 @@ class RestClient:
         if decision.by_user_rule:
             return ""
         if decision.failure:
-            return "\n" + (
-                decision.failure.advice
-                or "The response tells of a failure, so rows may be missing. If it is harmless, name its code or words "
-                "in errors, as in {'not_in_channel': 'ignore'}. 'ignore' means no rows; 'load' takes those that came."
-            )
+            return f"\n{decision.failure.advice}"
         if response.status < 300:
             return f"\nThat status does not promise the data. If it has it, set statuses={{{response.status}: 'load'}}."
         if response.status in (401, 403) and not self._is_api_origin(response.url):

@@ -42,6 +42,10 @@ _TROUBLE = re.compile(
     r"credentials|authenticat|permission|went wrong",
     re.IGNORECASE,
 )
+_NO_TROUBLE = re.compile(
+    r"\b(no|0|zero|without) (\w+ )?(fail(ed|ing|ures?)|errors?|invalid|expired|denied|unauthori[sz]ed)\b", re.IGNORECASE
+)
+_IDENTIFIER = re.compile(r"(?i:(.*_)?(id|uuid|guid|name|key))|.*Id")
 THROTTLED = re.compile(r"rate.?limit|throttl|too.many.(requests|calls|visits)|over.query.limit|^429$", re.IGNORECASE)
 TRANSIENT = re.compile(
     r"internal.?(server.?)?error|server.?error|fatal.?error|time(d.?)?out|unavailable|try.again|temporar|busy|"
@@ -53,6 +57,10 @@ NO_ROWS = re.compile(
     r"^no \w+( \w+)? found|out.of.range",
     re.IGNORECASE,
 )
+ADVICE = (
+    "The response tells of a failure, so rows may be missing. If it is harmless, name its code or words "
+    "in errors, as in {'not_in_channel': 'ignore'}. 'ignore' means no rows; 'load' takes those that came."
+)
 
 
 @dataclass(frozen=True)
@@ -60,8 +68,9 @@ class Failure:
     members: dict[str, Any]
     """The members of the body that describe the failure."""
     has_records: bool = False
-    advice: str = ""
-    """Given where the API reported nothing, but the body cannot be this endpoint's data."""
+    advice: str = ADVICE
+    no_rows: bool = False
+    """The body says nothing but that there are no rows."""
 
     def errors(self) -> list[list[str]]:
         """The codes and messages of each error, since one response may list several."""
@@ -92,7 +101,9 @@ def failure_beside(body: Any, path: list[str], records: list[Record], *, found: 
     return None
 
 
-def failure_instead(record: Record, key_fields: Collection[str], stored: Collection[str]) -> Failure | None:
+def failure_instead(
+    record: Record, key_fields: Collection[str] = (), stored: Collection[str] = (), declared: Collection[str] = ()
+) -> Failure | None:
     """Decides whether a lone object reports a failure, or is a record with fields such as `error`."""
     filled = [key for key, value in record.items() if value or value == 0]
     own = [key for key in filled if not is_about_failure(key) and key not in _WRAPPERS]
@@ -105,16 +116,57 @@ def failure_instead(record: Record, key_fields: Collection[str], stored: Collect
     )
     if "jsonrpc" in record:  # its id is the request's
         return failure
+    explained = [key for key in filled if _explains(key)]
+    if own and all(key in declared for key in (*signals, *explained)):
+        return None
+    counted = bool(own) and all(type(record[key]) in (int, float) and "code" not in key.lower() for key in signals)
+    counted &= "status" not in signals
+    usual = [key for key in stored if not is_about_failure(key) and key not in _WRAPPERS]
+    if explained and not counted and not data_fields(record, key_fields):
+        # An id or a name may be the request's, or the error's.
+        return None if own and set(signals) <= set(stored) and set(usual) <= set(record) else failure
     if any(plain_key(key) in ("id", "uuid", "guid") or key in key_fields for key in own):
         return None
     if any(isinstance(record[key], list) and key not in stored for key in signals):  # errors beside partial data
         return failure
-    if usual := [key for key in stored if not is_about_failure(key) and key not in _WRAPPERS]:
+    if usual:
         return failure if 2 * sum(key in usual for key in own) < len(usual) else None
     refused = any(_SUCCESS.fullmatch(plain_key(key)) for key in signals) and len(filled) - len(own) > 1
-    named = any(re.search(r"(^|_)(id|name|key)$|Id$", key) for key in own) and not refused
-    counted = bool(own) and all(type(record[key]) in (int, float) and "code" not in key.lower() for key in signals)
-    return None if named or (counted and "status" not in signals) or 2 * len(own) > len(filled) else failure
+    named = any(map(_IDENTIFIER.fullmatch, own)) and not refused
+    return None if named or counted or 2 * len(own) > len(filled) else failure
+
+
+def explains_failure(record: Record, known: Collection[str]) -> bool:
+    """Whether it reports an error, or brings a message in a field that is not `known`."""
+    signals = _signals(record)
+    return any(_explains(key) and (signals or key not in known) for key, value in record.items() if not _is_fine(value))
+
+
+def says_no_rows(record: Record) -> bool:
+    """Whether a lone object is only a message such as "No results found"."""
+    messages = [value for key, value in record.items() if _MESSAGE.fullmatch(plain_key(key)) and isinstance(value, str)]
+    said = any(_means_none(text) and not (_is_fine(text) or _tells_of_trouble(text)) for text in messages)
+    return said and all(map(is_about_failure, record)) and not _signals(record)
+
+
+def data_fields(names: Collection[str], key_fields: Collection[str]) -> set[str]:
+    """The names that a failure's report is unlikely to have."""
+    common = {*key_fields, *_WRAPPERS}
+    return {name for name in names if not (name in common or is_about_failure(name) or _IDENTIFIER.fullmatch(name))}
+
+
+def _explains(key: str) -> bool:
+    return bool(_ERROR.fullmatch(plain_key(key)) or _MESSAGE.fullmatch(plain_key(key)))
+
+
+def _means_none(text: str) -> bool:
+    # "No data, try again later" is not that, while "No results for 'login'" is.
+    passing = THROTTLED.search(text) or TRANSIENT.search(text)
+    return bool((NO_ROWS.search(text) and not passing) or (_NO_TROUBLE.search(text) and not _tells_of_trouble(text)))
+
+
+def _tells_of_trouble(text: str) -> bool:
+    return any(each.search(_NO_TROUBLE.sub("", text)) for each in (_TROUBLE, THROTTLED, TRANSIENT))
 
 
 def is_about_failure(key: str) -> bool:
@@ -161,14 +213,13 @@ def _weak_signals(members: dict[str, Any], found: bool) -> list[str]:
     messages = [
         key
         for key, text in texts.items()
-        if _MESSAGE.fullmatch(plain_key(key))
-        and not (_is_fine(text) or NO_ROWS.search(text) or _SUCCEEDED.search(text))
+        if _MESSAGE.fullmatch(plain_key(key)) and not (_is_fine(text) or _means_none(text) or _SUCCEEDED.search(text))
     ]
     if any(_SUCCESS.fullmatch(plain_key(key)) for key in texts) or any(_is_fine(members[key]) for key in statuses):
         return [key for key in messages if _FAILED.fullmatch(texts[key])]
     if messages and (numbered := [key for key in statuses if _ERROR_NUMBER.fullmatch(texts[key])]):
         return numbered
-    return [key for key in messages if not found or any(p.search(texts[key]) for p in (_TROUBLE, THROTTLED, TRANSIENT))]
+    return [key for key in messages if not found or _tells_of_trouble(texts[key])]
 
 
 def _is_fine(value: Any) -> bool:

@@ -13,7 +13,7 @@ from urllib.parse import urlencode
 from asset_lib.definitions.options import Record
 from asset_lib.errors import SourceError
 from asset_lib.sources.rest import selectors
-from asset_lib.sources.rest.pagination_hints import count, is_about_paging, plain_key, says_more
+from asset_lib.sources.rest.pagination_hints import about_lists, count, is_about_paging, plain_key, says_more
 
 _LINK = re.compile(r"next(page|records)?(url|uri|link|href)?")
 _TOKEN = re.compile(r"next(page)?(cursor|token)")
@@ -102,12 +102,13 @@ def _wrapped(holder: dict[str, Any]) -> _CutList | None:
     if not lists:
         return None
     beside = [holder, *(v for key, v in holder.items() if isinstance(v, dict) and _HOLDER.fullmatch(plain_key(key)))]
-    members = [(each, key, plain_key(key), value) for each in beside for key, value in each.items()]
+    members = [(each, key, plain_key(key), value) for each in beside for key, value in about_lists(each.items())]
     key = max(lists, key=lambda key: len(holder[key]))
     others = {name for name, value in holder.items() if name not in lists and not is_about_paging(name, value)}
     others -= {"self", "href", "url", "__typename"}
     # An entity, such as an episode with its genres, has a `next` or `truncated` that is not about the list.
-    is_entity = "id" in holder or (key not in _ITEMS and any(not says_more(plain_key(name)) for name in others))
+    identified = not holder.keys().isdisjoint(("id", "Id", "ID", "_id", "id_str", "uuid", "guid", "gid"))
+    is_entity = identified or (key not in _ITEMS and any(not says_more(plain_key(name)) for name in others))
     flags = [
         (each, key, value)
         for each, key, name, value in members

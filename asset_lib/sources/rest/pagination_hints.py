@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -21,6 +21,9 @@ _LAST = re.compile(r"islast(page)?|endof(stream|results|data|list)|nomore(data|r
 _CUT = re.compile(
     r"(results?|response|data|was)?truncated(results?)?|exceeded(transfer)?limit|(row|results?)?limit(exceeded|reached)|"
     r"(is)?(incomplete|capped)"
+)
+_TEXT = re.compile(
+    r"\w*(text|body|content|html|description|summary|snippet|preview|excerpt|caption|output|stdout|diff|patch)"
 )
 _WHOLE = re.compile(r"last(page)?|(is)?(done|complete|finished|end)|eof")
 _NEXT = re.compile(
@@ -60,7 +63,7 @@ class PaginationHints:
 def read_hints(response: Response, body: Any, path: list[str], listed: bool) -> PaginationHints:
     """Looks beside the records at `path`, never inside them."""
     members: list[tuple[str, str, Any]] = [(f"the header {k}", plain_key(k), v) for k, v in response.headers.items()]
-    members += [(repr(key), plain_key(key), value) for key, value in _members(body, path)]
+    members += [(repr(key), plain_key(key), value) for key, value in about_lists(_members(body, path))]
     if whole := _CONTENT_RANGE.fullmatch(response.headers.get("content-range", "")):
         members.append(("the header Content-Range", "total", whole[1]))
     flags = {
@@ -92,6 +95,13 @@ def read_hints(response: Response, body: Any, path: list[str], listed: bool) -> 
     )
     token = next(tokens, None) if listed and not said else None
     return PaginationHints(more, bool(said) and not more, highest(_ROWS), highest(_PAGES), bool(flags), token)
+
+
+def about_lists(members: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """An object's members, less a `truncated` that stands beside a text, since that is then what was cut."""
+    members = list(members)
+    has_text = any(isinstance(value, str) and _TEXT.fullmatch(plain_key(key)) for key, value in members)
+    return [each for each in members if not (has_text and re.fullmatch("(is|was)?truncated", plain_key(each[0])))]
 
 
 def says_more(name: str) -> bool:

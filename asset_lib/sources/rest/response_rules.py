@@ -89,6 +89,8 @@ class Rules:
 
         if says(THROTTLED) or says(TRANSIENT):
             return "retry"
+        if failure.no_rows:
+            return "ignore"
         if not self.allow_errors:
             return "fail"
         if failure.has_records:
