@@ -3,16 +3,55 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import AsyncIterable, Awaitable, Generator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing, suppress
 from typing import Any
 
 from asset_lib.definitions.markers import Checkpoint, Truncate, Unreadable
 from asset_lib.errors import DataError
+from asset_lib.extract.event_loop import EventLoop
 from asset_lib.normalize.chunks import Chunk, Records, column_chunks, is_tabular
 from asset_lib.normalize.scalars import conversion_hint
 
 Marker = Checkpoint | Truncate | Unreadable
 _FIRST_ROWS, _MOST_ROWS, _TARGET_BYTES = 64, 4096, 16 << 20
+_WATCHED_ROWS = 256
+
+
+class _Copier:
+    """Copies records, since a resource may fill and yield the same objects again and again.
+
+    Copying what is nested in them is slow, so it goes on past the first records only if one of those was changed.
+    """
+
+    def __init__(self) -> None:
+        self._watched: list[tuple[Any, Any]] = []
+        self._yields = self._rows = 0
+        self._refills = False
+        self.deep = True
+
+    def copies(self, records: list[dict[Any, Any]]) -> Iterable[dict[Any, Any]]:
+        with suppress(RecursionError, ValueError):  # the load reports a record that holds itself
+            if self.deep and not self._refills:
+                self._watch(records)
+            if self.deep and (self._refills or len(records) < _MOST_ROWS):  # a longer list is passed on at once
+                return list(map(_deep_copy, records))
+        return map(dict.copy, records)
+
+    def _watch(self, records: list[dict[Any, Any]]) -> None:
+        self._yields += 1
+        self._refills = True  # stands if the comparison fails, as that of a new array does
+        self._refills = any(now != then for now, then in self._watched)
+        self.deep = self._refills or self._yields <= 2 or self._rows < _WATCHED_ROWS
+        self._rows += len(records)
+        nested = (each for record in records[:_WATCHED_ROWS] for each in record.values() if type(each) in (dict, list))
+        self._watched = [(each, _deep_copy(each)) for each in nested]
+
+
+def _deep_copy(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _deep_copy(item) for key, item in value.items()}
+    return list(map(_deep_copy, value)) if type(value) is list else value
 
 
 class Chunker:
@@ -20,6 +59,7 @@ class Chunker:
         self._left = limit
         self._rows = _FIRST_ROWS
         self._pending: list[dict[Any, Any]] = []
+        self._copier = _Copier()
 
     @property
     def cut_short(self) -> bool:
@@ -47,14 +87,13 @@ class Chunker:
                 items.close()
 
     def _gathered(self, items: Iterable[Any]) -> Iterator[Chunk | Marker]:
-        # Records are copied, since a resource may fill and yield one dict again and again.
-        pending = self._pending
+        pending, copier = self._pending, self._copier
         enough = min(self._rows, self._left or self._rows)
         for item in items:
-            if type(item) is dict:
+            if type(item) is dict and not copier.deep:
                 pending.append(item.copy())
             elif type(item) is list and set(map(type, item)) <= {dict}:
-                pending.extend(map(dict.copy, item))
+                pending.extend(copier.copies(item) if copier.deep else map(dict.copy, item))
             else:
                 yield from self._other(item)
             if len(pending) >= enough:
@@ -64,7 +103,7 @@ class Chunker:
 
     def _other(self, item: Any, inside_list: bool = False) -> Iterator[Chunk | Marker]:
         if isinstance(item, Mapping):
-            self._pending.append(dict(item))
+            self._pending.extend(self._copier.copies([dict(item)]))
         elif isinstance(item, Unreadable):
             yield item
         elif isinstance(item, Marker | Chunk):
@@ -104,22 +143,6 @@ def each_item(data: Any) -> Iterator[Any]:
     return iter([data] if single else data)
 
 
-def _awaited(data: Awaitable[Any] | AsyncIterable[Any]) -> Iterator[Any]:
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
-    async def wait(awaitable: Awaitable[Any]) -> Any:
-        return await awaitable
-
-    # In a thread of its own, since the caller's may be running a loop already.
-    runner = asyncio.Runner()
-    with ThreadPoolExecutor(1) as thread:
-        try:
-            if not isinstance(data, AsyncIterable):
-                yield from each_item(thread.submit(runner.run, wait(data)).result())
-                return
-            items, end = aiter(data), object()
-            while (item := thread.submit(runner.run, wait(anext(items, end))).result()) is not end:
-                yield item
-        finally:
-            thread.submit(runner.close).result()
+def _awaited(data: Any) -> Iterator[Any]:
+    with closing(EventLoop()) as loop:
+        yield from each_item(loop.synchronous(data))

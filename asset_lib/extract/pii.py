@@ -98,6 +98,9 @@ def is_digest(value: object) -> bool:
 
 
 def _resembles(wanted: str, found: str) -> bool:
+    # Short words that start differently are other words, as ip and zip are, or dob and job.
+    if wanted[:1] != found[:1] and max(len(wanted), len(found)) < 5 and sorted(wanted) != sorted(found):
+        return False
     # One typo in a short name gives too low a ratio, so it is tested for separately.
     one_typo = len(wanted) == len(found) > 2 and (sum(map(ne, wanted, found)) == 1 or sorted(wanted) == sorted(found))
     return one_typo or SequenceMatcher(None, wanted, found).ratio() >= 0.8

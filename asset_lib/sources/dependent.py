@@ -123,7 +123,7 @@ class Dependent(Resource):
             secrets=ctx.secrets,
             log=ctx.log,
         )
-        with closing(Chunker(parent.limit).chunks(fan.synchronous(parent.read(parent_ctx)))) as chunks:
+        with closing(Chunker(parent.limit).chunks(fan.loop.synchronous(parent.read(parent_ctx)))) as chunks:
             for chunk in chunks:
                 if isinstance(chunk, Unreadable):
                     yield chunk
@@ -149,10 +149,10 @@ class Dependent(Resource):
 
         ctx = copy(ctx)
         if cursors:
-            ctx.start = cursors.start(key or "")
+            ctx.start, ctx.cursor_limits = cursors.start(key or ""), []
         copied = {column: parent_field(parent, name) for column, name in self.included.items()}
         values: list[Any] = []
-        with closing(Chunker(None).chunks(fan.synchronous(fetch(parent, ctx)))) as chunks:
+        with closing(Chunker(None).chunks(fan.loop.synchronous(fetch(parent, ctx)))) as chunks:
             for chunk in chunks:
                 if isinstance(chunk, Checkpoint):
                     raise ConfigError(
@@ -170,7 +170,7 @@ class Dependent(Resource):
                 # As a list, so that the load joins the few rows of many parents into one batch.
                 yield chunk.rows if isinstance(chunk, Records) else chunk
         if cursors and key:
-            cursors.advance(key, values)
+            cursors.advance(key, values, ctx.cursor_limits)
 
 
 @overload

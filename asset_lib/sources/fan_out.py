@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import AsyncIterable, Awaitable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import closing
 from contextvars import copy_context
 from queue import Queue
-from threading import Event, Lock
-from typing import TYPE_CHECKING, Any
+from threading import Event
+from typing import Any
 
-if TYPE_CHECKING:
-    import asyncio
+from asset_lib.extract.event_loop import EventLoop
 
 
 class FanOut:
@@ -22,8 +20,7 @@ class FanOut:
         self._concurrency, self._running = concurrency, 0
         self._threads = ThreadPoolExecutor(concurrency, "asset-lib")
         self._queue: Queue[Any] = Queue(concurrency)
-        self._stopped, self._lock, self._cleanup = Event(), Lock(), ExitStack()
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self._stopped, self.loop = Event(), EventLoop()
 
     def merged(self, streams: Iterable[Generator[Any]]) -> Iterator[Any]:
         for stream in streams:
@@ -55,50 +52,11 @@ class FanOut:
             if not self._stopped.is_set():
                 item.result()
 
-    def synchronous(self, data: Any) -> Any:
-        """Makes a function's result a plain one. Async functions share one loop, and so their clients and locks."""
-        if inspect.isawaitable(data):
-            data = self._wait(data)
-        return self._iterate(data) if isinstance(data, AsyncIterable) else data
-
-    def _iterate(self, data: AsyncIterable[Any]) -> Iterator[Any]:
-        items, end = aiter(data), object()
-        try:
-            while (item := self._wait(anext(items, end))) is not end:
-                yield item
-        finally:
-            if inspect.isasyncgen(items):
-                self._wait(items.aclose())
-
-    def _wait(self, awaitable: Awaitable[Any]) -> Any:
-        import asyncio
-
-        async def wait() -> Any:
-            return await awaitable
-
-        with self._lock:
-            self._loop = self._loop or self._start_loop()
-        return asyncio.run_coroutine_threadsafe(wait(), self._loop).result()
-
-    def _start_loop(self) -> asyncio.AbstractEventLoop:
-        import asyncio
-
-        started: Future[asyncio.AbstractEventLoop] = Future()
-        finished: Future[None] = Future()
-
-        async def idle() -> None:
-            started.set_result(asyncio.get_running_loop())
-            await asyncio.wrap_future(finished)
-
-        self._cleanup.enter_context(ThreadPoolExecutor(1)).submit(asyncio.run, idle())
-        self._cleanup.callback(finished.set_result, None)
-        return started.result()
-
     def __enter__(self) -> FanOut:
         return self
 
     def __exit__(self, *error: object) -> None:
         self._stopped.set()
-        with self._cleanup, self._threads:
+        with closing(self.loop), self._threads:
             for _ in self._until_running(0):
                 pass

@@ -31,6 +31,7 @@ class ParentCursors:
         self._stored = {parent: value for parent, value in cursors.items() if not self._clock.is_after(value, latest)}
         self._started: set[str] = set()
         self._reached: dict[str, Any] = {}
+        self._own_limits: dict[str, Sequence[Any]] = {}
 
     def start(self, parent: str) -> Any:
         if parent not in self._stored:
@@ -38,8 +39,11 @@ class ParentCursors:
         self._started.add(parent)
         return looked_back(self._resource, self._stored[parent])
 
-    def advance(self, parent: str, values: Iterable[Any]) -> None:
+    def advance(self, parent: str, values: Iterable[Any], limits: Sequence[Any] = ()) -> None:
+        """`limits` hold back this parent's cursor alone."""
         with self._lock:
+            if limits:
+                self._own_limits[parent] = limits
             self._order, found = ordered_values(self._resource.cursor or "", values, self._order)
             seen = [value for each in found for value in self._clock.split(each)[0]]
             if seen:
@@ -47,14 +51,17 @@ class ParentCursors:
 
     def save(self) -> None:
         """Leaves out parents that are gone. One that comes back is read from the beginning."""
-        limits = list(dict.fromkeys(map(initial_value, self._limits)))
         if self._reached or STATE_KEY in self._state:
             cursors = {
-                parent: highest(self._stored.get(parent), self._clock.held_back(self._reached.get(parent), limits))
+                parent: highest(self._stored.get(parent), self._held_back(parent))
                 for parent in sorted({*self._started, *self._reached})
             }
             cursors = {parent: value for parent, value in cursors.items() if value is not None}
             self._state[STATE_KEY] = {"field": self._resource.cursor, "order": self._order, "cursors": cursors}
+
+    def _held_back(self, parent: str) -> Any:
+        limits = [*self._limits, *self._own_limits.get(parent, ())]
+        return self._clock.held_back(self._reached.get(parent), list(map(initial_value, limits)))
 
 
 def parent_id(key: Sequence[Any]) -> str:
