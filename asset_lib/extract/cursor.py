@@ -17,33 +17,45 @@ ZONE_MARGIN = timedelta(days=1)
 """No time zone puts a value further ahead than this."""
 _ZONE_STEP, _WESTMOST = timedelta(minutes=15), timedelta(hours=12)
 _TIME_NAME = re.compile(
-    r"time|date|modif|creat|chang|edit|epoch|activity|login|sync|stamp|[a-z]{3}ed$|"
+    r"time|date|modif|creat|chang|edit|epoch|activity|login|sync|stamp|hour|[a-z]{3}ed$|"
     r"(^|_)(at|on|ts|ms|dt|day|since|seen|sent)($|_)"
 )
-_COUNTER_NAME = re.compile(r"(^|_)(version|number|no|seq|sequence|count)$|(?<!date)_id$")
+_COUNTER_NAME = re.compile(r"(^|_)(version|number|no|seq|sequence|count)$|(^|(?<!date)_)id$")
+_PERIOD_NAME = re.compile(r"year|month|period")
+_MONTH, _DAY = "(0[1-9]|1[0-2])", r"[0-3]\d"
+_CALENDAR_NUMBER = re.compile(rf"2\d{{3}}({_MONTH}({_DAY}([0-2]\d([0-5]\d){{0,2}})?)?)?")
+_HOUR = r"([T _-][0-2]\d([:.-]?[0-5]\d){0,2})?"
+_CALENDAR_TEXT = re.compile(
+    rf"\d{{4}}([-/._ ]?(?P<unit>Q[1-4]|W[0-5]\d)|[-/._M]{_MONTH}([-/._]{_DAY}{_HOUR})?|{_MONTH}{_DAY}{_HOUR})(?!\d)",
+    re.IGNORECASE,
+)
 _TICKS = (1, 10**3, 10**6, 10**9)
 Clock = Callable[[datetime], int]
 
 
 class CursorClock:
-    """The time of one read, as a value of its cursor: an instant, a day, or a number such as a Unix time."""
+    """The time of one read, as a value of its cursor: an instant, or a number or text that spells a time."""
 
     def __init__(self, field: str, began: datetime) -> None:
         self.began = began
         name = snake_case(field)
-        self._may_be_time = bool(_TIME_NAME.search(name)) and not _COUNTER_NAME.search(name)
+        self.named_as_counter = bool(_COUNTER_NAME.search(name))
+        self._is_period = bool(_PERIOD_NAME.search(name))
+        self._may_be_time = bool(self._is_period or _TIME_NAME.search(name)) and not self.named_as_counter
         self._as_number: Clock | None = None
 
     def calibrate(self, value: Any) -> None:
         """Learns from a typical value whether a numeric cursor is a time, and in which unit."""
         if self._may_be_time and not self._as_number and value is not None and order_of_value(value) == "number":
-            self._as_number = _clock_of(value)
+            self._as_number = _clock_of(value, self._is_period)
 
     def as_cursor(self, moment: datetime, like: Any) -> Any:
         """The moment as a value to compare with `like`, or `None` if that is no time."""
         if isinstance(like, date):
             return moment
-        return self._as_number(moment) if self._as_number and not isinstance(like, str) else None
+        if isinstance(like, str):
+            return _as_text(moment, like)
+        return self._as_number(moment) if self._as_number else None
 
     def is_after(self, value: Any, moment: datetime) -> bool:
         bound = None if value is None else self.as_cursor(moment, value)
@@ -55,10 +67,14 @@ class CursorClock:
         if self._may_be_time and not self._as_number and extremes and order_of_value(extremes[0]) == "number":
             numbers = values.arrays[0].cast(pa.float64(), safe=False)
             self.calibrate(pc.quantile(numbers, 0.5, interpolation="lower")[0].as_py())
-        now, top = datetime.now(UTC), highest(*extremes)
-        if not self.is_after(top, now):
-            return extremes, None
-        return list(values.up_to(self.as_cursor(now, top)).extremes()), top
+        past = self.past(values, top := highest(*extremes))
+        return (extremes, None) if past is values else (list(past.extremes()), top)
+
+    def past(self, values: OrderedValues, top: Any) -> OrderedValues:
+        """Without the values in the future. `top` is the highest of them all."""
+        # Text is not held back later, since a value that we made up may mean nothing to the source.
+        now = self.began if isinstance(top, str) else datetime.now(UTC)
+        return values.up_to(self.as_cursor(now, top)) if self.is_after(top, now) else values
 
     def held_back(self, value: Any, limits: Sequence[Any]) -> Any:
         """What may be stored of the highest value read: nothing past the read's start, or the source's own limits."""
@@ -66,7 +82,7 @@ class CursorClock:
             return None
         if isinstance(value, date):
             limits = [*limits, self._start_in_zone_of(sort_key(value))]
-        else:
+        elif not isinstance(value, str):
             limits = [
                 self.as_cursor(each, value) if isinstance(each, datetime) else each for each in (*limits, self.began)
             ]
@@ -80,12 +96,23 @@ class CursorClock:
         return self.began - max(offset, timedelta())
 
 
-def _clock_of(value: Any) -> Clock | None:
-    """For a day such as 20240301, or a Unix time from 2001 to 2286."""
-    if re.fullmatch(r"2\d{3}(0[1-9]|1[0-2])[0-3]\d", str(value).removesuffix(".0")):
-        return lambda moment: int(f"{moment:%Y%m%d}")
-    ticks = next((each for each in _TICKS if 10**9 <= value / each < 10**10), None)
+def _as_text(moment: datetime, like: str) -> str | None:
+    """Text above all that spells this moment in the form of `like`, such as 2024-03, 2024-Q1 or 20240301T1200."""
+    if not (form := _CALENDAR_TEXT.match(like)):
+        return None
+    by_unit = {"Q": f"{moment:%Y}{(moment.month + 2) // 3}", "W": f"{moment:%G%V}"}
+    digits = iter(by_unit[form["unit"][0].upper()] if form["unit"] else f"{moment:%Y%m%d%H%M%S}")
+    return re.sub(r"\d", lambda _: next(digits), form[0]) + "~"
+
+
+def _clock_of(value: Any, is_period: bool) -> Clock | None:
+    """For a number such as 202403 or 20240301, or a Unix time from 2001 to 2286."""
+    digits = str(value).removesuffix(".0")
     # An hour such as 2024030112 has the size of a Unix time in the 2030s.
+    is_unix = len(digits) == 10 and value < (datetime.now(UTC) + ZONE_MARGIN).timestamp()
+    if _CALENDAR_NUMBER.fullmatch(digits) and (len(digits) >= 8 or is_period) and not is_unix:
+        return lambda moment: int(f"{moment:%Y%m%d%H%M%S}"[: len(digits)])
+    ticks = next((each for each in _TICKS if 10**9 <= value / each < 10**10), None)
     if ticks is None or (datetime.now(UTC) + ZONE_MARGIN).timestamp() < value / ticks < 2.1 * 10**9:
         return None
     return lambda moment: int(moment.timestamp() * ticks)

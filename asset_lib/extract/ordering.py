@@ -126,7 +126,7 @@ def _with_bound(array: pa.Array, bound: Any) -> tuple[pa.Array, Any]:
     if pa.types.is_date(array.type):
         # A day has no zone: it starts at midnight on the window's own clock.
         return array.cast(pa.timestamp("us")), bound.replace(tzinfo=None)
-    if isinstance(bound, datetime):
+    if isinstance(bound, datetime | str):
         return array, array_of([bound], array.type)[0]
     if pa.types.is_floating(array.type):
         return array, float(bound)

@@ -215,20 +215,105 @@ def test_a_row_that_ties_with_the_cursor_is_loaded_though_since_is_exclusive(api
         ({"params": {"updated[gt]": "{start:%d}"}}, "04", "04"),
         ({"path": "t/after/{start:%d}"}, "04", "04"),
         ({"params": {"since": "{start:%d}"}}, "04", "05"),
-        ({"path": "t?modified={start:%d}"}, "04", "05"),
+        ({"path": "t?modified={start:%d}"}, "05", "05"),
         ({"params": {"since": "{start:%d}"}, "initial_value": "2024-03-05T00:00:00Z"}, "05", "05"),
         ({"params": {"q": "updated:>={start:%d}"}}, "05", "05"),
         ({"params": {"start_date": "{start:%d}"}}, "05", "05"),
-        ({"params": {"start_date": "{start:%d}"}, "primary_key": "id"}, "04", "05"),
         ({"params": {"date": "{start:%d}"}}, "05", "05"),
         ({"path": "reports/{start:%d}"}, "05", "05"),
     ],
 )
 def test_only_a_bound_that_may_be_exclusive_is_moved_back(api, endpoint, after_cursor, in_window):
     window = al.Window("2024-03-05", "2024-03-06")
+    api.answers([{"u": "2024-03-05T08:00:00Z"}])
     for ctx in (context(start=window.start, target="t"), context(window=window, target="t")):
         api.read(ctx, cursor="u", **endpoint)
     assert [call.target[-2:] for call in api.calls] == [after_cursor, in_window]
+
+
+def exclusive(api, rows, name):
+    """Gives only the rows above the value of `name`, as far as that value is spelt out."""
+
+    def answer(call):
+        start, end = call.query.get(name, ""), call.query.get("to", "~")
+        return [row for row in rows if start < str(row["u"])[: len(start) or None] and str(row["u"]) < end]
+
+    api.answer = answer
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+@pytest.mark.parametrize(
+    ("name", "template", "values"),
+    [
+        ("since", "{start}", ["a", "b", "c"]),
+        ("since", "{start}", ["2024-01", "2024-02", "2024-03"]),
+        ("from", "{start}", ["2024-03-01", "2024-03-02", "2024-03-03"]),
+        ("start", "{start:%Y-%m-%d}", [f"2024-03-0{n}T12:00:00Z" for n in (1, 2, 3)]),
+        ("after", "{start}", [0, 1, 2]),
+    ],
+)
+def test_a_tie_is_loaded_once_whatever_the_cursor_and_the_bounds_name(api, duck, name, template, values, mapped):
+    exclusive(api, rows := [], name)
+    (resource,) = api.resources({"name": "t", "cursor": "v" if mapped else "u", "params": {name: template}})
+    pipeline = duck.pipeline(resource.add_map(lambda row: {**row, "v": row["u"]}) if mapped else resource)
+    for value in (values[0], *values, values[2]):
+        rows.append({"n": len(rows), "u": value})
+        pipeline.run()
+    assert duck.column("select n from t order by n") == [0, 1, 2, 3, 4]
+    assert name in api.calls[-1].query
+
+
+def test_each_parents_text_cursor_stops_below_its_own_highest_value(api, duck):
+    rows = {"/0": [{"u": "a"}], "/1": [{"u": "x"}, {"u": "y"}]}
+    api.answer = lambda call: (
+        [row for row in rows[call.path] if row["u"] > call.query.get("since", "")] if call.path in rows else things(2)
+    )
+    child = {"name": "t", "parent": "a", "path": "{parent.id}", "cursor": "u", "params": {"since": "{start}"}}
+    pipeline = duck.pipeline(api.resources({"name": "a", "selected": False}, child))
+    pipeline.run()
+    rows["/1"].append({"u": "y"})
+    pipeline.run()
+    assert duck.column("select u from t order by u") == ["a", "x", "y", "y"]
+    assert [call.query for call in api.calls if call.path == "/1"] == [{}, {"since": "x"}]
+
+
+@pytest.mark.parametrize("template", ["{%s}", "{%s:%%Y-%%m-%%d}"])
+def test_a_window_gets_the_rows_at_its_start_from_an_exclusive_bound(api, duck, template):
+    exclusive(api, [{"u": f"2024-03-0{n}T00:00:00Z"} for n in range(1, 6)], "from")
+    endpoint = {"name": "t", "partition_by": "u", "params": {"from": template % "start", "to": template % "end"}}
+    duck.pipeline(api.resources(endpoint)).run(window=al.Window("2024-03-02", "2024-03-05"))
+    assert duck.column("select extract(day from u) from t order by u") == [2, 3, 4]
+
+
+@pytest.mark.parametrize("report", ["by week", "total on the last day", "refuses other days"])
+def test_asking_again_from_an_earlier_start_adds_nothing_to_a_report(api, report):
+    def answer(call):
+        first, last = (datetime.fromisoformat(call.query[name]).date() for name in ("from", "to"))
+        if report == "refuses other days" and first.weekday():
+            return Reply({"message": "from must be a Monday"}, 400)
+        return [{"u": str(first + timedelta(7) if report == "by week" else last), "from": str(first)}]
+
+    api.answer = answer
+    endpoint = {"name": "t", "partition_by": "u", "params": {"from": "{start:%Y-%m-%d}", "to": "{last:%Y-%m-%d}"}}
+    rows = api.read(context(window=al.Window("2024-03-04", "2024-03-18"), target="t"), **endpoint)
+    assert [row["from"] for row in rows] == ["2024-03-04"]
+
+
+def test_a_row_that_is_appended_behind_the_read_is_loaded_once(api, duck):
+    rows = [{"id": 0, "u": 5}, {"id": 2, "u": 4}]
+
+    def answer(call):
+        if len(api.calls) == 2:
+            rows[:] = [{"id": -1, "u": 6}, *rows, {"id": 3, "u": 7}]
+        found = [row for row in rows if row["u"] >= int(call.query.get("gte", 0))]
+        return {"data": [row for row in found if row["id"] > int(call.query.get("cursor", -9))][:1]}
+
+    api.answer = answer
+    paginator = {"type": "cursor", "cursor_path": "data[-1].id"}
+    duck.pipeline(
+        api.resources({"name": "t", "cursor": "u", "params": {"gte": "{start}"}, "paginator": paginator})
+    ).run()
+    assert duck.column("select u from t order by u") == [4, 5, 6, 7]
 
 
 @pytest.mark.parametrize("kind", ["time", "counter"])

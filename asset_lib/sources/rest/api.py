@@ -20,7 +20,7 @@ from asset_lib.sources.dependent import Dependent, Fetch
 from asset_lib.sources.record_fields import field_values, parent_field
 from asset_lib.sources.rest.client import REQUEST_PARTS, RestClient
 from asset_lib.sources.rest.config import build, function
-from asset_lib.sources.rest.earlier_start import EarlierStart
+from asset_lib.sources.rest.earlier_start import EarlierStart, Pages
 from asset_lib.sources.rest.late_edits import with_edits
 from asset_lib.sources.rest.response_options import ResponseOptions, TargetTable
 from asset_lib.sources.rest.settings import ClientSettings
@@ -75,27 +75,34 @@ class _Endpoint(ResponseOptions):
         self, client: RestClient, ctx: Context, resource: Resource, parent: Record | None, concurrency: int
     ) -> Iterator[list[Record]]:
         ranged = (resource.partition_by if ctx.window else None) or resource.cursor
-        target = self._target(resource, ctx)
+        steps = resource.own_steps if isinstance(resource, Dependent) else resource.steps
+        target = self._target(resource, ctx, tuple(step for kind, step in steps if kind == "map"))
+        earlier = EarlierStart(resource, ctx, ranged, steps) if ranged and "start" in self.names else None
 
-        def read(ctx: Context) -> Iterator[list[Record]]:
-            filler = TemplateFiller(ctx, parent, bool(ranged), EarlierStart(resource) if ranged else None)
+        def read(ctx: Context, options: ResponseOptions = self) -> Pages:
+            filler = TemplateFiller(ctx, parent, bool(ranged), earlier)
             request = client.prepare(self.method, filler.url(self.path), **filler.fill(self.parts))
             in_order = ranged and self.sorted_by in (ranged, f"-{ranged}")
             until = partial(self._passes_range, ctx=ctx) if in_order else None
-            return client.read(request, self, target, concurrency, until)
+            return client.read(request, options, target, concurrency, until)
 
-        resumes = "start" in self.names and resource.cursor and not (ctx.window or resource.is_whole)
-        if resumes and ctx.target and target.merges and self.idempotent and self.check_shifts and not self.sorted_by:
-            return with_edits(read, ctx, resource)
-        return read(ctx)
+        if not earlier:
+            return read(ctx)
+        resumes = ctx.target and not (ctx.window or resource.is_whole)
+        rereads = resumes and self.idempotent and self.check_shifts and not self.sorted_by
+        # An API that refuses an earlier start has no rows to give for it.
+        refusable = copy(self)
+        refusable.statuses = {**dict.fromkeys((400, 404, 422), "ignore"), **self.statuses}
+        return earlier.with_ties(
+            with_edits(read, ctx, resource, merges=target.merges) if rereads else read(ctx),
+            partial(read, options=refusable) if self.idempotent else None,
+        )
 
-    def _target(self, resource: Resource, ctx: Context) -> TargetTable:
+    def _target(self, resource: Resource, ctx: Context, maps: tuple[Any, ...]) -> TargetTable:
         added_by_us = {PARTITION, *(resource.included if isinstance(resource, Dependent) else ())}
         key = tuple(name for name in resource.primary_key if name not in added_by_us)
         named = (name.partition(".")[0] for name in (*key, resource.cursor) if name)
         declared = (((column.table[0] if column.table else column.path) or ("",))[0] for column in resource.declared)
-        steps = resource.own_steps if isinstance(resource, Dependent) else resource.steps
-        maps = tuple(step for kind, step in steps if kind == "map")
         return TargetTable(
             key=key,
             merges=bool(key) and resource.write_disposition != "append",

@@ -1,59 +1,139 @@
-"""Asks from just before the start, since an API's `since` may leave out the rows that tie with it."""
+"""Gets the rows that tie with `{start}`, which an API may leave out."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, suppress
+from copy import copy, deepcopy
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from asset_lib.definitions.context import Context
+from asset_lib.definitions.options import Record
 from asset_lib.definitions.resources import Resource
+from asset_lib.errors import DataError
 from asset_lib.schema.naming import snake_case
+from asset_lib.sources.record_fields import field_values
 
+# What brings Arrow is imported inside functions, since defining a pipeline must not load it.
+if TYPE_CHECKING:
+    from asset_lib.extract.ordering import OrderedValues
+
+Pages = Generator[list[Record]]
 _STEPS = [timedelta(seconds=1), timedelta(minutes=1), timedelta(hours=1), *map(timedelta, range(1, 367))]
-_AFTER = {"after", "gt", "greater", "newer", "later", "oldest"}
-_FROM = {"from", "start", "starting", "begin", "min"}
-_EXACT = {"id", "gte", "ge", "gteq", "eq", "equal", "equals", "or", "between"}
-_ONE_PERIOD = {"date", "day", "hour", "week", "month", "year", "on"}
+_EXCLUSIVE = {"after", "gt", "greater", "newer", "later", "oldest"}
+_INCLUSIVE = {"gte", "ge", "gteq", "eq", "equal", "equals", "or", "between"}
 
 
-@dataclass(frozen=True)
+@dataclass
 class EarlierStart:
-    resource: Resource
+    """For one read of an endpoint. `field` is the cursor, or the field that the window applies to."""
 
-    def candidates(self, ctx: Context, label: str, format: str | None) -> Iterator[Any]:
-        """Values ever further before `ctx.start`. `label` is the parameter's name and the text before the value."""
-        # Imported here, since they bring Arrow, which defining a pipeline must not.
+    resource: Resource
+    ctx: Context
+    field: str
+    steps: Sequence[tuple[str, Callable[[Record], Any]]]
+    _spell: Callable[[Any], Any] | None = None
+    """Gives a value as `{start}` sends it. Set where that was sent unchanged, though the API may leave it out."""
+    _asks_again: bool = False
+
+    def start(self, value: Any, label: str, format: str | None, spell: Callable[[Any], Any]) -> Any:
+        """What to send for `{start}`. `label` is the parameter's name and the text before the value."""
+        sent, included = spell(value), _is_included(label, days=bool(self.ctx.window) and is_day_format(format))
+        covered = not self.ctx.window and (not self._may_tie or (self.resource.lookback and not format))
+        if included or covered or not self.ctx.target:  # only a load drops the rows that come again
+            return sent
+        earlier = next((each for each in map(spell, self._before(value)) if each != sent), sent)
+        negative = isinstance(earlier, int | float | Decimal) and earlier < 0 <= value
+        if self._asks_again or (included is False and not negative):
+            return earlier
+        # An earlier bound could shift a report's periods, or be refused.
+        self._spell = spell if earlier != sent else None
+        return sent
+
+    def with_ties(self, pages: Iterator[list[Record]], ask_again: Callable[[Context], Pages] | None) -> Pages:
+        """If no row at the start comes, asks again from just before it, and adds only the rows at the start."""
+        ctx, reached = self.ctx, False
+        holds_text = not ctx.window and self._may_tie and isinstance(ctx.start, str | None)
+        for records in self._holding_text_cursor(pages) if holds_text else pages:
+            if self._spell and ctx.start is not None and not reached:
+                reached = any(place <= 0 for place in self._places(records))
+            yield records
+        if reached or not ask_again or not self._spell or ctx.start is None:
+            return
+        self._asks_again = True
+        if ctx.end is not None:  # a narrow request first, since few windows have a row at their very start
+            narrow = copy(ctx)
+            narrow.end = min(ctx.end, ctx.start + (_STEPS[0] if isinstance(ctx.start, date) else 1))
+            with closing(ask_again(narrow)) as found:
+                if not any(map(self._at_start, found)):
+                    return
+        yield from filter(None, map(self._at_start, ask_again(ctx)))
+
+    def _holding_text_cursor(self, pages: Iterator[list[Record]]) -> Pages:
+        """Text has no value just before another, so the cursor stops at the second highest that was read."""
+        from asset_lib.extract.cursor import CursorClock, highest
+
+        clock, top = CursorClock(self.field, datetime.now(UTC)), list[str]()
+        for records in pages:
+            found = [(each, highest(*each.extremes())) for each in self._values(records) if each.arrays]
+            yield records
+            if found and not isinstance(found[0][1], str):
+                yield from pages
+                return
+            past = (array.drop_null().to_pylist() for each in found for array in clock.past(*each).arrays)
+            top = sorted(set(top).union(*past))[-2:]
+        if top:
+            self.ctx.limit_cursor(top[0] if len(top) == 2 else None)
+
+    @property
+    def _may_tie(self) -> bool:
+        resource = self.resource
+        unique = resource.cursor == "id" or tuple(resource.primary_key) == (resource.cursor,)
+        return bool(self.ctx.target) and not (unique or resource.is_whole)
+
+    def _before(self, start: Any) -> Iterator[Any]:
+        """Values ever further before the start, down to `initial_value`."""
         from asset_lib.extract.ordering import order_of_value, sort_key
         from asset_lib.load.progress import initial_value
 
-        if not self._wanted(ctx, _comparison(label), format):
-            return
-        floor = None if ctx.window else initial_value(self.resource.initial_value)
-        for value in _before(ctx.start):
-            if (
-                floor is not None
-                and order_of_value(floor) == order_of_value(value)
-                and sort_key(value) < sort_key(floor)
-            ):
-                yield floor
-                return
-            yield value
+        floor = None if self.ctx.window else initial_value(self.resource.initial_value)
+        floors = [floor] if floor is not None and order_of_value(floor) == order_of_value(start) else []
+        if isinstance(start, date) and start.year > 2:
+            yield from (max([start - step, *floors], key=sort_key) for step in _STEPS)
+        elif isinstance(start, int | float | Decimal):
+            yield max([start - 1, *floors])
 
-    def _wanted(self, ctx: Context, comparison: str | None, format: str | None) -> bool:
-        resource = self.resource
-        if not ctx.target or comparison is None:  # only a load drops the rows that come again
-            return False
-        if ctx.window:
-            # With whole days, `since` is commonly a report's first day.
-            return comparison == "after" or (comparison == "since" and not is_day_format(format))
-        if comparison == "from" and (not resource.primary_key or resource.cursor in resource.primary_key):
-            return False  # this may be a report, whose periods are counted or summed from the bound
-        unique = resource.cursor == "id" or tuple(resource.primary_key) == (resource.cursor,)
-        return not (unique or resource.is_whole or (resource.lookback and not format))
+    def _at_start(self, records: list[Record]) -> list[Record]:
+        near = any(place <= 0 for place in self._places(records))
+        return [record for record in records if 0 in self._places([record])] if near else []
+
+    def _places(self, records: list[Record]) -> Iterator[int]:
+        """Where the lowest and highest values lie: before the start (-1), at it as it is sent (0), or after it (1)."""
+        assert self._spell
+        for value in (value for each in self._values(records) for value in each.extremes()):
+            start = self.ctx.start
+            if date in (type(value), type(start)):
+                value, start = (each.date() if isinstance(each, datetime) else each for each in (value, start))
+            yield -1 if value < start else int(value != start and self._spell(value) != self._spell(start))
+
+    def _values(self, records: list[Record]) -> list[OrderedValues]:
+        from asset_lib.extract.extraction import apply_steps
+        from asset_lib.extract.ordering import order_of_value
+        from asset_lib.sources.parent_cursors import ordered_values
+
+        wanted = None if self.ctx.start is None else order_of_value(self.ctx.start)
+        with suppress(DataError):
+            order, found = ordered_values(self.field, field_values(records, self.field), wanted)
+            if all(kind != "map" for kind, _ in self.steps) or (order != "text" and any(v.arrays for v in found)):
+                return found
+        with suppress(Exception):  # a map makes the field. The load runs it too, and reports what goes wrong
+            mapped = apply_steps(self.steps, deepcopy(records))
+            return ordered_values(self.field, field_values(mapped, self.field), wanted)[1]
+        return []
 
 
 def is_day_format(format: str | None) -> bool:
@@ -61,25 +141,13 @@ def is_day_format(format: str | None) -> bool:
     return format is not None and "%" in format and not re.search(r"%-?[HITRXcs]", format)
 
 
-def _comparison(label: str) -> Literal["after", "since", "from", "unknown"] | None:
-    """`None` for a bound that includes its value, or that names one period or one row."""
+def _is_included(label: str, *, days: bool) -> bool | None:
+    """Whether the API gives the rows at a bound of this name, or `None` if the name does not tell."""
     clause = re.split(r"[&?,]|\band\b", label, flags=re.IGNORECASE)[-1]
     if operator := re.search(r">(=?)\W*$", clause):
-        return None if operator[1] else "after"
+        return bool(operator[1])
     words = set(re.findall("[a-z]+", snake_case(clause)))
-    if words & _EXACT:
-        return None
-    if words & _AFTER:
-        return "after"
-    if "since" in words:
-        return "since"
-    if words <= _ONE_PERIOD or (label.startswith(" ") and "?" not in label):  # a path has no parameter's name
-        return None
-    return "from" if words & _FROM else "unknown"
-
-
-def _before(value: Any) -> Iterator[Any]:
-    if isinstance(value, date) and value.year > 2:
-        yield from (value - step for step in _STEPS)
-    elif isinstance(value, int | float | Decimal) and not 0 <= value < 1:
-        yield value - 1
+    if words & _INCLUSIVE:
+        return True
+    # An id must be one that exists. In a window of whole days, `since` is commonly a report's first day.
+    return False if "id" not in words and (words & _EXCLUSIVE or ("since" in words and not days)) else None

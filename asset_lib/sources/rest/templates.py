@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -123,13 +124,10 @@ class TemplateFiller:
         if kind == "partition":
             return self.ctx.partition
         format = match["format"]
-        sent = self._bound(kind, self.ctx.start if kind == "start" else self.ctx.end, format)
         if kind == "start" and self.earlier_start:
-            # The API may leave out the value that it is given, so it is given the one before, in the same format.
-            for earlier in self.earlier_start.candidates(self.ctx, f"{label} {match.string[: match.start()]}", format):
-                if (text := self._bound(kind, earlier, format)) != sent:
-                    return text
-        return sent
+            label = f"{label} {match.string[: match.start()]}"
+            return self.earlier_start.start(self.ctx.start, label, format, partial(self._bound, kind, format=format))
+        return self._bound(kind, self.ctx.start if kind == "start" else self.ctx.end, format)
 
     def _bound(self, name: str, value: Any, format: str | None) -> Any:
         if value is None:

@@ -38,6 +38,25 @@ def test_a_value_in_the_future_is_loaded_once_and_stops_no_later_load(db, past, 
     assert db.value("select count(*) from t") == 3
 
 
+@pytest.mark.parametrize("form", ["{}-0{}", "{}-Q{}", "{}W0{}", "{}/03/0{}", "{}030{}T1200-a", "{}0{}", "{}03010{}"])
+def test_text_or_a_number_that_spells_a_future_period_stops_no_later_load(db, form):
+    def row(key, year, number):
+        text = form.format(year, number)
+        return {"id": key, "period": int(text) if text.isdecimal() else text}
+
+    rows, options = [row(1, 2024, 1), row(2, 2204, 1)], {**MERGE, "cursor": "period"}
+    assert db.load(since(rows, "period"), **options).cursor == rows[0]["period"]
+    rows[1:] = [row(2, 2024, 2), row(3, 2024, 3)]
+    assert db.load(since(rows, "period"), **options).cursor == rows[2]["period"]
+    assert db.column("select period from t order by id") == [each["period"] for each in rows]
+
+
+@pytest.mark.parametrize("form", ["%Y-%m", "%Y-%m-%d#zz", "%G-W%V", "4711-0042", "v9"])
+def test_text_of_the_present_period_or_of_no_time_moves_the_cursor(db, form):
+    value = datetime.now(UTC).strftime(form)
+    assert db.load([{"u": value}], cursor="u").cursor == value
+
+
 @pytest.mark.parametrize("name", ["id", "change_id", "change_number"])
 def test_a_counter_is_not_taken_for_a_time(db, name):
     assert db.load([{name: 1709254800}, {name: 7389507600}], cursor=name).cursor == 7389507600
@@ -138,6 +157,13 @@ def test_a_source_can_limit_its_cursor(db, value, limit, cursor):
 def test_an_iterator_with_a_numeric_cursor_ignores_a_window_of_time(db):
     report = db.load(iter([{"u": 1}, {"u": 2}]), cursor="u", window=al.Window("2024-03-01", "2024-03-02"))
     assert (report.rows_loaded, report.window, report.cursor) == (2, None, 2)
+
+
+def test_a_cursor_named_as_a_counter_is_not_asked_for_a_window_of_time(db):
+    def read(ctx):
+        return [] if isinstance(ctx.start, datetime) else [{"event_id": 7}]
+
+    assert db.load(read, cursor="event_id", window=al.Window("2024-03-01", "2024-03-02")).cursor == 7
 
 
 def test_a_source_can_leave_its_cursor_where_it_is(db):
