@@ -160,9 +160,9 @@ def _explains(key: str) -> bool:
 
 
 def _means_none(text: str) -> bool:
-    # "No data, try again later" is not that, while "No results for 'login'" is.
-    passing = THROTTLED.search(text) or TRANSIENT.search(text)
-    return bool((NO_ROWS.search(text) and not passing) or (_NO_TROUBLE.search(text) and not _tells_of_trouble(text)))
+    # "No data: invalid key" is not that, while "No results for 'login'" is: the rest repeats the request.
+    own_words = re.split(r" (?:for|matching) ", text)[0]
+    return bool(NO_ROWS.search(text) or _NO_TROUBLE.search(text)) and not _tells_of_trouble(own_words)
 
 
 def _tells_of_trouble(text: str) -> bool:
