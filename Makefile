@@ -72,9 +72,12 @@ check-spark: $(INSTALLED) .venv-spark/.installed
 LAKES ?= delta,iceberg,parquet
 SLICE ?= asset_lib/testing/behaviour tests/stress/test_races.py tests/stress/test_kills.py tests/stress/test_model.py
 
-.PHONY: test-lakes docs
+.PHONY: test-lakes test-warehouse docs
 test-lakes: $(INSTALLED)
 	DESTINATIONS=$(LAKES) $(BIN)/pytest -n 2 $(SLICE)
+
+test-warehouse: $(INSTALLED)
+	DESTINATIONS=warehouse,warehouse-snapshots $(BIN)/pytest -n 2 $(SLICE)
 
 docs: $(INSTALLED)
 	$(BIN)/python -m tests.destinations.capabilities_table

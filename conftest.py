@@ -1,7 +1,7 @@
 """Which tests are slow, and the destinations that `db` stands for, here and in the package's behaviour suite.
 
-By default those are DuckDB and Postgres, and for a sample of the tests, Delta and Iceberg.
-DESTINATIONS=delta,parquet-s3 runs every test on those named.
+By default those are DuckDB and Postgres; for the behaviour suite, races and kills, Postgres as a warehouse too; and for
+a sample of the tests, Delta and Iceberg. DESTINATIONS=delta,parquet-s3,warehouse-snapshots runs all on those named.
 """
 
 import os
@@ -12,13 +12,14 @@ import pytest
 from hypothesis import is_hypothesis_test
 
 from tests.destinations.s3_server import running_s3, use_dummy_credentials
+from tests.destinations.warehouse import PostgresAsWarehouse
 from tests.servers import running_postgres
 from tests.sql_databases import running_mariadb
 
 pytest_plugins = ["asset_lib.testing.plugin"]
 use_dummy_credentials()
 
-SAMPLED = [pytest.param(lake, marks=pytest.mark.sampled) for lake in ("delta", "iceberg")]
+SAMPLED = [pytest.param(kind, marks=pytest.mark.sampled) for kind in ("delta", "iceberg", "warehouse")]
 DESTINATIONS = (
     os.environ["DESTINATIONS"].split(",") if "DESTINATIONS" in os.environ else ["duckdb", "postgres", *SAMPLED]
 )
@@ -70,6 +71,8 @@ def pytest_collection_modifyitems(config, items):
     def wanted(item):
         if not item.get_closest_marker("sampled") or item.name in ALWAYS:
             return True
+        if item.callspec.params["destination"] == "warehouse":
+            return item.path.parent.name == "behaviour" or item.path.stem in ("test_races", "test_kills")
         # The round trip alone would cost as much as the rest of the sample.
         cheap = item.path.parent.name == "behaviour" and item.path.stem != "test_round_trip"
         return cheap and zlib.crc32(item.name.encode()) % ONE_IN == 0
@@ -105,6 +108,8 @@ def destination(request, tmp_path):
     kind = request.param.removesuffix("-s3")
     if kind == "postgres":
         return request.getfixturevalue("postgres").url()
+    if kind.startswith("warehouse"):
+        return PostgresAsWarehouse(request.getfixturevalue("postgres").url(), snapshots=kind.endswith("snapshots"))
     if kind == "duckdb":
         return f"duckdb:///{tmp_path}/warehouse.duckdb"
     if kind == request.param:

@@ -6,7 +6,8 @@ import pkgutil
 import re
 
 from asset_lib.destinations.base import CommitAgain, Destination, LostRace
-from asset_lib.destinations.session import Rows, Session, Split
+from asset_lib.destinations.session import Session
+from asset_lib.destinations.statements import Rows, Split
 from asset_lib.errors import ConfigError, did_you_mean
 from asset_lib.schema.capabilities import Capabilities
 

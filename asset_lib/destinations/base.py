@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from asset_lib.definitions.resources import Resource
 
 T = TypeVar("T")
-_MOST_COMMIT_TRIES = 50
+MOST_COMMIT_TRIES = 50
 _LONGEST_BACKOFF_SECONDS = 60
 
 
@@ -35,17 +35,21 @@ class LostRace(CommitAgain):
 
 def retry_on_conflict(attempt: Callable[[], T]) -> T:
     """Calls `attempt` again for as long as it raises `CommitAgain`, within a limit."""
-    for tries in range(1, _MOST_COMMIT_TRIES):
+    for tries in range(1, MOST_COMMIT_TRIES):
         started = time.monotonic()
         try:
             return attempt()
         except LostRace:
-            # In units of its own duration, which is about how long its rivals need to get out of the way.
-            span = (time.monotonic() - started) * 2 ** min(tries, 5)
-            time.sleep(random.uniform(0, min(span, _LONGEST_BACKOFF_SECONDS)))
+            back_off(tries, started)
         except CommitAgain:
             pass
     return attempt()
+
+
+def back_off(tries: int, started: float) -> None:
+    """Waits in units of the lost try's own duration, which is about how long its rivals need to get out of the way."""
+    span = (time.monotonic() - started) * 2 ** min(tries, 5)
+    time.sleep(random.uniform(0, min(span, _LONGEST_BACKOFF_SECONDS)))
 
 
 class Destination(ABC):
@@ -62,7 +66,8 @@ class Destination(ABC):
     def write(self, dataset: str, locks: Sequence[str]) -> AbstractContextManager[Session]:
         """One transaction, in a dataset that it creates if need be.
 
-        No other writer that names any of `locks` runs meanwhile. It commits unless the block raises.
+        It commits unless the block raises. If a writer that names any of `locks` has committed since its first read,
+        it raises `LostRace` instead; an engine may rule that out by making such writers wait.
         """
 
     @abstractmethod
@@ -75,6 +80,10 @@ class Destination(ABC):
 
     def disconnect(self) -> None:  # noqa: B027
         """Lets go of what `staying_connected` keeps, before a user's code that may need it."""
+
+    def make_way(self) -> Callable[[], bool]:
+        """Called before a source's code runs. What it returns tells whether that has since found the database held."""
+        return lambda: False
 
     def transact(self, dataset: str, locks: Sequence[str], work: Callable[[Session], T]) -> T:
         """Calls `work` inside `write`, and again from the start for as long as that asks for it."""

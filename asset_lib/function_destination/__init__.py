@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from asset_lib.destinations import destination_from
 from asset_lib.destinations.base import Destination
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from asset_lib.definitions.resources import Resource
     from asset_lib.write.target import Write
 
+T = TypeVar("T")
 _NOT_SENT = "A destination function sends its batch before it returns: it cannot be async, or yield."
 
 
@@ -66,6 +67,9 @@ class FunctionDestination(Destination):
 
     def write(self, dataset: str, locks: Sequence[str]) -> AbstractContextManager[Session]:
         return self.state.write(dataset, locks)
+
+    def transact(self, dataset: str, locks: Sequence[str], work: Callable[[Session], T]) -> T:
+        return self.state.transact(dataset, locks, work)
 
     def query(self, sql: str, dataset: str) -> pa.Table:
         return self.state.query(sql, dataset)

@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from asset_lib.destinations.base import Destination
 from asset_lib.destinations.batching import resized
-from asset_lib.destinations.session import Rows, Session, column_list
+from asset_lib.destinations.session import Session
+from asset_lib.destinations.statements import Rows
 from asset_lib.errors import DataError, DestinationError
 from asset_lib.schema.arrow_types import record_batch
 from asset_lib.schema.naming import ID, LOAD_ID, ROOT_ID
@@ -77,7 +78,7 @@ def _entries(session: Session, owner: str) -> list[tuple[Any, ...]]:
     if OUTBOX not in session.tables():
         return []
     rows = session.fetch(
-        f"select format_version, {column_list(_LISTED)} from {session.table(OUTBOX)} "
+        f"select format_version, {session.column_list(_LISTED)} from {session.table(OUTBOX)} "
         f"where owner = {session.literal(owner)} order by place"
     )
     if (newest := max((row[0] for row in rows), default=0)) > FORMAT_VERSION:

@@ -13,7 +13,6 @@ from asset_lib.definitions.context import Context, WrongGuess
 from asset_lib.definitions.markers import Checkpoint, Truncate, Unreadable
 from asset_lib.definitions.report import LoadReport
 from asset_lib.definitions.resources import Resource
-from asset_lib.destinations.duckdb import DuckDB
 from asset_lib.extract.cursor import ZONE_MARGIN
 from asset_lib.extract.extraction import Extracted, Extraction
 from asset_lib.extract.items import Chunker
@@ -44,8 +43,8 @@ def execute(resource: Resource, run: Run) -> LoadReport:
 
 
 def load(resource: Resource, run: Run) -> LoadReport:
-    if isinstance(destination := run.pipeline.destination, DuckDB) and resource.reflect:
-        destination.file.make_way()
+    if resource.reflect:
+        run.pipeline.destination.make_way()
     resource = reflected(resource, run)
     window = run.window if resource.partition_by or resource.cursor else None
     # The user's own code must not see guessed values, and a limit would end the reading before they are checked.
@@ -166,14 +165,10 @@ class Attempt:
     def _make_way(self) -> None:
         """Called before the source's code runs, since that may open the destination's own file."""
         destination = self._work.run.pipeline.destination
-        if not isinstance(destination, DuckDB):
-            return
         if self._work.needs_destination_free:
             destination.disconnect()
         else:
-            destination.file.make_way()
-            refusals = destination.file.refusals
-            self._was_refused = lambda: destination.file.refusals > refusals
+            self._was_refused = destination.make_way()
 
     def _context(self) -> Context:
         work, run = self._work, self._work.run

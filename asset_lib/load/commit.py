@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import pyarrow as pa
 
 from asset_lib.definitions.report import CheckResult, LoadReport, TableReport
 from asset_lib.destinations import Session
+from asset_lib.destinations.statements import Delete, Pending
 from asset_lib.errors import ConfigError, ContractViolation, Violation
 from asset_lib.extract.extraction import Extracted
 from asset_lib.extract.roles import Roles
@@ -18,6 +20,7 @@ from asset_lib.load.migration import planned_changes
 from asset_lib.load.rejected import RejectedRows
 from asset_lib.load.stored_state import StoredState
 from asset_lib.load.table_load import TableLoad
+from asset_lib.load.uploads import Uploads
 from asset_lib.load.work import Work, new_load_id
 from asset_lib.schema.contract import REJECTED_CHECK
 from asset_lib.schema.model import Family
@@ -39,10 +42,10 @@ def commit(
     for table in [resource.table] if resource.table else fed if affects_all else ():
         extracted.arrivals_for(table)
     _check_routes(work, extracted)
-    started = time.perf_counter()
+    started, uploads = time.perf_counter(), Uploads()
 
     def transaction(session: Session) -> tuple[LoadReport, dict[str, pa.Table]]:
-        return _Commit(session, work, roles, extracted.for_commit()).run(advance, extract_seconds, started)
+        return _Commit(session, work, roles, extracted.for_commit(), uploads).run(advance, extract_seconds, started)
 
     locks = [*extracted.arrivals, state_lock(pipeline.name, resource.name)]
     report, matched = pipeline.destination.transact(pipeline.dataset, locks, transaction)
@@ -57,19 +60,19 @@ def commit(
 class _Commit:
     """One try at the transaction. On a distant server it takes three requests: read, write, and record."""
 
-    def __init__(self, session: Session, work: Work, roles: Roles, extracted: Extracted) -> None:
+    def __init__(self, session: Session, work: Work, roles: Roles, extracted: Extracted, uploads: Uploads) -> None:
         self._session, self._work, self._resource = session, work, work.resource
-        self._roles, self._extracted = roles, extracted
+        self._roles, self._extracted, self._uploads = roles, extracted, uploads
+        arriving = sum(shape.rows for each in extracted.arrivals.values() for shape in each.shapes.values())
         if not (work.resource.is_snapshot or extracted.truncations):  # these go through all that is stored
-            session.expect_rows(sum(s.rows for each in extracted.arrivals.values() for s in each.shapes.values()))
-        self._catalog = Catalog(session)
-        self._catalog.create()
-        self._state = StoredState(self._catalog, work, extracted.arrivals)
+            session.expect_rows(arriving)
+        self._catalog = catalog = Catalog(session, at_once=True)
+        self._state = StoredState(catalog, work, extracted.arrivals)
         # Whether each table is empty is asked now, where that can share a request with the state.
-        asked = (
-            extracted.arrivals.keys() & self._catalog.tables if session.batching and not work.run.full_refresh else ()
-        )
+        asked = extracted.arrivals.keys() & catalog.expected if session.batching and not work.run.full_refresh else ()
         self._first_rows = {name: session.ask(f"select 1 from {session.table(name)} limit 1") for name in asked}
+        catalog.create()
+        work.has_doubtful_loads = self._state.has_doubtful_loads
         latest = max((family.data_version for family in self._state.families.values()), default="")
         self._report = LoadReport(work.resource.name, new_load_id(latest), work.window, work.partition)
         self._report.data_version = latest
@@ -80,7 +83,10 @@ class _Commit:
         families = self._families()
         position = advance(stored, report.load_id)
         admissions = self._admit(families, position)
+        scope_version = self._ask_scope_version()
         loads = self._write(admissions, position)
+        if scope_version and not report.changed:
+            report.data_version = scope_version()[0][0] or "none"
         if position != stored:
             new = not self._state.has_position
             self._catalog.save_position(work.run.pipeline.name, report.name, work.partition or "", position, new=new)
@@ -104,7 +110,7 @@ class _Commit:
                 for table in family.layout():
                     self._session.drop_table(table)
                     catalog.tables.discard(table)
-                self._session.delete(REJECTED, catalog.where(table_name=name))
+                self._session.send(Delete(REJECTED, catalog.where(table_name=name)))
             elif family:
                 families[name] = family
         return families
@@ -138,14 +144,17 @@ class _Commit:
         not_loaded = extracted.rows_rejected + discarded
         for admission, load in loads:
             admission.keep_rejected(extracted, load.stager)
-        rejected = RejectedRows(self._catalog, work, extracted, load_id, waiting=self._state.has_rejected_rows)
         writes = [
-            (admission, load.write(rejected, self._first_rows.get(load.family.name)))
+            (admission, load, load.prepare(self._uploads, self._first_rows.get(load.family.name)))
             for admission, load in loads
             if not admission.refused
         ]
+        rejected = RejectedRows(self._catalog, work, extracted, load_id, waiting=self._state.has_rejected_rows)
+        for _, load, write in writes:
+            load.write(write, rejected)
         rejected.save()
-        for admission, write in writes:  # the first count that is read sends all of the above
+        for admission, load, write in writes:  # the first count that is read sends all of the above
+            load.family.next_id = write.next_id + write.tally.ids_taken
             if isinstance(destination := work.run.pipeline.destination, FunctionDestination):
                 destination.put_in_outbox(write, work.owner, load_id)
             self._finish_table(admission, write.tally)
@@ -184,12 +193,16 @@ class _Commit:
             rows = extracted.rows_rejected if check.name == REJECTED_CHECK else sum(each.rows for each in found)
             report.checks[check.name] = CheckResult(check.name, rows, tuple(map(str, found)))
 
+    def _ask_scope_version(self) -> Pending[list[tuple[Any, ...]]] | None:
+        """The last load that changed the run's window or partition."""
+        work, catalog = self._work, self._catalog
+        if not (work.window or work.partition):
+            return None
+        same = f"{catalog.where(resource=self._report.name)} and changed and {_touches_scope(catalog, work)}"
+        return self._session.ask(f"select max(load_id) from {self._session.table(WRITES)} where {same}")
+
     def _record(self) -> None:
         work, report, catalog = self._work, self._report, self._catalog
-        if not report.changed and (work.window or work.partition):
-            same = f"{catalog.where(resource=report.name)} and changed and {_touches_scope(catalog, work)}"
-            newest = f"select max(load_id) from {self._session.table(WRITES)} where {same}"
-            report.data_version = self._session.value(newest) or "none"
         record = load_record(
             report,
             pipeline=work.run.pipeline.name,

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from asset_lib.definitions.report import SchemaChange
 from asset_lib.destinations import Rows, Session
-from asset_lib.destinations.session import quote
+from asset_lib.destinations.statements import Delete, Insert, Pending
 from asset_lib.errors import DataError
 from asset_lib.load.value_probe import moved_values
 from asset_lib.schema.model import Family, Layout
@@ -20,24 +20,31 @@ from asset_lib.schema.types import can_convert, can_retype
 from asset_lib.write.fields import without_padding
 
 
-def apply_plan(session: Session, stored: Family | None, layout: Layout, plan: Plan) -> int:
+def apply_plan(session: Session, stored: Family | None, layout: Layout, plan: Plan) -> Pending[int]:
     """`layout` is that of the tables as they exist now. Returns how many root rows made way for a whole new copy."""
     family, new = plan.family, plan.family.layout()
     retyped = [change for change in _column_changes(layout, family) if change.kind == "retyped"]
     # A view on views is listed after them, in its last mention.
     listed = [view for table in dict.fromkeys(change.table for change in retyped) for view in session.views_on(table)]
     views = list(dict.fromkeys(reversed(listed)))[::-1]
-    removed = {table: session.delete(table, "true") for table in sorted(plan.cleared)}
+    removed = {table: session.send(Delete(table, "true")) for table in sorted(plan.cleared)}
+    layout = {table: dict(columns) for table, columns in layout.items()}
+    for move in plan.set_aside:
+        (variant,), columns = move.route.columns, layout[move.table]
+        if variant.name not in columns:
+            session.add_columns(move.table, {variant.name: variant.type})
+            columns[variant.name] = variant.type
+        _move(session, move, columns)
     migrate(session, layout, new)
     for move in plan.moves:
         _move(session, move, new[move.table])
-    describe_columns(session, stored, family)
+    describe_columns(session, None if retyped else stored, family)  # a retyped table may be a copy
     if broken := [str(view) for view in views if not session.at(view.dataset).revive_view(view.name)]:
         raise DataError(
             f"The view {broken[0]} would stop working, so nothing was written: {'; '.join(map(str, retyped))}. "
             "To keep a column's type, declare it in `columns`. To take the new one, drop the view, or cast in it."
         )
-    return removed.get(family.name, 0)
+    return removed.get(family.name, lambda: 0)
 
 
 def migrate(session: Session, old: Layout, new: Layout) -> None:
@@ -54,8 +61,8 @@ def migrate(session: Session, old: Layout, new: Layout) -> None:
             session.convert_column(table, name, "text")
         session.convert_column(table, name, new[table][name])
     for table, name in changed:
-        if new[table][name] == "text" and (trimmed := without_padding(quote(name), old[table][name])):
-            _update(session, table, new[table], {name: trimmed}, f"{quote(name)} <> {trimmed}")
+        if new[table][name] == "text" and (trimmed := without_padding(session.quote(name), old[table][name])):
+            _update(session, table, new[table], {name: trimmed}, f"{session.quote(name)} <> {trimmed}")
 
 
 def _move(session: Session, move: Move, ours: Mapping[str, str]) -> None:
@@ -81,10 +88,10 @@ def _update(
             "and 'ALWAYS' in (is_generated, identity_generation)"
         )
         columns = [name for name in columns if (name,) not in computed]
-    values = ", ".join(f"{changed.get(name, f't.{quote(name)}')} as {quote(name)}" for name in columns)
+    values = ", ".join(f"{changed.get(name, f't.{session.quote(name)}')} as {session.quote(name)}" for name in columns)
     rows = session.scratch(f"select {values} from (select * from {session.table(table)} where {where}) t {join}")
-    session.delete(table, where)
-    session.insert(table, columns, f"select * from {rows}")
+    session.send(Delete(table, where))
+    session.send(Insert(table, columns, f"select * from {rows}"))
 
 
 def describe_columns(session: Session, old: Family | None, new: Family) -> None:

@@ -13,7 +13,7 @@ from asset_lib import codec
 from asset_lib.definitions.markers import Truncate
 from asset_lib.definitions.resources import Resource
 from asset_lib.destinations import Rows
-from asset_lib.destinations.session import Delete
+from asset_lib.destinations.statements import Delete
 from asset_lib.errors import StateConflict
 from asset_lib.extract.extraction import Extracted, Rejection
 from asset_lib.load.superseded_rejections import superseded

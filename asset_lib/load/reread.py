@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from asset_lib.definitions.markers import Reread
-from asset_lib.destinations.session import quote
 from asset_lib.errors import DataError
 from asset_lib.load.scopes import Scopes
 from asset_lib.load.table_fields import TableFields
@@ -56,7 +55,7 @@ def _missing_rows(write: Write, where: str) -> str:
 def _refuse_missing(write: Write, fields: TableFields, ids: str, marker: Reread) -> None:
     origin = fields.find(marker.field_name)
     assert origin is not None
-    column = quote(origin.main.name)
+    column = write.session.quote(origin.main.name)
     found = write.session.fetch(
         f"select {column}, count(*) from {write.stored} where {ID} in ({ids}) group by 1 order by 1 limit 1"
     )

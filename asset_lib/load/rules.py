@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from asset_lib.definitions.resources import Resource
 from asset_lib.destinations import Session
-from asset_lib.destinations.session import quote
 from asset_lib.errors import ConfigError, StateConflict
 from asset_lib.extract.pii import is_digest, treatment_of
 from asset_lib.load.table_fields import TableFields
@@ -65,7 +64,7 @@ def adopt_pii(family: Family, work: Work, fields: TableFields, session: Session,
         if now is None and treatment_of(key.path, work.resource.pii):
             continue  # no row has arrived
         if stored is None and now:  # format 1 has no record of it, but the values show
-            sample = session.value(f"select {quote(key.main.name)} from {session.table(family.name)} limit 1")
+            sample = session.value(f"select {session.quote(key.main.name)} from {session.table(family.name)} limit 1")
             before = now if is_digest(sample) else None
         if now != before:
             raise ConfigError(

@@ -17,6 +17,24 @@ from asset_lib.write.fields import identity, in_window
 from asset_lib.write.target import Write
 
 
+def loads_of(catalog: Catalog, work: Work) -> str:
+    """A condition on loads: this resource's, under its present name or one that it is declared to have had."""
+    pipeline, resource = work.run.pipeline.name, work.resource
+    former = [each.rpartition("/") for each in resource.renamed_from or ()]
+    owners = [(pipeline, resource.name), *((of or pipeline, table_name(name)) for of, _, name in former)]
+    return f"({' or '.join(catalog.where(pipeline=of, resource=name) for of, name in owners)})"
+
+
+def doubtful_loads(catalog: Catalog, work: Work) -> str | None:
+    """Those that it may have made before it or its pipeline was renamed. `None` where that makes no difference."""
+    pipeline, resource, where = work.run.pipeline, work.resource, catalog.where
+    if resource.write_disposition != "append" or resource.primary_key or resource.renamed_from == ():
+        return None
+    present = catalog.session.one_of("resource", [each.name for each in pipeline.resources])
+    alike = f"{where(resource=resource.name)} or {where(pipeline=pipeline.name)} and not ({present})"
+    return f"({alike}) and not {loads_of(catalog, work)}"
+
+
 class Scopes:
     def __init__(self, catalog: Catalog, work: Work, family: Family, fields: TableFields) -> None:
         self._catalog, self._session = catalog, catalog.session
@@ -39,43 +57,27 @@ class Scopes:
         names = self._session.one_of("resource", [each.name for each in work.run.siblings(work.resource)])
         return f"{self._catalog.where(pipeline=work.run.pipeline.name)} and {names}"
 
-    def _ours(self) -> str:
-        """A condition on loads: this resource's, under its present name or one that it is declared to have had."""
-        pipeline, resource = self._work.run.pipeline.name, self._work.resource
-        former = [each.rpartition("/") for each in resource.renamed_from or ()]
-        owners = [(pipeline, resource.name), *((of or pipeline, table_name(name)) for of, _, name in former)]
-        return f"({' or '.join(self._catalog.where(pipeline=of, resource=name) for of, name in owners)})"
-
-    def _perhaps_ours(self) -> str:
-        """A condition on loads: those that it may have made before it or its pipeline was renamed."""
-        pipeline, where = self._work.run.pipeline, self._catalog.where
-        present = self._session.one_of("resource", [each.name for each in pipeline.resources])
-        alike = f"{where(resource=self._work.resource.name)} or {where(pipeline=pipeline.name)} and not ({present})"
-        return f"({alike}) and not {self._ours()}"
-
     def earlier(self) -> str | None:
         """The rows that an appended row may be a repeat of."""
         work, catalog, session = self._work, self._catalog, self._session
         # Rows with a key are the same rows whichever resource brought them.
-        ours = "true" if work.resource.primary_key else self._ours()
+        ours = "true" if work.resource.primary_key else loads_of(catalog, work)
         if self._repeats_any_run():
             return self._unmatched("true" if ours == "true" else f"not {catalog.loaded_by(f'not {ours}')}")
         loads = [session.one_of("load_id", work.tentative_loads)] if work.tentative_loads else []
         if work.scope:
             loads.append(f"{ours} and {catalog.where(scope=work.scope)}")
         elif work.run.run_id:
-            loads.append(f"{self._ours()} and {catalog.where(run_id=work.run.run_id)}")
+            loads.append(f"{loads_of(catalog, work)} and {catalog.where(run_id=work.run.run_id)}")
         return self._unmatched(catalog.loaded_by(" or ".join(loads))) if loads else None
 
     def refuse_doubtful_repeats(self, write: Write, earlier: str | None) -> None:
         """Fails an append whose result depends on whether another name was this resource's."""
         work, catalog, session = self._work, self._catalog, self._session
-        decided = work.resource.primary_key or work.resource.renamed_from == ()
-        if decided or write.empty or write.root.source is None or not (self._repeats_any_run() or work.scope):
+        loads = doubtful_loads(catalog, work) if work.has_doubtful_loads else None
+        if not loads or write.empty or write.root.source is None or not (self._repeats_any_run() or work.scope):
             return
-        loads = _all_of([self._perhaps_ours(), "true" if self._repeats_any_run() else catalog.where(scope=work.scope)])
-        if not session.value(f"select 1 from {session.table(WRITES)} where {loads} limit 1"):
-            return
+        loads = _all_of([loads, "true" if self._repeats_any_run() else catalog.where(scope=work.scope)])
         doubtful = self._unmatched(catalog.loaded_by(loads))
         if not session.value(f"select 1 from {write.stored} where {doubtful} limit 1"):
             return

@@ -117,19 +117,18 @@ def expectation_findings(arrivals: Arrivals, plan: Plan, expectations: Sequence[
     import duckdb
 
     from asset_lib.destinations.duckdb.session import DuckDBSession
-    from asset_lib.destinations.session import quote
 
     root = plan.family.root
     rows = Stager(arrivals, plan, 0, {}).rows(root, {**root.columns, ID: "bigint", DELETED: "bool"})
     untyped = {plain_name(path) for path in root.untyped | arrivals.shapes[()].empty} - root.columns.keys()
     with duckdb.connect(config={"enable_external_access": False}) as connection:
         session = DuckDBSession(connection, "main")
-        staged = f"select *{''.join(f', null as {quote(name)}' for name in untyped)} from {session.stage(rows)}"
+        staged = f"select *{''.join(f', null as {session.quote(name)}' for name in untyped)} from {session.stage(rows)}"
         for each in expectations:
             # A value that went to a variant column is null to the condition, which must not let it pass.
             named = each.words
             strays = [v for field in root.fields.values() if field.main.name in named for v in field.variants]
-            stray = " or ".join(f"{quote(column.name)} is not null" for column in strays) or "false"
+            stray = " or ".join(f"{session.quote(column.name)} is not null" for column in strays) or "false"
             try:
                 failing = session.arrow(
                     f"select {ID} from ({staged}) where {DELETED} is not true "

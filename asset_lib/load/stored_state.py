@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from functools import cache, cached_property
 
 from asset_lib.load.rejected import rejected_from
+from asset_lib.load.scopes import doubtful_loads
 from asset_lib.load.work import Work
 from asset_lib.schema.model import Family
-from asset_lib.state.catalog import REJECTED, SCHEMAS, STATE, Catalog, still_valid
+from asset_lib.state.catalog import REJECTED, SCHEMAS, STATE, WRITES, Catalog, still_valid
 from asset_lib.state.position import Position
 
 
@@ -23,9 +24,11 @@ class StoredState:
             STATE: ("resource", "content", catalog.where(**owner, partition_key=work.partition or "")),
             REJECTED: ("action", "action", rejected_from(catalog, work.resource)),
         }
+        if doubtful := doubtful_loads(catalog, work):
+            wanted[WRITES] = ("resource", "resource", doubtful)
         if table:
             wanted[SCHEMAS] = ("table_name", "content", catalog.where(table_name=table))
-        self._answer = cache(catalog.ask(wanted))
+        self._answer, self._knows_writes = cache(catalog.ask(wanted)), WRITES in catalog.expected
         if not table:  # only the position tells which tables it has fed
             self.families = catalog.families({*routed_to, *self._stored_position.tables}, dropped=True)
 
@@ -59,6 +62,10 @@ class StoredState:
     @property
     def has_position(self) -> bool:
         return bool(self._answer()[STATE])
+
+    @property
+    def has_doubtful_loads(self) -> bool:
+        return not self._knows_writes or bool(self._answer().get(WRITES))
 
     @property
     def has_rejected_rows(self) -> bool:

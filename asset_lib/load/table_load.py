@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 from asset_lib.definitions.markers import Reread
-from asset_lib.destinations.session import Pending
+from asset_lib.destinations.statements import Delete, Pending
 from asset_lib.errors import ConfigError, DataError
 from asset_lib.extract.extraction import Extracted
 from asset_lib.extract.roles import Roles
@@ -18,6 +19,7 @@ from asset_lib.load.rules import adopt_pii, adopt_rules
 from asset_lib.load.scopes import Scopes
 from asset_lib.load.staging import Stager
 from asset_lib.load.table_fields import TableFields
+from asset_lib.load.uploads import Uploads
 from asset_lib.load.work import Work
 from asset_lib.schema.model import Table
 from asset_lib.schema.naming import DELETED, ID, LOAD_ID, PARTITION, ROOT_ID, SET_FIELDS, VALID_FROM, VALID_TO
@@ -43,6 +45,9 @@ class TableLoad:
         self._tombstones, self._patches = tombstones_table(family.name), patches_table(family.name)
         self._fields = TableFields(catalog.session, work.resource, roles, family)
         self._scopes = Scopes(catalog, work, family, self._fields)
+        self._void: list[str] = []
+        """Side tables that go by a key or a version that the table no longer has."""
+        self._is_newly_keyed = False
         self.matched_ids: str | None = None
         """After an append, a select of the stored rows that stood in for arriving ones."""
         self.stager = Stager(
@@ -53,7 +58,8 @@ class TableLoad:
             replayed_ids(work, admission.arrived, family.next_id),
         )
 
-    def write(self, rejected: RejectedRows, first_row: Pending[Any] | None) -> Write:
+    def prepare(self, uploads: Uploads, first_row: Pending[Any] | None) -> Write:
+        """Settles the table's rules and layout, and sends its rows. Nothing stored is changed yet."""
         family, session, admission = self.family, self._session, self._admission
         key, version = self._fields.key(), self._fields.ordered(self._resource.version_field)
         any_row = f"select 1 from {session.table(family.name)} limit 1"
@@ -62,28 +68,30 @@ class TableLoad:
         adopt_pii(family, self._work, self._fields, session, empty=empty or whole_table)
         unique_by = family.key if family.disposition != "append" else None
         if adopt_rules(family, self._work, self._fields, empty=empty):
-            self._drop_side_tables()
+            self._void = [table for table in (self._tombstones, self._patches) if family.extra.pop(table, None)]
+        self._is_newly_keyed = bool(key) and not empty and family.key != unique_by
         self._lay_out(key, version)
+        write = Write(
+            session, self._part(family.root), family.next_id + admission.arrived.ids_used, key, version, empty
+        )
+        uploads.stage(session, write.root, self.stager, fills_table=empty or whole_table)
+        return write
+
+    def write(self, write: Write, rejected: RejectedRows) -> None:
+        family, session, admission = self.family, self._session, self._admission
+        for table in self._void:
+            if admission.layout.pop(table, None):
+                session.drop_table(table)
         cleared = apply_plan(session, admission.stored, admission.layout, admission.plan)
         if self._resource.file_partitions and self._work.run.pipeline.destination.capabilities.file_partitions:
             session.partition(family.name, self._fields.splits(self._resource.file_partitions))
-        next_id = family.next_id + admission.arrived.ids_used
-        write = Write(session, self._part(family.root), next_id, key, version, empty)
         if self._resource.write_disposition == "scd2" and (origin := self._fields.find(self._resource.origin_field)):
             write.root.uncompared = origin.main.name
-        if key and not empty and family.key != unique_by:
+        if self._is_newly_keyed:
             self._check_stored_keys(write)
         self._dispose(write, rejected)
-        write.tally.deletions.append(lambda: max(0, cleared - write.tally.inserted[family.name]))
+        write.tally.deletions.append(lambda: max(0, cleared() - write.tally.inserted[family.name]))
         self._index(write)
-        family.next_id = write.next_id
-        return write
-
-    def _drop_side_tables(self) -> None:
-        for table in (self._tombstones, self._patches):
-            self.family.extra.pop(table, None)
-            if self._admission.layout.pop(table, None):
-                self._session.drop_table(table)
 
     def _lay_out(self, key: list[Expression], version: Expression | None) -> None:
         extra, resource = self.family.extra, self._resource
@@ -106,7 +114,7 @@ class TableLoad:
             marks = {DELETED: "bool"} if self._resource.delete_flag else {}
             marks |= {SET_FIELDS: "text"} if self._patches in self.family.extra else {}
         shape = self._admission.admitted.shapes.get(table.path)
-        source = self.stager.rows(table, columns | marks) if shape else None
+        source = dataclasses.replace(self.stager.rows(table, columns | marks), count=shape.rows) if shape else None
         children = [self._part(child) for child in self.family.children(table)]
         return Part(table.name, columns, source, shape.rows if shape else 0, children)
 
@@ -130,6 +138,7 @@ class TableLoad:
             self._truncate(write)
             rereads = [each for each in self._extracted.truncations if isinstance(each, Reread)]
             earlier = settle_rereads(write, self._scopes, self._fields, rereads, complete=not work.cut_short)
+            self._scopes.refuse_doubtful_repeats(write, earlier)
             self.matched_ids = append(write, earlier, self._fields.ordered(self._range))
         elif disposition == "replace":
             self._replace(write)
@@ -168,7 +177,7 @@ class TableLoad:
                 )
         replace(write, scope)
         if self._patches in self.family.extra:
-            self._session.delete(self._patches, "true")  # it describes rows that are gone
+            self._session.send(Delete(self._patches, "true"))  # it describes rows that are gone
 
     def _feed(self, write: Write, rejected: RejectedRows) -> Feed:
         family = self.family

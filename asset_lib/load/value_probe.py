@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
@@ -10,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asset_lib.destinations import Session
-from asset_lib.destinations.session import quote
 from asset_lib.extract.arrivals import Arrivals
 from asset_lib.normalize import scalars
 from asset_lib.normalize.fit import always_fits, distribute, fit
@@ -51,14 +51,26 @@ class ValueProbe:
         found = [digits(array, slot[1]) for array in self._arriving(table, slot)] if is_number(slot[1]) else []
         return max((whole for whole, _ in found), default=0), max((places for _, places in found), default=0)
 
+    def stored_placeholders(self, table: str, column: Column) -> bool:
+        if self.stored.get(table, {}).get(column.name) != "text":
+            return False
+        name = self.session.quote(column.name)
+        values = f"select {name} from {self.session.table(table)} where {name} is not null"
+        for sample in (f"{values} limit 100", values):  # the first nearly always settles it
+            found = self.session.fetch(f"select distinct {name} from ({sample}) t limit 100")
+            if not 0 < len(found) < 100 or not all(re.match(_PLACEHOLDER, text) for (text,) in found):
+                return False
+        return True
+
     def stored_digits(self, table: str, column: Column) -> tuple[int, int]:
         if base(self.stored.get(table, {}).get(column.name, "")) not in ("bigint", "decimal", "text"):
             return 0, 0
-        texts = f"select cast({quote(column.name)} as text) as number from {self.session.table(table)}"
+        session = self.session
+        texts = f"select {session.cast(session.quote(column.name), 'text')} as number from {session.table(table)}"
         lengths = (
             "select length(split_part(ltrim(number, '-0'), '.', 1)) as whole, "
             "length(rtrim(split_part(number, '.', 2), '0')) as places "
-            f"from ({texts}) t where number ~ '^-?[0-9]*([.][0-9]+)?$'"
+            f"from ({texts}) t where {session.matches('number', '-?[0-9]*([.][0-9]+)?')}"
         )
         ((whole, places),) = self.session.fetch(
             f"select max(whole), max(places) from ({lengths}) t where whole + places <= {MAX_DIGITS}"
@@ -69,19 +81,18 @@ class ValueProbe:
         type_ = self.stored.get(table, {}).get(column.name, wanted)
         if type_ == wanted:
             return True
-        name = quote(column.name)
+        name = self.session.quote(column.name)
         if not can_retype(type_, wanted):
             spelling = _PRINTED.get(wanted) if type_ == "text" else None
-            misfit = f"not ({name} ~ '^({spelling})$')" if spelling else f"{name} is not null"
+            misfit = f"not {self.session.matches(name, spelling)}" if spelling else f"{name} is not null"
             return not self.session.value(f"select 1 from {self.session.table(table)} where {misfit} limit 1")
         if wanted == "text" and type_ != "double":
             return True
         if base(type_) == base(wanted) == "decimal" and (scale := decimal_digits(wanted)[1]) < decimal_digits(type_)[1]:
             whole, places = self.stored_digits(table, column)
             return places <= scale and whole <= decimal_digits(wanted)[0] - scale
-        ends = self.session.fetch(
-            f"select cast(min({name}) as text), cast(max({name}) as text) from {self.session.table(table)}"
-        )[0]
+        low, high = (self.session.cast(f"{end}({name})", "text") for end in ("min", "max"))
+        (ends,) = self.session.fetch(f"select {low}, {high} from {self.session.table(table)}")
         if ends[0] is None:
             return True
         if wanted == "text":
@@ -101,13 +112,12 @@ class ValueProbe:
 
 def moved_values(session: Session, move: Move) -> Iterator[tuple[pa.Array, pa.Array]]:
     """Pages of the variant's row ids, with each value as the main column would hold it, or null where it cannot."""
-    name, type_ = quote(move.variant.name), move.variant.type
+    name, type_ = session.quote(move.variant.name), move.variant.type
     # Drivers differ in how they give these.
     by_text = base(type_) in ("decimal", "json", "time")
     value = "1" if type_ in ("binary", "interval") else session.cast(name, "text") if by_text else name
-    wanted = (
-        f"length({name}) > {MAX_DIGITS + 1} and {name} ~ '^-?[0-9]+[.][0-9]*0$'" if move.padded_decimals else "true"
-    )
+    padded = f"length({name}) > {MAX_DIGITS + 1} and {session.matches(name, '-?[0-9]+[.][0-9]*0')}"
+    wanted = padded if move.padded_decimals else "true"
     after = "true"
     while True:
         page = session.arrow(

@@ -52,6 +52,8 @@ class Work:
     """The resource's `version` is the table's, not its own."""
     may_repeat: bool = False
     """It keeps state and had none, so it may bring again what it loaded under another name."""
+    has_doubtful_loads: bool = False
+    """The dataset has loads that may be its own under another name."""
     future_after: Any = None
     """Stored versions above this lie in the future, and the source may have corrected them."""
     stored_below: dict[str, int] = field(default_factory=dict)

@@ -49,6 +49,7 @@ class Evolution:
         self._plan = Plan(self._family)
         self._declared: dict[str, dict[str, Declared]] = {}
         self._open_tables: set[str] = set()
+        self._reviewed: set[tuple[TablePath, Path]] = set()
         self._facts = facts
         self._source_types: dict[Path, str] = {}
 
@@ -100,6 +101,7 @@ class Evolution:
             table.untyped |= wanted.untyped
             names = set(table.columns) | self._capabilities.reserved_columns
             for each in wanted.fields.values():
+                self._reviewed.add((path, each.path))
                 have = table.fields.get(each.path) if each.seen else table.lookup(each.path)
                 lacking = [c for c in each.variants if c.name not in names] if have else each.columns
                 added = [Column(distinct(c.name, each.path, names), self._storable(c.type)) for c in lacking]
@@ -218,6 +220,7 @@ class Evolution:
             ordered=root and path in facts.ordered,
             tested=root and target.main.name in facts.tested,
             source_type=self._source_types.get(path) if root else None,
+            reviewed=(table.path, path) in self._reviewed,
             replaced=facts.replaces_all,
         )
         Placement(self._plan, self._probe, self._capabilities, table, target, use).place(kinds, names)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from asset_lib.schema.capabilities import Capabilities
@@ -28,6 +28,8 @@ class FieldUse:
     tested: bool = False
     """An expectation names it, and could not be evaluated if numbers became text."""
     source_type: str | None = None
+    reviewed: bool = False
+    """The schema file gives its type."""
     replaced: bool = False
     """The load is a whole new copy, so no stored value has to survive."""
 
@@ -54,6 +56,7 @@ class Placement:
         if use.replaced and self._may_evolve:
             field.emptied, field.variants = [*field.emptied, *field.variants], []
         if (self._may_evolve or use.new) and not use.declared:
+            self._outgrow_placeholders(names)
             self._choose_type()
         self._trim_stored_decimals()
         self._move_stored_variants()
@@ -92,6 +95,19 @@ class Placement:
 
     def _all_fit(self, type_: str | None = None) -> bool:
         return all(self._fits(kind, type_) for kind in self._kinds)
+
+    def _outgrow_placeholders(self, names: set[str]) -> None:
+        """A column that has held only "" and the like gets the type that one load of all its values would give."""
+        use, stored = self._use, Column(self._main.name, self._main.type)
+        typed = [kind for kind in self._kinds if not is_textual(kind) and self._type_of(kind) != "text"]
+        if stored.type != "text" or not typed or use.new or use.key or use.source_type or use.reviewed:
+            return
+        blank = all(self._only_placeholders(kind) for kind in self._kinds if is_textual(kind))
+        if blank and self._probe.stored_placeholders(self._table.name, stored):
+            self._main.type = self._type_of(typed[0])
+            if not use.replaced:
+                self._plan.set_aside.append(Move(self._table.name, stored, Route([self._new_variant("text", names)])))
+            self._use = replace(use, replaced=True)  # no stored value is left to limit the choice
 
     def _choose_type(self) -> None:
         use, main = self._use, self._main

@@ -59,6 +59,8 @@ class Plan:
     required: list[Breach] = field(default_factory=list)
     """Not-null columns: each is a breach only for rows that lack a value."""
     moves: list[Move] = field(default_factory=list)
+    set_aside: list[Move] = field(default_factory=list)
+    """Placeholders that leave a main column for a variant, before the column takes another type."""
     cleared: set[str] = field(default_factory=set)
     """Tables whose rows the load replaces, and whose old values do not convert to the new types."""
 
@@ -89,6 +91,9 @@ class Probe(Protocol):
 
     def arriving_digits(self, table: TablePath, slot: Slot) -> tuple[int, int]:
         """The most digits that its numbers need before the point, and after it."""
+
+    def stored_placeholders(self, table: str, column: Column) -> bool:
+        """Whether the column holds such text, and nothing else."""
 
     def stored_digits(self, table: str, column: Column) -> tuple[int, int]: ...
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 from asset_lib.destinations import Rows, Session
-from asset_lib.destinations.session import Delete, Pending, column_list, quote
+from asset_lib.destinations.statements import Delete, Insert, Pending
 from asset_lib.errors import DestinationError
 from asset_lib.schema.model import Family
 from asset_lib.state.model_state import ModelState
@@ -54,9 +55,15 @@ MODEL_TABLES = {
 
 
 class Catalog:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, *, at_once: bool = False) -> None:
+        """With `at_once`, `ask` need not wait for the list of tables, and so shares its request."""
         self.session = session
-        self.tables = session.tables()
+        expected = session.expected_tables() if at_once else set()
+        self.expected = expected if expected >= TABLES.keys() else self.tables
+
+    @cached_property
+    def tables(self) -> set[str]:
+        return self.session.tables()
 
     def create(self) -> None:
         if not self.tables >= TABLES.keys():
@@ -64,28 +71,31 @@ class Catalog:
             if WRITES not in self.tables and LOADS in self.tables:  # format 1 had the log alone
                 columns = list(TABLES[WRITES])
                 wrote = f"from {self.session.table(LOADS)} where changed or rows_loaded > 0"
-                self.session.insert(WRITES, columns, f"select {column_list(columns)} {wrote}")
+                self.session.send(Insert(WRITES, columns, f"select {self.session.column_list(columns)} {wrote}"))
             self.tables |= TABLES.keys()
 
     def where(self, **values: str | None) -> str:
         return " and ".join(
-            f"{quote(name)} {'is' if value is None else '='} {self.session.literal(value)}"
+            f"{self.session.quote(name)} {'is' if value is None else '='} {self.session.literal(value)}"
             for name, value in values.items()
         )
 
     def select(self, table: str, columns: Iterable[str], where: str) -> list[tuple[Any, ...]]:
         if table not in self.tables:
             return []
-        select = f"select format_version, {column_list(columns)} from {self.session.table(table)} where {where}"
+        select = (
+            f"select format_version, {self.session.column_list(columns)} from {self.session.table(table)} where {where}"
+        )
         return self._readable(table, self.session.fetch(select))
 
     def ask(self, wanted: Mapping[str, tuple[str, str, str]]) -> Pending[dict[str, dict[str, str]]]:
         """Reads several tables in one select. For each: a column of names, one of text, and a condition."""
+        quote = self.session.quote
         selects = [
             f"select {'distinct ' * (name == text)}'{table}' as source, format_version, {quote(name)} as name, "
             f"{quote(text)} as content from {self.session.table(table)} where {where}"
             for table, (name, text, where) in wanted.items()
-            if table in self.tables
+            if table in self.expected
         ]
         rows = self.session.ask(" union all ".join(selects)) if selects else list
         return lambda: {

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 
 from asset_lib.definitions.report import CheckResult
-from asset_lib.destinations.session import Delete
+from asset_lib.destinations.statements import Delete
 from asset_lib.state.catalog import CHECKS, Catalog
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from asset_lib.destinations import Destination, Session
-from asset_lib.destinations.base import CommitAgain, retry_on_conflict
+from asset_lib.destinations.base import LostRace, retry_on_conflict
 from asset_lib.errors import DestinationError
 from asset_lib.schema.description import TableName
 from asset_lib.schema.model import Family
@@ -124,18 +124,21 @@ def digest(*values: object) -> str:
 def transact(destination: Destination, dataset: str, lock: str, work: Callable[[Session], T]) -> T:
     """As `Destination.transact`, but it first makes the tables that models need, and retries a deadlock."""
 
+    def prepared(session: Session) -> list[T]:
+        session.lock()
+        if session.tables() >= MODEL_TABLES.keys():
+            return [work(session)]
+        # Making them takes a lock that all writers need, so it gets a short transaction of its own.
+        session.create_shared_tables(MODEL_TABLES)
+        return []
+
     def attempt() -> list[T]:
         try:
-            with destination.write(dataset, [lock]) as session:
-                if session.tables() >= MODEL_TABLES.keys():
-                    return [work(session)]
-                # Making them takes a lock that all writers need, so it gets a short transaction of its own.
-                session.create_shared_tables(MODEL_TABLES)
-                return []
+            return destination.transact(dataset, [lock], prepared)
         except DestinationError as error:
             # Two runs deadlock if each reads a table that the other replaces. The loser starts again.
             if error.retryable and "deadlock" in str(error):
-                raise CommitAgain(str(error)) from error
+                raise LostRace(str(error)) from error
             raise
 
     while not (results := retry_on_conflict(attempt)):

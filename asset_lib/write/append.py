@@ -18,23 +18,25 @@ def append(write: Write, earlier: str | None, along: Expression | None = None) -
     if not earlier or write.empty or not session.may_find(f"select 1 from {write.stored} where {earlier}"):
         write.insert()
         return None
-    suspects = _overlapping(write, along, write.stored, earlier) if along and not session.batching else "true"
+    suspects = _overlapping(write, along, write.stored, earlier) if along else "true"
     numbered = "select id, print, row_number() over (partition by print order by id) as repeat from ({}) p"
     matches = session.scratch(
         f"select a.id as arriving, s.id from ({numbered.format(write.fingerprints(suspects, arriving=True))}) a "
         f"join ({numbered.format(write.fingerprints(earlier, arriving=False))}) s "
         "on s.print = a.print and s.repeat = a.repeat"
     )
-    write.insert(f"select _al_id from {write.staged()} except select arriving from {matches}")
+    write.insert(f"select _al_id from {write.staged()} except distinct select arriving from {matches}")
     return f"select id from {matches}"
 
 
 def _overlapping(write: Write, along: Expression, relation: str, where: str) -> str:
     """True for rows within the range that `relation` covers."""
-    session = write.session
-    ((low, high, nulls),) = session.fetch(
-        f"select cast(min({along.sql}) as text), cast(max({along.sql}) as text), count(*) - count({along.sql}) "
-        f"from {relation} where {where}"
+    low, high, nulls = write.session.constants(
+        [
+            (f"min({along.sql})", along.type),
+            (f"max({along.sql})", along.type),
+            (f"count(*) > count({along.sql})", "bool"),
+        ],
+        f"from {relation} where {where}",
     )
-    low, high = (session.cast(session.literal(end), along.type) for end in (low, high))
-    return f"({along.sql} between {low} and {high}{f' or {along.sql} is null' if nulls else ''})"
+    return f"({along.sql} between {low} and {high} or {nulls} and {along.sql} is null)"

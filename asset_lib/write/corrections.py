@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from asset_lib.destinations.session import Delete, quote
+from asset_lib.destinations.statements import Delete
 from asset_lib.schema.naming import ID, LOAD_ID, VALID_FROM
 from asset_lib.write.events import Feed, key_list, key_values, same_key
 from asset_lib.write.target import Write
@@ -26,7 +26,7 @@ def withdraw_corrected(write: Write, feed: Feed, *, history: bool) -> str | None
         return f"{alias}.id < {rule.below_id} and {ahead(alias)} and exists ({lower})"
 
     if feed.tombstones:
-        session.send(Delete(feed.tombstones, corrected(quote(feed.tombstones))))
+        session.send(Delete(feed.tombstones, corrected(session.quote(feed.tombstones))))
     stored = (
         f"select {key_values(write)}, {version} as version, {ID} as id from {write.stored} "
         f"where not {session.one_of(LOAD_ID, rule.own_loads)}"
@@ -34,7 +34,7 @@ def withdraw_corrected(write: Write, feed: Feed, *, history: bool) -> str | None
     withdrawn = session.scratch(f"select * from ({stored}) s where {corrected('s')}")
     ids = f"select id from {withdrawn}"
     if feed.patches:
-        patches = quote(feed.patches)
+        patches = session.quote(feed.patches)
         of_key = f"exists (select 1 from {withdrawn} w where {same_key(write, 'w', patches)})"
         session.send(Delete(feed.patches, f"{ahead(patches)} and {of_key}" if history else of_key))
     if history:  # the row stays, and is valid for no time at all

@@ -1,4 +1,4 @@
-"""The usual merge, in which each key arrives once: one join settles it, and whole rows are never staged."""
+"""The usual merge, in which each key arrives once: one join settles it. It asks as it goes."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _BULKY = ("text", "json", "binary")
 def merge_distinct(write: Write, *, skip_older: bool) -> bool:
     """Returns False, having changed nothing, where the merge is not of this kind."""
     root, session = write.root, write.session
-    if not isinstance(root.source, Rows) or root.staged:
+    if not isinstance(root.source, Rows):
         if fits := write.empty and keys_are_unique(write, write.staged()):
             write.insert()
         return fits
@@ -33,7 +33,7 @@ def merge_distinct(write: Write, *, skip_older: bool) -> bool:
     keys = [name for part in write.key for name in part.reads]
     rising = _ends_if_rising(narrowed(keys))
     if write.empty:
-        if fits := bool(rising) or keys_are_unique(write, session.stage(narrowed(keys))):
+        if fits := bool(rising) or keys_are_unique(write, root.staged or session.stage(narrowed(keys))):
             write.insert()
         return fits
     light = [name for name in root.compared if root.columns[name] not in _BULKY]
@@ -42,16 +42,17 @@ def merge_distinct(write: Write, *, skip_older: bool) -> bool:
     if rising and write.key[0].type == "bigint":  # serial ids, which can meet only where the two ranges overlap
         key, (first, last) = write.key[0].sql, rising
         within = f"{key} between {first} and {last}"
-        top = session.value(f"select coalesce(max({key}), {first}) from {write.stored} where {within}")
-        heads = rows_where(source, keys[0], lambda ids: ids <= top, heads.columns)
-    staged = session.stage(heads)
+        if not root.staged:
+            top = session.value(f"select coalesce(max({key}), {first}) from {write.stored} where {within}")
+            heads = rows_where(source, keys[0], lambda ids: ids <= top, heads.columns)
+    staged = root.staged or session.stage(heads)
     return (bool(rising) or keys_are_unique(write, staged)) and _settle(write, staged, light, within, skip_older)
 
 
 def _settle(write: Write, heads: str, light: list[str], within: str, skip_older: bool) -> bool:
     """`heads` has the keys, versions and `light` columns of the arriving rows; `within`, the stored rows to try."""
-    session, keys = write.session, key_list(write)
-    tie = "a._al_version is not distinct from s._al_version"
+    session, keys, uploaded = write.session, key_list(write), write.root.staged
+    tie = session.same("a._al_version", "s._al_version")
     arriving_keys = ", ".join(f"a._al_key_{number} as key_{number}" for number in range(len(write.key)))
     matched = session.scratch(
         f"select a.{ID} as id, s.{ID} as ours, {arriving_keys}, "
@@ -71,7 +72,7 @@ def _settle(write: Write, heads: str, light: list[str], within: str, skip_older:
     if alike:
         pairs = f"(select id, ours from {matched} where alike and not older)"
         bulky = [name for name in write.root.compared if name not in light]
-        equal = equal_pairs(subset(write, f"select id from {pairs} p"), pairs, bulky)
+        equal = equal_pairs(write if uploaded else subset(write, f"select id from {pairs} p"), pairs, bulky)
         skipped += f" union all select id from {equal} e"
     if count:
         beaten = f"select {keys} from {matched} m where not exists (select 1 from ({skipped}) k where k.id = m.id)"
@@ -79,8 +80,13 @@ def _settle(write: Write, heads: str, light: list[str], within: str, skip_older:
         if session.value(f"select 1 from {beaten} limit 1"):
             # A range that the planner misjudges would cost a scan of each child table.
             bounds = "true" if write.root.children else within
-            write.remove(f"{bounds} and ({', '.join(part.sql for part in write.key)}) in (select {keys} from {beaten})")
-    (subset(write, skipped, inverse=True) if older or alike else write).insert()
+            write.remove(f"{bounds} and {write.has_key_in(f'from {beaten}')}")
+    if not (older or alike):
+        write.insert()
+    elif uploaded:
+        write.insert(f"select {ID} from {uploaded} except distinct select id from ({skipped}) k")
+    else:
+        subset(write, skipped, inverse=True).insert()
     return True
 
 

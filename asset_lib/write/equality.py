@@ -8,11 +8,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from asset_lib.destinations import Session
-from asset_lib.destinations.session import quote
 from asset_lib.schema.naming import ID, INDEX, PARENT_ID, ROOT_ID
 from asset_lib.write.target import Part, Write
-
-_MOST_IN_ROW = 500  # Postgres takes 1,664 values in a row, and a double needs two
 
 
 def equal_pairs(write: Write, pairs: str, names: list[str]) -> str:
@@ -78,16 +75,17 @@ def on_key(write: Write) -> str:
 
 def same_values(write: Write, part: Part, names: list[str]) -> str:
     """A condition on the arriving row `a` and the stored row `s`."""
-
-    def row(side: str, some: list[str]) -> str:
-        return ", ".join(_comparable(write.session, f"{side}.{quote(name)}", part.columns[name]) for name in some)
-
-    groups = (names[start : start + _MOST_IN_ROW] for start in range(0, len(names), _MOST_IN_ROW))
-    tests = [f"row({row('a', some)}) is not distinct from row({row('s', some)})" for some in groups]
+    session = write.session
+    tests = [
+        session.same(arriving, stored)
+        for name in names
+        for arriving, stored in zip(*(_comparable(session, side, name, part) for side in "as"), strict=True)
+    ]
     return f"({' and '.join(tests) or 'true'})"
 
 
-def _comparable(session: Session, column: str, type_: str) -> str:
+def _comparable(session: Session, side: str, name: str, part: Part) -> list[str]:
     """JSON has no equality, and that of doubles takes -0.0 for 0.0."""
-    value = session.cast(column, "text" if type_ == "json" else type_)
-    return f"{value}, case when {value} = 0 then {session.cast(value, 'text')} end" if type_ == "double" else value
+    type_ = part.columns[name]
+    value = session.cast(f"{side}.{session.quote(name)}", "text" if type_ == "json" else type_)
+    return [value, f"case when {value} = 0 then {session.cast(value, 'text')} end"] if type_ == "double" else [value]

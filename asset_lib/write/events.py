@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from asset_lib.destinations.session import Delete, Insert, quote
+from asset_lib.destinations.statements import Delete, Insert
 from asset_lib.schema.naming import DELETED, shortened
 from asset_lib.write.equality import equal_pairs
 from asset_lib.write.target import Expression, Write
@@ -73,7 +73,7 @@ def key_values(write: Write) -> str:
 def gather(write: Write, feed: Feed, stored_where: str = "true", withdrawn: str | None = None) -> str:
     """Returns the relation of events. The stored rows whose ids `withdrawn` selects count as having no version."""
     session, keys = write.session, key_list(write)
-    version = write.version.sql if write.version else "cast(null as bigint)"
+    version = write.version.sql if write.version else session.cast("null", "bigint")
     shape = f"{key_values(write)}, {version} as version, {write.row_id} as id, false as trails"
     arriving = [
         f"select {shape}, {DELETED if feed.deletes and write.root.source else 'false'} as deleted from {write.staged()}"
@@ -101,11 +101,12 @@ def gather(write: Write, feed: Feed, stored_where: str = "true", withdrawn: str 
         for relation in known
     )
     if write.version and feed.deletes and session.may_find(f"select 1 from {new} where deleted and version is null"):
-        events = _with_borrowed_versions(events, keys)
+        events = _with_borrowed_versions(write, events)
     return f"({events})"
 
 
-def _with_borrowed_versions(events: str, keys: str) -> str:
+def _with_borrowed_versions(write: Write, events: str) -> str:
+    keys, repeated = key_list(write), write.session.same("earlier", "later")
     # If this load goes on to write that very version, it is a retry of the load that first wrote it,
     # and the deletion belongs before all the rows that follow it.
     arrival = f"partition by {keys} order by id rows between"
@@ -113,7 +114,7 @@ def _with_borrowed_versions(events: str, keys: str) -> str:
     return (
         f"select {keys}, case when not borrows then version when earlier = later then soonest else earlier end "
         "as version, id, "
-        "case when borrows then earlier is not null and earlier is distinct from later else trails end as trails, "
+        f"case when borrows then earlier is not null and not {repeated} else trails end as trails, "
         "deleted, origin from (select *, deleted and version is null and origin = 'new' as borrows, "
         f"max(version) over ({arrival} unbounded preceding and current row) as earlier, "
         f"max({following}) over ({onward}) as later, min({following}) over ({onward}) as soonest "
@@ -137,7 +138,7 @@ def pick_winners(write: Write, events: str, slot: str, feed: Feed) -> str:
     )
     ties = (
         f"select id, ours from {ranked} where newest and origin = 'new' and not deleted "
-        f"and ours >= {feed.rewrite_below} and version is not distinct from our_version"
+        f"and ours >= {feed.rewrite_below} and {session.same('version', 'our_version')}"
     )
     if write.empty or not session.may_find(ties):
         return f"(select *, newest as wins from {ranked})"
@@ -180,5 +181,5 @@ def rewrite_side_table(write: Write, table: str, columns: list[str], events: str
     """Replaces what a side table says about the keys of `events`."""
     session = write.session
     kept = session.scratch(f"select {', '.join(columns)} from ({select}) s")
-    session.send(Delete(table, f"exists (select 1 from {events} e where {same_key(write, 'e', quote(table))})"))
+    session.send(Delete(table, f"exists (select 1 from {events} e where {same_key(write, 'e', session.quote(table))})"))
     session.send(Insert(table, columns, f"select * from {kept}"))

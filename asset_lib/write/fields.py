@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from asset_lib.destinations import Session
-from asset_lib.destinations.session import quote
 from asset_lib.schema.model import Column, Field
 from asset_lib.schema.types import base, decimal_digits, order_of_type
 from asset_lib.window import Window
@@ -18,9 +17,9 @@ ORDER_TYPES = {"time": "timestamp", "number": "decimal(38,9)", "text": "text"}
 def identity(session: Session, field: Field) -> Expression:
     """For matching keys. Where types are mixed, 7 and "7" are the same key."""
     if not field.variants and field.main.type != "json":
-        return Expression(quote(field.main.name), field.main.type, (field.main.name,))
+        return Expression(session.quote(field.main.name), field.main.type, (field.main.name,))
     names = tuple(column.name for column in field.columns)
-    return Expression(_first(session.cast(quote(name), "text") for name in names), "text", names)
+    return Expression(_first(session.cast(session.quote(name), "text") for name in names), "text", names)
 
 
 def without_padding(sql: str, type_: str) -> str | None:
@@ -36,13 +35,14 @@ def ordered(session: Session, field: Field, order: str) -> Expression | None:
     """For comparing, as `extract.ordering` does."""
     columns = [c for c in field.columns if order == "text" or c.type == "text" or order_of_type(c.type) == order]
     if len(columns) == 1 and order_of_type(columns[0].type) == order:
-        return Expression(quote(columns[0].name), columns[0].type, (columns[0].name,))
+        return Expression(session.quote(columns[0].name), columns[0].type, (columns[0].name,))
     if not columns:
         return None
     sql = _first(_read(session, column, ORDER_TYPES[order]) for column in columns)
     sql = f"({session.bytewise.format(sql)})" if order == "text" else sql
-    texts = [quote(column.name) for column in columns if column.type == "text" and order == "time"]
-    fraction = rf"regexp_replace(coalesce({''.join(f'{each}, ' for each in texts)}''), '^[^.]*[.]?(\d*).*$', '\1')"
+    texts = [session.quote(column.name) for column in columns if column.type == "text" and order == "time"]
+    pattern, group = session.literal(r"^[^.]*[.]?(\d*).*$"), session.literal(r"\1")
+    fraction = f"regexp_replace(coalesce({''.join(f'{each}, ' for each in texts)}''), {pattern}, {group})"
     nanoseconds = f"rpad(substring({fraction}, 7, 3), 3, '0')" if texts else None
     return Expression(sql, ORDER_TYPES[order], tuple(column.name for column in columns), nanoseconds)
 
@@ -60,7 +60,7 @@ def in_window(session: Session, field: Field | None, window: Window) -> str:
 
     tests = []
     for column in field.columns if field else ():
-        name = quote(column.name)
+        name = session.quote(column.name)
         if column.type == "text":
             test = between(_read(session, column, ORDER_TYPES[order]))
             as_day = between(session.cast(name, "timestamp_ntz"), local) if window.is_time else None
@@ -77,11 +77,12 @@ def in_window(session: Session, field: Field | None, window: Window) -> str:
 
 
 def _read(session: Session, column: Column, type_: str) -> str:
-    name = quote(column.name)
+    name = session.quote(column.name)
     if column.type != "text":
         return session.cast(name, type_)
     # Extraction cuts digits past the microsecond, where a cast might round into the next window.
-    text = rf"regexp_replace({name}, '(\.\d{{6}})\d+', '\1')" if type_ == "timestamp" else name
+    pattern, group = session.literal(r"(\.\d{6})\d+"), session.literal(r"\1")
+    text = f"regexp_replace({name}, {pattern}, {group})" if type_ == "timestamp" else name
     return session.cast(f"nullif({text}, '')", type_)
 
 

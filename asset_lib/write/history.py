@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from asset_lib.schema.naming import VALID_FROM, VALID_TO
 from asset_lib.write.corrections import withdraw_corrected
@@ -51,10 +51,11 @@ def snapshot_history(
     """
     session, keys = write.session, key_list(write)
     write.found_by_id = not write.empty
-    last_change = session.cast(f"max(coalesce({VALID_TO}, {VALID_FROM}))", "timestamp")
-    latest = None if changed_at else session.value(f"select {last_change} from {write.numbered}")
-    # Workers' clocks differ, and history must not run backwards.
-    now = session.literal(max(datetime.now(UTC), latest + timedelta(microseconds=1)) if latest else datetime.now(UTC))
+    now = session.literal(datetime.now(UTC))
+    if not changed_at:  # workers' clocks differ, and history must not run backwards
+        last_change = session.cast(f"max(coalesce({VALID_TO}, {VALID_FROM}))", "timestamp")
+        later = f"greatest({now}, coalesce({session.next_instant.format(last_change)}, {now}))"
+        (now,) = session.constants([(later, "timestamp")], f"from {write.numbered}")
     results = pick_winners(write, gather(write, feed, CURRENT), keys, feed)
     retired = f"select ours as id from {results} r where wins and deleted and ours is not null"
     if scope:
@@ -62,7 +63,7 @@ def snapshot_history(
             f" union all select {key_values(write)} from {spared}" if spared else ""
         )
         retired += (
-            f" union select id from (select {key_values(write)}, {write.row_id} as id from {write.numbered} "
+            f" union distinct select id from (select {key_values(write)}, {write.row_id} as id from {write.numbered} "
             f"where {CURRENT} and ({scope})) s "
             f"where not exists (select 1 from ({present}) p where {same_key(write, 's', 'p')})"
         )
@@ -77,5 +78,6 @@ def snapshot_history(
         f"{session.cast('null', 'timestamp')} as valid_to "
         f"from {results} r {dates} where origin = 'new' and wins and not deleted)"
     )
-    write.set_ends(f"(select id, {now} as valid_to from ({retired}) e union select ours, valid_from from {arriving} a)")
+    ends = f"select id, {now} as valid_to from ({retired}) e union distinct select ours, valid_from from {arriving} a"
+    write.set_ends(f"({ends})")
     write.insert(f"select id from {arriving} a", history=arriving)

@@ -26,7 +26,7 @@ def merge(write: Write, feed: Feed = Feed()) -> None:  # noqa: B008
     if not write.empty and session.may_find(f"select 1 {beaten}"):
         if not plain:
             write.count_deleted(f"select count(ours) from {results} r where wins and deleted")
-        write.remove_ids(f"select id {beaten}", keys=None if write.found_by_id else f"select {keys} {beaten}")
+        write.remove_ids(f"select id {beaten}", "true" if write.found_by_id else write.has_key_in(beaten))
     winners = f"select id from {results} r where origin = 'new' and wins and not deleted"
     if session.may_find(winners):
         write.insert(winners)

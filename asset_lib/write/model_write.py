@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from asset_lib.destinations.session import Insert, Pending, column_list, quote
+from asset_lib.destinations.statements import Insert, Pending
 from asset_lib.schema.naming import VALID_FROM, VALID_TO
 from asset_lib.write.target import Write
 
@@ -41,17 +41,14 @@ class ModelWrite(Write):
     @cached_property
     def numbered(self) -> str:
         """A scratch copy of the stored rows that the write may touch, each with a temporary id."""
-        keys, dates = self._keys, ""
+        keys, dates = [part.sql for part in self.key], ""
         if self.history and self.history.valid_from != VALID_FROM:
-            dates = f", {quote(self.history.valid_from)} as {VALID_FROM}, {quote(self.history.valid_to)} as {VALID_TO}"
-        arriving = f"({keys}) in (select {keys} from {self.staged()})"
+            start, end = map(self.session.quote, (self.history.valid_from, self.history.valid_to))
+            dates = f", {start} as {VALID_FROM}, {end} as {VALID_TO}"
+        arriving = self.session.among(keys, keys, f"from {self.staged()}")
         return self.session.scratch(
             f"select *, row_number() over () as {_ROW}{dates} from {self.stored} where {arriving} or {self.others}"
         )
-
-    @property
-    def _keys(self) -> str:
-        return ", ".join(part.sql for part in self.key)
 
     def insert(self, ids: str | None = None, history: str | None = None) -> None:
         if not history or not self.history:
@@ -60,18 +57,18 @@ class ModelWrite(Write):
         statement = Insert(
             self.root.name,
             [*self.root.columns, *dates],
-            f"select {column_list(self.root.columns)}, {', '.join(dates.values())} from (select s.*, "
+            f"select {self.session.column_list(self.root.columns)}, {', '.join(dates.values())} from (select s.*, "
             f"cast(h.valid_from as {self.history.type}) as {VALID_FROM}, "
             f"cast(h.valid_to as {self.history.type}) as {VALID_TO} "
             f"from {self.staged()} s join {history} h on h.id = s.{_ROW} where s.{_ROW} in ({ids})) s",
         )
         return self.add(statement)
 
-    def remove_ids(self, ids: str, keys: str | None = None) -> Pending[int]:
-        identity = self._keys
+    def remove_ids(self, ids: str, where: str = "true") -> Pending[int]:
+        identity, quote = [part.sql for part in self.key], self.session.quote
         if self.history:
-            identity += f", {quote(self.history.valid_from)}, {quote(self.history.valid_to)} is null"
-        return self.remove(f"({identity}) in (select {identity} from {self.numbered} where {_ROW} in ({ids}))")
+            identity += [quote(self.history.valid_from), f"({quote(self.history.valid_to)} is null)"]
+        return self.remove(self.session.among(identity, identity, f"from {self.numbered} where {_ROW} in ({ids})"))
 
     def set_ends(self, ends: str) -> None:
         assert self.history
@@ -79,16 +76,21 @@ class ModelWrite(Write):
         moved = self.session.scratch(
             f"select id as {_ROW}, cast(valid_to as {self.history.type}) as valid_to from {ends} e"
         )
-        rows = f"from {self.numbered} s join {moved} e using ({_ROW}) where s.{VALID_TO} is distinct from e.valid_to"
-        if self.remove_ids(f"select {_ROW} {rows}")():
-            select = f"select {column_list(kept, 's')}, e.valid_to {rows}"
-            self.session.insert(self.root.name, [*kept, self.history.valid_to], select)
+        differs = f"not {self.session.same(f's.{VALID_TO}', 'e.valid_to')}"
+        rows = f"from {self.numbered} s join {moved} e using ({_ROW}) where {differs}"
+        if self.session.may_find(f"select 1 {rows}"):
+            self.remove_ids(f"select {_ROW} {rows}")
+            select = f"select {self.session.column_list(kept, 's')}, e.valid_to {rows}"
+            self.session.send(Insert(self.root.name, [*kept, self.history.valid_to], select))
 
     def checksum(self, scope: str) -> Pending[object]:
-        digest = self.session.checksum.format(column_list(self.root.columns))
-        return self.session.ask(f"select count(*), cast(sum({digest}) as text) from {self.stored} where {scope}")
+        digest = self.session.checksum.format(self.session.column_list(self.root.columns))
+        total = self.session.cast(f"sum({digest})", "text")
+        return self.session.ask(f"select count(*), {total} from {self.stored} where {scope}")
 
     def fingerprints(self, where: str, *, arriving: bool, hash_sql: str | None = None) -> str:
-        compared = column_list(self.root.columns) if self.compared is None else ", ".join(self.compared) or "0"
+        compared = (
+            self.session.column_list(self.root.columns) if self.compared is None else ", ".join(self.compared) or "0"
+        )
         relation = self.staged() if arriving else self.numbered
         return f"select {_ROW} as id, {self.session.digest.format(compared)} as print from {relation} where {where}"

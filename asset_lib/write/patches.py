@@ -6,7 +6,6 @@ That is enough to slot a late version in between.
 
 from __future__ import annotations
 
-from asset_lib.destinations.session import column_list, quote
 from asset_lib.schema.naming import ID, INDEX, LOAD_ID, PARENT_ID, ROOT_ID, SET_FIELDS, shortened
 from asset_lib.write.events import NEWEST_FIRST, Feed, event_columns, key_list, rewrite_side_table, same_key
 from asset_lib.write.target import Part, Write
@@ -27,16 +26,20 @@ def fill_omitted(write: Write, events: str, feed: Feed, *, history: bool) -> str
     steps = _steps(write, events, session.table(feed.patches), history)
     donors, donor_of = _donors(write, steps, slot, feed)
     values = " union all ".join(
-        f"select p.step as _al_step, {column_list(root.content, 't')} from {steps} p "
+        f"select p.step as _al_step, {session.column_list(root.content, 't')} from {steps} p "
         f"join {relation} t on t.{ID} = p.holder where p.origin {test} 'new'"
         for relation, test in ((write.staged(), "="), (write.stored, "<>"))
     )
     groups = ", ".join(dict.fromkeys(("step", *donor_of.values())))
+    needed = session.row_for_each.format(items="new_id", values=groups, name="step", relation=donors)
     picks = {name: f"v._al_step = d.{donor_of.get(name, 'step')}" for name in root.content}
     filled = session.scratch(
         f"select d.new_id as {ID}, (select min({LOAD_ID}) from {write.staged()}) as {LOAD_ID}, "
-        + ", ".join(f"{session.pick.format(value=f'v.{quote(n)}', where=w)} as {quote(n)}" for n, w in picks.items())
-        + f" from (select distinct * from (select new_id, unnest(array[{groups}]) as step from {donors}) u) u "
+        + ", ".join(
+            f"{session.pick.format(value=f'v.{session.quote(n)}', where=w)} as {session.quote(n)}"
+            for n, w in picks.items()
+        )
+        + f" from (select distinct * from ({needed}) u) u "
         f"join {donors} d on d.new_id = u.new_id join ({values}) v on v._al_step = u.step group by d.new_id"
     )
     for child in root.children:
@@ -48,7 +51,6 @@ def fill_omitted(write: Write, events: str, feed: Feed, *, history: bool) -> str
             f"from {donors} d join {steps} p on p.step = d.{donor_of[child.name]})",
         )
     _swap(write, root, filled)
-    write.next_id += max(part.count for part in root.walk())
 
     numbered = f"select *, row_number() over (partition by {slot}, fields order by {NEWEST_FIRST}) as place"
     newest = f"select * from ({numbered} from {steps} where not deleted) p where place = 1"
@@ -67,7 +69,7 @@ def _steps(write: Write, events: str, patches: str, history: bool) -> str:
 
     same_row = same_key(write, "p", "e")
     # A history has no null versions, and many of one key, among which only `=` can be looked up.
-    same_version = f"p.version {'=' if history else 'is not distinct from'} e.version"
+    same_version = "p.version = e.version" if history else write.session.same("p.version", "e.version")
     return write.session.scratch(
         f"select *, row_number() over (order by {key_list(write)}, version nulls first, trails, id, origin = 'new') "
         "as step from ("
@@ -104,7 +106,7 @@ def _donors(write: Write, steps: str, slot: str, feed: Feed) -> tuple[str, dict[
 
 
 def _copy_children(write: Write, part: Part, parents: str) -> None:
-    content = "".join(f", c.{quote(name)}" for name in (INDEX, *part.content))
+    content = "".join(f", c.{write.session.quote(name)}" for name in (INDEX, *part.content))
     copies = write.session.scratch(
         f"select *, {write.next_id - 1} + row_number() over () as {ID} from ("
         + " union all ".join(
@@ -123,4 +125,5 @@ def _copy_children(write: Write, part: Part, parents: str) -> None:
 
 def _swap(write: Write, part: Part, relation: str) -> None:
     part.source = part.staged = relation
-    part.count = write.session.value(f"select count(*) from {relation}")
+    rows = write.session.ask(f"select count(*) from {relation}")
+    write.tally.renumbered.append(lambda: int(rows()[0][0]))

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from asset_lib.destinations import Rows
-from asset_lib.schema.arrow_arrays import from_numpy
+from asset_lib.schema.arrow_arrays import from_numpy, to_numpy
 from asset_lib.schema.arrow_types import Mask, Positions
 from asset_lib.schema.naming import ID, ROOT_ID
 from asset_lib.write.target import Part, Write
@@ -24,7 +24,7 @@ def subset(write: Write, ids: str, *, inverse: bool = False) -> Write:
         "select id >> 5 as word, bit_or(cast(1 as bigint) << cast(id & 31 as int)) as bits "
         f"from ({ids}) i group by 1 union all select {2**62}, 0 order by 1"
     )
-    numbers, bits = (_numbers(column.combine_chunks()) for column in words.columns)
+    numbers, bits = (to_numpy(column.combine_chunks(), np.int64) for column in words.columns)
 
     def chosen(roots: Positions) -> Mask:
         places = np.searchsorted(numbers, roots >> 5)
@@ -49,12 +49,7 @@ def rows_where(source: Rows, link: str, chosen: Test, columns: Mapping[str, str]
 
     def batches() -> Iterator[pa.RecordBatch]:
         for batch in source.narrowed({**columns, link: "bigint"}).batches():
-            if (keep := chosen(_numbers(batch[link]))).any():
+            if (keep := chosen(to_numpy(batch[link], np.int64))).any():
                 yield (batch if keep.all() else batch.filter(from_numpy(keep))).select(list(columns))
 
     return Rows(columns, batches, lambda some: rows_where(source, link, chosen, some))
-
-
-def _numbers(array: pa.Array) -> Positions:
-    """`to_numpy` would import pandas."""
-    return np.frombuffer(array.buffers()[1], np.int64, len(array), array.offset * 8)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
-from asset_lib.destinations.session import Pending
+from asset_lib.destinations.statements import Pending
 
 
 @dataclass
@@ -16,6 +16,8 @@ class Tally:
     """Of root rows, including those that another version replaces."""
     deletions: list[Pending[int]] = field(default_factory=list)
     """Of root rows that are gone, or under scd2 retired."""
+    renumbered: list[Pending[int]] = field(default_factory=list)
+    """By table: the ids that it took from `Write.next_id` on."""
     same_content: Pending[bool] = lambda: False
     """The rows that were removed came back as they were."""
 
@@ -29,6 +31,10 @@ class Tally:
     @property
     def deleted(self) -> int:
         return sum(count() for count in self.deletions)
+
+    @property
+    def ids_taken(self) -> int:
+        return max((count() for count in self.renumbered), default=0)
 
     @property
     def changed(self) -> bool:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import ClassVar
 
 from asset_lib.destinations import Rows, Session
-from asset_lib.destinations.session import Delete, Insert, Pending, column_list
+from asset_lib.destinations.statements import Delete, Insert, Pending
 from asset_lib.schema.naming import ID, PARENT_ID, PARTITION, ROOT_ID, VALID_FROM, VALID_TO
 from asset_lib.write.tally import Tally
 
@@ -101,13 +101,13 @@ class Write:
                 self.tally.inserts.append((part.name, partial(int, part.count)))
             elif dated:
                 select = (
-                    f"select {column_list(part.columns, 's')}, h.valid_from, h.valid_to "
+                    f"select {self.session.column_list(part.columns, 's')}, h.valid_from, h.valid_to "
                     f"from {self.staged(part)} s join {history} h on h.id = s.{ID} where s.{ID} in ({ids})"
                 )
                 self.add(Insert(part.name, [*part.columns, VALID_FROM, VALID_TO], select))
             else:
                 where = f" where {self.row_id if part is self.root else ROOT_ID} in ({ids})" if ids else ""
-                select = f"select {column_list(part.columns)} from {self.staged(part)}{where}"
+                select = f"select {self.session.column_list(part.columns)} from {self.staged(part)}{where}"
                 self.add(Insert(part.name, list(part.columns), select))
 
     def add(self, statement: Insert) -> None:
@@ -123,10 +123,14 @@ class Write:
         self.tally.removals.append(count := self.session.send(Delete(self.root.name, where)))
         return count
 
-    def remove_ids(self, ids: str, keys: str | None = None) -> Pending[int]:
-        """`keys` selects the keys of the same rows, for a table that has no index on its ids."""
-        by_key = f"({', '.join(part.sql for part in self.key)}) in ({keys}) and " if keys else ""
-        return self.remove(f"{by_key}{ID} in ({ids})")
+    def remove_ids(self, ids: str, where: str = "true") -> Pending[int]:
+        """`where` holds for the same rows, and finds them in a table that has no index on its ids."""
+        return self.remove(f"{where} and {ID} in ({ids})")
+
+    def has_key_in(self, source: str) -> str:
+        """A condition on root rows. `source` begins with FROM, and has `key_0` and so on."""
+        items = [f"key_{number}" for number in range(len(self.key))]
+        return self.session.among([part.sql for part in self.key], items, source)
 
     def count_deleted(self, select: str) -> None:
         """Adds the number that this selects to the rows that are gone."""
@@ -137,8 +141,8 @@ class Write:
         """Gives each `id` its `valid_to`. It writes the rows again, since not every destination can update."""
         columns = [*self.root.columns, VALID_FROM]
         moved = self.session.scratch(
-            f"select {column_list(columns, 's')}, e.valid_to as {VALID_TO} from {self.stored} s "
-            f"join {ends} e on e.id = s.{ID} where s.{VALID_TO} is distinct from e.valid_to"
+            f"select {self.session.column_list(columns, 's')}, e.valid_to as {VALID_TO} from {self.stored} s "
+            f"join {ends} e on e.id = s.{ID} where not {self.session.same(f's.{VALID_TO}', 'e.valid_to')}"
         )
         if self.session.may_find(f"select 1 from {moved}"):
             self.tally.removals.append(self.session.send(Delete(self.root.name, f"{ID} in (select {ID} from {moved})")))
@@ -146,7 +150,7 @@ class Write:
 
     def checksum(self, scope: str) -> Pending[object]:
         prints = self.fingerprints(scope, arriving=False, hash_sql=self.session.checksum)
-        return self.session.ask(f"select count(*), cast(sum(print) as text) from ({prints}) p")
+        return self.session.ask(f"select count(*), {self.session.cast('sum(print)', 'text')} from ({prints}) p")
 
     def fingerprints(self, where: str, *, arriving: bool, hash_sql: str | None = None) -> str:
         """A select of `id` and `print`, which is equal for root rows of equal content, children included.
@@ -155,18 +159,23 @@ class Write:
         """
         source = self.staged if arriving else (lambda part: self.session.table(part.name))
         digest = (hash_sql or self.session.digest).format
-        roots, own = f"(select * from {source(self.root)} where {where})", column_list(self.root.compared, "t") or "0"
+        roots, own = (
+            f"(select * from {source(self.root)} where {where})",
+            self.session.column_list(self.root.compared, "t") or "0",
+        )
         if self.root.children:  # so that the joins are planned for the true number of rows
             roots, own = self.session.scratch(f"select {ID}, {digest(own)} as own from {roots} t"), "t.own"
+
+        in_order = self.session.joined.format(value=self.session.cast("print", "text"), order="place")
 
         def select(part: Part, rows: str, content: str) -> str:
             values, joins = [content], ""
             for number, child in enumerate(part.children):
                 items = f"(select * from {source(child)} where {ROOT_ID} in (select {ID} from {roots} r))"
-                prints = select(child, items, column_list(child.compared, "t") or "0")
+                prints = select(child, items, self.session.column_list(child.compared, "t") or "0")
                 values.append(f"c{number}.items")
                 joins += (
-                    f" left join (select parent, string_agg(cast(print as text), ',' order by place) as items "
+                    f" left join (select parent, {in_order} as items "
                     f"from ({prints}) c group by parent) c{number} on c{number}.parent = t.{ID}"
                 )
             links = "" if part is self.root else f"t.{PARENT_ID} as parent, t._al_index as place, "

@@ -2,7 +2,7 @@
 
 from asset_lib.destinations.lake.record import Record, decode_record, encode_record
 from asset_lib.destinations.lake.tables import Change, DataFile, Definition
-from asset_lib.destinations.session import Split
+from asset_lib.destinations.statements import Split
 
 FORMAT_1 = {
     "locks": ["t"],

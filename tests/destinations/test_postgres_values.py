@@ -8,7 +8,7 @@ import pytest
 
 import asset_lib as al
 from asset_lib.destinations import Rows, destination_from
-from asset_lib.destinations.postgres import session as postgres_session
+from asset_lib.destinations.server import ServerSession
 from asset_lib.schema.arrow_types import arrow_type
 from asset_lib.testing.warehouse import Warehouse
 
@@ -40,7 +40,7 @@ CASES = {
 @pytest.mark.parametrize("most_inline", [0, 1000], ids=["copy", "inline"])
 @pytest.mark.parametrize("nulls", [0, 1])
 def test_every_type(postgres, monkeypatch, most_inline, nulls):
-    monkeypatch.setattr(postgres_session, "MOST_INLINE_VALUES", most_inline)
+    monkeypatch.setattr(ServerSession, "most_inline_values", most_inline)
     with destination_from(postgres.url()).write("encoding", []) as session:
         for type_, pairs in CASES.items():
             values, texts = zip(*[(None, None)] * nulls, *pairs, strict=True)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+import asset_lib as al
 from asset_lib.testing.warehouse import days
 from tests.stress.model import Load, Model
 from tests.stress.readback import assert_matches, select
@@ -131,6 +132,7 @@ def settle(db, model, load, recorded):
 @pytest.mark.parametrize("case", sized(["append", "replace", "merge", "scd2"], CASES))
 def test_a_killed_load_is_whole_or_absent_and_its_retry_is_exact(db, case, seed, tmp_path):
     options, reads, landed = CASES[case], Counter(), 0
+    db.pipeline(al.resource([], name="t", **options))  # which skips here, where a child process could not
     killer = Killer(options, tmp_path, f"{case} {seed}")
     killer.attempt(db, nth_load(0, options), kill=False)
     while killer.kills.total() < KILLS:

@@ -7,7 +7,7 @@ import re
 import pytest
 
 import asset_lib as al
-from asset_lib.destinations.postgres.connection import Connection
+from asset_lib.destinations.server.script import Script
 from asset_lib.sources import files
 from asset_lib.testing.warehouse import Warehouse
 
@@ -36,20 +36,20 @@ def rows_visited(node):
 @pytest.fixture
 def visits(monkeypatch):
     """For each statement on scratch or stored tables, the rows that its plan went through."""
-    found, queue = {}, Connection.queue
+    found, queue = {}, Script.queue
 
-    def counting(connection, sql):
+    def counting(script, sql):
         if re.match(
             r"(?s)(select|insert|delete|create temporary .* as select).*(from|join) (_al_scratch_|\"test_)", sql
         ):
-            queue(connection, "savepoint trial")
-            explained = queue(connection, f"explain (analyze, format json) {sql}")
-            queue(connection, "rollback to trial")
-            (plan,) = json.loads(connection.answer(explained).rows[0][0])
+            queue(script, "savepoint trial")
+            explained = queue(script, f"explain (analyze, format json) {sql}")
+            queue(script, "rollback to trial")
+            (plan,) = json.loads(script.answer(explained).rows[0][0])
             found[sql] = max(found.get(sql, 0), rows_visited(plan["Plan"]))
-        return queue(connection, sql)
+        return queue(script, sql)
 
-    monkeypatch.setattr(Connection, "queue", counting)
+    monkeypatch.setattr(Script, "queue", counting)
     return found
 
 

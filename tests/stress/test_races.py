@@ -57,6 +57,7 @@ def assert_all_loaded(db, options, loads):
 @pytest.mark.parametrize("case", sized(["replace", "merge"], CASES))
 def test_processes_backfill_a_new_table(db, case):
     options, barrier = CASES[case], processes.Barrier(WORKERS)
+    db.pipeline(al.resource([], name="t", **options))  # which skips here, where a child process could not
     loads = partitions(64 if case == "replace" else sized(WORKERS, 64), options)
     with ExitStack() as stack:
         workers = [

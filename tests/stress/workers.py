@@ -14,7 +14,7 @@ processes.set_forkserver_preload(
         *("pytest", "pandas", "pyarrow.dataset", "duckdb", "psycopg"),
         *("asset_lib.load.attempt", "asset_lib.destinations.duckdb", "asset_lib.destinations.postgres.session"),
         *(f"asset_lib.destinations.lake.{name}" for name in ("access", "delta", "iceberg")),
-        *("tests.stress.model", "asset_lib.testing.warehouse", __name__),
+        *("tests.stress.model", "tests.destinations.warehouse", "asset_lib.testing.warehouse", __name__),
     ]
 )
 

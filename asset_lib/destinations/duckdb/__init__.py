@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from asset_lib.destinations.duckdb.format import check_still_readable
 from asset_lib.destinations.duckdb.memory import MemoryLimit
 from asset_lib.destinations.duckdb.session import DuckDBSession
 from asset_lib.destinations.interruption import raise_if_stopped
-from asset_lib.destinations.session import Session, quote
+from asset_lib.destinations.session import Session
 from asset_lib.errors import ConfigError, DestinationError, refuse_unknown
 from asset_lib.schema.capabilities import Capabilities
 
@@ -44,18 +44,21 @@ class DuckDB(Destination):
         if not re.fullmatch(r"\d+(\.\d+)?", options["lock_timeout"]):
             raise ConfigError("lock_timeout is a number of seconds.")
         self.path = Path(location).expanduser().resolve()
-        self.file = DatabaseFile(self.path, float(options["lock_timeout"]))
+        self._file = DatabaseFile(self.path, float(options["lock_timeout"]))
         self._memory = MemoryLimit(options["memory_limit"], _BYTES_PER_THREAD)
 
     def staying_connected(self) -> AbstractContextManager[None]:
-        return self.file.keeping()
+        return self._file.keeping()
 
     def disconnect(self) -> None:
-        self.file.release()
+        self._file.release()
+
+    def make_way(self) -> Callable[[], bool]:
+        return self._file.make_way()
 
     @contextmanager
     def read(self, dataset: str) -> Iterator[Session]:
-        with self.file.connected(dataset, writing=False) as (cursor, database):
+        with self._file.connected(dataset, writing=False) as (cursor, database):
             cursor.connection.execute("begin transaction read only")
             yield FileSession(cursor, dataset, database.cache)
 
@@ -63,7 +66,7 @@ class DuckDB(Destination):
     def write(self, dataset: str, locks: Sequence[str]) -> Iterator[Session]:
         import duckdb
 
-        with self.file.connected(dataset, writing=True) as (cursor, database):
+        with self._file.connected(dataset, writing=True) as (cursor, database):
             session = FileSession(cursor, dataset, database.cache)
             if database.found is None:
                 database.found = found = Settings.of(session)
@@ -98,10 +101,10 @@ class DuckDB(Destination):
     def query(self, sql: str, dataset: str) -> pa.Table:
         if not self.path.exists():
             raise DestinationError(f"{self.path} does not exist. Run the pipeline first.")
-        with self.file.connected(dataset, writing=False, shared=False) as (cursor, _):
+        with self._file.connected(dataset, writing=False, shared=False) as (cursor, _):
             session = DuckDBSession(cursor.connection, dataset)
             if session.tables():
-                session.execute(f"set search_path = {session.literal(quote(dataset) + ',main')}")
+                session.execute(f"set search_path = {session.literal(session.quote(dataset) + ',main')}")
             return session.query(sql)
 
     def capabilities_in(self, session: Session) -> Capabilities:

@@ -7,7 +7,7 @@ import random
 import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -108,6 +108,7 @@ class _Turn:
         self.left_open = False
         """By the last transaction, though the timer may have closed it since."""
         self.refusals = 0
+        """How often DuckDB has refused the file to other code of this process, while it was only being kept."""
 
     def take(self) -> OpenDatabase | None:
         if self.timer:
@@ -118,7 +119,7 @@ class _Turn:
     def keep(self, opened: OpenDatabase) -> None:
         report_refusals(_count_refusal)
         # A connection that is shared with the user's would be found again without opening the file.
-        opened.lease = Lease.take(opened.at_risk._file) if opened.at_risk and not opened.is_shared else None
+        opened.lease = Lease.take(opened.at_risk.descriptor) if opened.at_risk and not opened.is_shared else None
         self.left_open = True
         self.kept, self.timer = opened, threading.Timer(IDLE_SECONDS, self._close_in_turn)
         self.timer.start()
@@ -191,15 +192,13 @@ class DatabaseFile:
             finally:
                 turn.lock.release()
 
-    def make_way(self) -> None:
-        """Closes the file, unless whoever opens it would wait for that."""
-        if not ((kept := self._turn.kept) and kept.lease):
+    def make_way(self) -> Callable[[], bool]:
+        """Closes the file, unless whoever opens it would wait for that. Returns a test for a refusal from now on."""
+        turn = self._turn
+        if not (turn.kept and turn.kept.lease):
             self.release()
-
-    @property
-    def refusals(self) -> int:
-        """How often DuckDB has refused it to other code of this process, while it was only being kept."""
-        return self._turn.refusals
+        refusals = turn.refusals
+        return lambda: turn.refusals > refusals
 
     @contextmanager
     def connected(self, dataset: str, *, writing: bool, shared: bool = True) -> Iterator[tuple[Cursor, OpenDatabase]]:

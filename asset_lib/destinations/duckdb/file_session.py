@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from asset_lib.destinations.duckdb import version_1
 from asset_lib.destinations.duckdb.session import FEW_ROWS, DuckDBSession
 from asset_lib.destinations.interruption import interruptibly
-from asset_lib.destinations.session import SCRATCH, Pending, Rows, column_list, quote
+from asset_lib.destinations.statements import Pending, Rows
+from asset_lib.destinations.table_access import SCRATCH
 from asset_lib.schema.naming import OUR_PREFIX
 
 if TYPE_CHECKING:
@@ -184,11 +185,10 @@ class FileSession(DuckDBSession):
         """Starts a transaction that writes, and makes the dataset if need be."""
         self.connection.execute("begin")
         if not self._relations():
-            self.connection.execute(f"create schema if not exists {quote(self.dataset)}")
+            self.connection.execute(f"create schema if not exists {self.quote(self.dataset)}")
 
     def create_table(self, name: str, columns: Mapping[str, str]) -> None:
-        listed = ", ".join(f"{quote(column)} {self.sql_type(type_)}" for column, type_ in columns.items())
-        self._at_once(f"create table {self.table(name)} ({listed})")
+        self._at_once(f"create table {self.table(name)} ({self.column_definitions(columns)})")
         self._note_relation(name, is_view=False)
 
     def replace_table(self, name: str, select: str) -> int:
@@ -247,6 +247,6 @@ class FileSession(DuckDBSession):
             return super().append(table, rows)
         self._before_writing(table)
         places = ", ".join([f"({', '.join('?' * len(rows.columns))})"] * len(rows.records))
-        statement = f"insert into {self.table(table)} ({column_list(rows.columns)}) values {places}"
+        statement = f"insert into {self.table(table)} ({self.column_list(rows.columns)}) values {places}"
         self.connection.execute(statement, [record.get(name) for record in rows.records for name in rows.columns])
         return None

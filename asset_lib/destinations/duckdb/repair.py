@@ -36,13 +36,13 @@ class BlocksAtRisk:
 
     def __init__(self, path: Path, connection: DuckDBPyConnection) -> None:
         self._path, self._connection = path, connection
-        self._file = _duckdbs_descriptor(path) if os.name == "posix" else None
+        self.descriptor = _duckdbs_descriptor(path) if os.name == "posix" else None
         self._noted: str | None = None
 
     def note(self) -> None:
         """Called before whatever may make a checkpoint, as a large commit does."""
-        if self._file is not None and _headers_digest(self._file) != self._noted:
-            self._noted = _write_note(self._path, self._file, self._connection)
+        if self.descriptor is not None and _headers_digest(self.descriptor) != self._noted:
+            self._noted = _write_note(self._path, self.descriptor, self._connection)
 
     def checkpoint(self) -> None:
         """Not left to closing, since the note must go while we hold the file. If it fails, the log has the commit."""

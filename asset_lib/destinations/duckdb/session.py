@@ -12,7 +12,8 @@ from asset_lib.destinations.duckdb.dialect import DuckDBDialect
 from asset_lib.destinations.duckdb.query import check_reads_only, only_select
 from asset_lib.destinations.duckdb.stream import ROW_GROUP_ROWS, Stream, in_row_groups
 from asset_lib.destinations.interruption import interruptibly
-from asset_lib.destinations.session import Rows, Session, quote
+from asset_lib.destinations.session import Session
+from asset_lib.destinations.statements import Rows
 from asset_lib.destinations.user_functions import UserFunction
 from asset_lib.schema.description import TableName
 
@@ -74,7 +75,7 @@ class DuckDBSession(DuckDBDialect, Session):
 
     def convert_column(self, table: str, column: str, type_: str) -> None:
         # ALTER casts deleted rows too, so only the live ones are held to a strict cast.
-        relation, name, sql_type = self.table(table), quote(column), self.sql_type(type_)
+        relation, name, sql_type = self.table(table), self.quote(column), self.sql_type(type_)
         self.value(f"select count(cast({name} as {sql_type})) from {relation}")
         self.execute(f"alter table {relation} alter column {name} type {sql_type} using try_cast({name} as {sql_type})")
 
@@ -120,7 +121,7 @@ class DuckDBSession(DuckDBDialect, Session):
         for *path, labels in self.fetch(
             "select database_name, schema_name, type_name, labels from duckdb_types() where not internal"
         ):
-            layout = labels or self.columns_of(f"select cast(null as {'.'.join(map(quote, path))}) as value")
+            layout = labels or self.columns_of(f"select cast(null as {'.'.join(map(self.quote, path))}) as value")
             found.append(UserFunction(path[-1], hashlib.sha256(ascii(layout).encode()).hexdigest(), implicit=True))
         return found
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from asset_lib.destinations.session import Rows
+from asset_lib.destinations.statements import Rows
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -13,6 +13,7 @@ import duckdb
 import pyarrow as pa
 
 from asset_lib.destinations.base import CommitAgain, LostRace
+from asset_lib.destinations.duckdb.dialect import quote
 from asset_lib.destinations.duckdb.memory import MemoryLimit
 from asset_lib.destinations.lake.address import Address
 from asset_lib.destinations.lake.commit import commit, mergeable
@@ -24,7 +25,6 @@ from asset_lib.destinations.lake.record import Record
 from asset_lib.destinations.lake.session import LakeSession
 from asset_lib.destinations.lake.store import Store, store_at
 from asset_lib.destinations.lake.tables import LOG_FOLDER, TableFormat
-from asset_lib.destinations.session import quote
 from asset_lib.errors import DestinationError, Error
 from asset_lib.schema.capabilities import Capabilities
 

@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from asset_lib.destinations.duckdb import version_1
+from asset_lib.destinations.duckdb.dialect import quote
 from asset_lib.destinations.duckdb.session import DuckDBSession
 from asset_lib.destinations.lake.tables import DataFile, Definition
-from asset_lib.destinations.session import Split, column_list, quote
+from asset_lib.destinations.statements import Split
 from asset_lib.errors import ConfigError, DataError
 from asset_lib.schema.types import TIMESTAMPS
 
@@ -88,13 +89,12 @@ class ParquetFiles:
         if "double" in definition.columns.values() and version_1.is_installed():
             options += ", dictionary_size_limit 0"  # its dictionaries take -0.0 for 0.0
         if keys:
-            options += f", partition_by ({column_list(keys)})"
+            options += f", partition_by ({self.session.column_list(keys)})"
         if definition.field_ids:
             options += f", field_ids {{{', '.join(f'{quote(c)}: {n}' for c, n in definition.field_ids.items())}}}"
         listed = ", ".join(f"{value} as {quote(name)}" for name, value in values.items())
-        written = self.session.returned_by(
-            f"copy (select {listed} from ({select}) s({column_list(columns)})) to {literal(folder)} ({options})"
-        )
+        rows = f"({select}) s({self.session.column_list(columns)})"
+        written = self.session.returned_by(f"copy (select {listed} from {rows}) to {literal(folder)} ({options})")
         return [
             (DataFile(path[len(folder) + 1 :], size, tuple(partition[key] for key in keys)), rows)
             for path, rows, size, _, _, partition, *_ in written

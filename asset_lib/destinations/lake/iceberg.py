@@ -37,7 +37,7 @@ from asset_lib.destinations.lake.tables import (
     Snapshot,
     TableFormat,
 )
-from asset_lib.destinations.session import Split
+from asset_lib.destinations.statements import Split
 from asset_lib.errors import ConfigError, DestinationError
 
 _APPLIED = f"{WRITER}.record"

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from asset_lib.destinations.lake.dataset import Dataset, is_private
 from asset_lib.destinations.lake.session import LakeSession
-from asset_lib.destinations.session import quote
 from asset_lib.destinations.user_functions import UserFunction
 from asset_lib.errors import ConfigError, DataError, needs_extra
 from asset_lib.schema.description import TableName
@@ -75,7 +74,7 @@ class ModelSession(LakeSession):
             select = f"select * from {self.scratch(select)}"
             given = dict(zip(columns, self.columns_of(select), strict=True))
             for name in spans:
-                span = self.cast(quote(given[name]), "interval")
+                span = self.cast(self.quote(given[name]), "interval")
                 if self.value(f"select 1 from ({select}) where year({span}) != 0 or month({span}) != 0 limit 1"):
                     raise DataError(
                         f"{table}.{name} holds an interval of months, and a lake stores intervals as microseconds. "
@@ -92,7 +91,7 @@ class ModelSession(LakeSession):
     def drop_column(self, table: str, column: str) -> None:
         definition = self.open(table).definition
         kept = {name: type_ for name, type_ in definition.columns.items() if name != column}
-        rows = self.scratch(f"select * exclude ({quote(column)}) from {self.table(table)}")
+        rows = self.scratch(f"select * exclude ({self.quote(column)}) from {self.table(table)}")
         self._rewrite(table, replace(definition, columns=kept), f"select * from {rows}")
 
     def _kept_as(self, type_: str) -> str | None:

@@ -9,7 +9,7 @@ from asset_lib.destinations.lake.engine import stored_files
 from asset_lib.destinations.lake.files import ParquetFiles, difference
 from asset_lib.destinations.lake.log import file_prefix
 from asset_lib.destinations.lake.tables import Change, DataFile, Definition, Snapshot, TableFormat
-from asset_lib.destinations.session import Split
+from asset_lib.destinations.statements import Split
 from asset_lib.errors import DestinationError
 from asset_lib.schema.naming import ID
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from asset_lib.destinations.lake.tables import Change, DataFile, Definition
-from asset_lib.destinations.session import Split
+from asset_lib.destinations.statements import Split
 
 FORMAT_VERSION = 1
 

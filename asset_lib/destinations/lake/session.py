@@ -13,7 +13,7 @@ from asset_lib.destinations.lake.files import FILE, ROW, ParquetFiles, check_spl
 from asset_lib.destinations.lake.log import file_prefix, written_for
 from asset_lib.destinations.lake.neighbours import check_columns, check_readable
 from asset_lib.destinations.lake.tables import DataFile, Definition, Snapshot
-from asset_lib.destinations.session import Split, quote
+from asset_lib.destinations.statements import Split
 from asset_lib.errors import DestinationError
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class LakeSession(DuckDBSession):
         self._files = ParquetFiles(self, dataset.stored_as, dataset.format.self_contained)
         prefix = file_prefix(dataset.record.number + 1)
         self._prefixes: Iterator[str] = (f"{prefix}-{number}" for number in count())
-        self.execute(f"create schema if not exists {quote(dataset.name)}")
+        self.execute(f"create schema if not exists {self.quote(dataset.name)}")
 
     def tables(self) -> set[str]:
         if self._foreign is None:
@@ -176,7 +176,7 @@ class LakeSession(DuckDBSession):
             self._swap(opened, opened.files, [])
             return int(rows)
         everything = self._scan(opened, opened.files, places=True)
-        doomed = self.scratch(f"select {FILE}, {ROW} from ({everything}) {quote(table)} where {where}")
+        doomed = self.scratch(f"select {FILE}, {ROW} from ({everything}) {self.quote(table)} where {where}")
         counts = dict(self.fetch(f"select {FILE}, count(*) from {doomed} group by 1"))
         hit = [file for file in opened.files if file.under(folder) in counts]
         assert len(hit) == len(counts)
@@ -195,7 +195,9 @@ class LakeSession(DuckDBSession):
         return int(sum(counts.values()))
 
     def has_null(self, table: OpenTable, files: Sequence[DataFile], column: str) -> bool:
-        return bool(self.value(f"select 1 from ({self._scan(table, files)}) where {quote(column)} is null limit 1"))
+        return bool(
+            self.value(f"select 1 from ({self._scan(table, files)}) where {self.quote(column)} is null limit 1")
+        )
 
     def merge_files(self, table: OpenTable, files: Sequence[DataFile]) -> None:
         self._swap(table, files, self._write(table, list(table.definition.columns), self._scan(table, files))[0])

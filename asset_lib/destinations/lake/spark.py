@@ -13,10 +13,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql.connect.client.retries import DefaultPolicy
 from pyspark.sql.connect.session import SparkSession
 
+from asset_lib.destinations.duckdb.dialect import quote
 from asset_lib.destinations.lake.address import Address
 from asset_lib.destinations.lake.session import LakeSession
 from asset_lib.destinations.lake.spark_sql import translate
-from asset_lib.destinations.session import quote
 from asset_lib.errors import DestinationError
 from asset_lib.schema.description import TableName
 

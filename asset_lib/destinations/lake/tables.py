@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from asset_lib.destinations.lake.store import Store
-from asset_lib.destinations.session import Split
+from asset_lib.destinations.statements import Split
 
 LOG_FOLDER = "_al_log"
 WRITER = "asset-lib"

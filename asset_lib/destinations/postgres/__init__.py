@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
-from asset_lib.destinations.base import Destination
 from asset_lib.destinations.postgres.address import Address
-from asset_lib.destinations.postgres.pool import Pool
-from asset_lib.destinations.session import Session
+from asset_lib.destinations.server import Connection, ServerDestination, ServerSession
 from asset_lib.errors import needs_extra
 from asset_lib.schema.capabilities import Capabilities
 
@@ -17,7 +15,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-class Postgres(Destination):
+class Postgres(ServerDestination):
     kind = "postgres"
     capabilities = Capabilities(
         nul_in_text=False,
@@ -30,16 +28,23 @@ class Postgres(Destination):
     )
 
     def __init__(self, url: str) -> None:
-        self._address, self._pool = Address(url), Pool()
+        super().__init__()
+        self._address = Address(url)
 
-    def staying_connected(self) -> AbstractContextManager[None]:
-        return self._pool.keeping()
+    def connect(self) -> Connection:
+        from asset_lib.destinations.postgres.connection import PostgresConnection
 
-    def read(self, dataset: str) -> AbstractContextManager[Session]:
-        return self._transaction(dataset, None)
+        return PostgresConnection(self._address.url)
 
-    def write(self, dataset: str, locks: Sequence[str]) -> AbstractContextManager[Session]:
-        return self._transaction(dataset, locks)
+    def session(self, connection: Connection, dataset: str, locks: Sequence[str] | None) -> ServerSession:
+        from asset_lib.destinations.postgres.relations import RelationSession
+
+        return RelationSession(connection, dataset, locks)
+
+    def translating_errors(self) -> AbstractContextManager[None]:
+        with needs_extra("postgres"):
+            import psycopg
+        return self._address.translating(psycopg.Error)
 
     def query(self, sql: str, dataset: str) -> pa.Table:
         with needs_extra("postgres"):
@@ -53,25 +58,6 @@ class Postgres(Destination):
         database = given.get("dbname") or given.get("user")
         server = f"{given.get('host') or 'localhost'}:{given.get('port') or 5432}"
         return f"postgres://{server}", f"{database}.{dataset}.{table}"
-
-    @contextmanager
-    def _transaction(self, dataset: str, locks: Sequence[str] | None) -> Iterator[Session]:
-        with needs_extra("postgres"):
-            import psycopg
-
-        from asset_lib.destinations.postgres.connection import Connection
-        from asset_lib.destinations.postgres.relations import RelationSession
-
-        with self._address.translating(psycopg.Error):
-            connection = self._pool.take() or Connection(self._address.url)
-            try:
-                session = RelationSession(connection, dataset, locks)
-                yield session
-                session.commit()
-            except BaseException:
-                connection.close()  # which rolls back
-                raise
-            self._pool.give_back(connection)
 
     def __repr__(self) -> str:
         return f"Postgres({self._address})"

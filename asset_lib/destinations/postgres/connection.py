@@ -1,66 +1,54 @@
-"""A connection that sends its statements together, once the answer to one of them is needed."""
+"""A connection to Postgres, which takes many statements in one request."""
 
 from __future__ import annotations
 
 import selectors
 import threading
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import psycopg
+import pyarrow as pa
 from psycopg.types.string import TextLoader
 
 from asset_lib.destinations.interruption import interruptibly
+from asset_lib.destinations.postgres.decoding import arrow_table
+from asset_lib.destinations.postgres.dialect import PostgresDialect
+from asset_lib.destinations.postgres.encoding import copy_blocks
+from asset_lib.destinations.server import Connection, Reply, RevisionMoved
+
+MOVED = "AL001"
+"""The error code of a guard that fails."""
 
 
-@dataclass
-class Reply:
-    sql: str
-    count: int = -1
-    """Of the rows that it wrote or selected."""
-    rows: list[tuple[Any, ...]] | None = None
-    """`None` until it has run."""
-
-
-class Connection:
+class PostgresConnection(Connection):
     def __init__(self, url: str) -> None:
         # Transactions are begun and ended in the requests themselves. Poolers lose prepared statements.
         self.driver = psycopg.connect(url, autocommit=True, prepare_threshold=None, client_encoding="utf8")
         for name in ("json", "jsonb", "uuid"):
             self.driver.adapters.register_loader(name, TextLoader)
-        self.statements = 0
-        """How many have been queued so far."""
-        self.questions = 0
-        """How many of those were selects, which change nothing."""
-        self.reusable = True
-        self._queued: list[Reply] = []
 
-    def queue(self, sql: str) -> Reply:
-        """Only the last of a request may be several statements, or the answers could not be told apart."""
-        self.statements += 1
-        self._queued.append(reply := Reply(sql))
-        return reply
+    def send(self, replies: Sequence[Reply]) -> None:
+        """Only the last may be several statements, or the answers could not be told apart."""
+        with self._run("\n;".join(reply.sql for reply in replies)) as cursor:
+            for reply in replies:
+                reply.count, reply.rows = cursor.rowcount, cursor.fetchall() if cursor.description else []
+                cursor.nextset()
 
-    def answer(self, reply: Reply) -> Reply:
-        if reply.rows is None:
-            self.flush()
-        return reply
+    def arrow(self, select: str) -> pa.Table:
+        with self._run(select) as cursor:
+            return arrow_table(cursor)
 
-    def flush(self) -> None:
-        replies, self._queued = self._queued, []
-        if replies:
-            with self.run("\n;".join(reply.sql for reply in replies)) as cursor:
-                for reply in replies:
-                    reply.count, reply.rows = cursor.rowcount, cursor.fetchall() if cursor.description else []
-                    cursor.nextset()
+    def _run(self, sql: str) -> psycopg.Cursor[Any]:
+        try:
+            return interruptibly(lambda: self.driver.execute(sql), self.driver.cancel_safe)
+        except psycopg.Error as error:
+            if error.sqlstate == MOVED:
+                raise RevisionMoved from None
+            raise
 
-    def run(self, sql: str) -> psycopg.Cursor[Any]:
-        self.flush()
-        return interruptibly(lambda: self.driver.execute(sql), self.driver.cancel_safe)
-
-    def copy(self, statement: str, blocks: Iterable[memoryview]) -> None:
-        self.flush()
+    def upload(self, relation: str, columns: Mapping[str, str], batches: Iterator[pa.RecordBatch]) -> None:
+        statement = f"copy {relation} ({PostgresDialect.column_list(columns)}) from stdin (format binary)"
         cancelled, libpq = threading.Event(), self.driver.pgconn
 
         def send() -> None:
@@ -70,7 +58,7 @@ class Connection:
                 selectors.DefaultSelector() as selector,
             ):
                 selector.register(libpq.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
-                for block in blocks:
+                for block in copy_blocks(batches):
                     if cancelled.is_set():
                         raise psycopg.errors.QueryCanceled
                     copy.write(block)

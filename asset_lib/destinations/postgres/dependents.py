@@ -6,7 +6,8 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
-from asset_lib.destinations.session import Pending, Session
+from asset_lib.destinations.session import Session
+from asset_lib.destinations.statements import Pending
 from asset_lib.schema.description import TableName
 
 _VIEWS = """

@@ -8,8 +8,8 @@ from psycopg.types.string import TextLoader
 
 from asset_lib.destinations.postgres.address import Address
 from asset_lib.destinations.postgres.decoding import arrow_table
+from asset_lib.destinations.postgres.dialect import quote
 from asset_lib.destinations.postgres.read_only import check_reads_only
-from asset_lib.destinations.session import quote
 
 
 def read_only_query(address: Address, sql: str, dataset: str) -> pa.Table:

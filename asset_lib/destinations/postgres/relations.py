@@ -10,7 +10,6 @@ from typing import Self
 import pyarrow as pa
 
 from asset_lib.destinations.postgres.session import PostgresSession
-from asset_lib.destinations.session import quote
 from asset_lib.destinations.user_functions import UserFunction
 from asset_lib.errors import DataError
 from asset_lib.schema.description import TableName
@@ -64,17 +63,17 @@ class RelationSession(PostgresSession):
         values, garbled, wanted = [], [], {}
         for name, type_ in columns.items():
             if type_.removesuffix("[]") in _READ_EXACTLY:
-                values.append(quote(name))
+                values.append(self.quote(name))
                 wanted[name] = _READ_EXACTLY[type_.removesuffix("[]")]
                 if type_.endswith("[]"):
-                    garbled.append(f"array_ndims({quote(name)}) > 1")
+                    garbled.append(f"array_ndims({self.quote(name)}) > 1")
                     wanted[name] = pa.list_(wanted[name])
             elif time := _TIMES.get(re.sub(r"\(\d\)", "", type_)):
-                count, wanted[name] = time[0].format(quote(name)), time[1]
-                values.append(f"case when isfinite({quote(name)}) then {count} end as {quote(name)}")
-                garbled.append(f"not isfinite({quote(name)})")
+                count, wanted[name] = time[0].format(self.quote(name)), time[1]
+                values.append(f"case when isfinite({self.quote(name)}) then {count} end as {self.quote(name)}")
+                garbled.append(f"not isfinite({self.quote(name)})")
             else:
-                values.append(f"cast({quote(name)} as text) as {quote(name)}")
+                values.append(f"cast({self.quote(name)} as text) as {self.quote(name)}")
         table = self.arrow(f"select {', '.join(values)}, {' or '.join(garbled) or 'false'} as _al_garbled from {rows}")
         if True in table["_al_garbled"].unique().to_pylist():
             raise DataError("Arrow cannot hold an infinite time or a nested array from Postgres. Cast it to text.")
@@ -91,7 +90,7 @@ class RelationSession(PostgresSession):
 
     def columns_of(self, select: str) -> dict[str, str]:
         name = self.scratch_name()
-        self._queue(self.temporary.format(name=name, select=f"select * from ({select}) s with no data"))
+        self._change(self.temporary.format(name=name, select=f"select * from ({select}) s with no data"))
         return self._describe(name)[1]
 
     def columns(self, table: str) -> dict[str, str]:
@@ -102,7 +101,7 @@ class RelationSession(PostgresSession):
 
     def _describe(self, relation: str) -> tuple[bool, dict[str, str]]:
         """Whether it is a view, and its columns. The answer serves until we next write, or wait for a lock."""
-        key = relation, self._connection.statements - self._connection.questions
+        key = relation, self._script.changes
         if key not in self._described:
             rows = self.fetch(
                 "select relkind = 'v', cast(attname as text), format_type(atttypid, atttypmod) from pg_class c "
@@ -116,9 +115,9 @@ class RelationSession(PostgresSession):
         # Readers wait only for the swap, not for the select.
         draft = self.table(shortened(f"_al_new__{name}"))
         count = self.modify(f"create table {draft} as {select}")
-        self._queue(f"analyze {draft}")
+        self._change(f"analyze {draft}")
         self._clear(name)
-        self._queue(f"alter table {draft} rename to {quote(name)}")
+        self._change(f"alter table {draft} rename to {self.quote(name)}")
         self._dependents.regrant(name, is_view=False)
         return count
 
@@ -139,7 +138,7 @@ class RelationSession(PostgresSession):
 
     def _take_turn(self) -> None:
         """A view may join tables of any datasets, so one transaction at a time drops and makes views."""
-        self.at("").lock(["views"])
+        self.at("")._lock_also("views")
 
     def drop_view(self, name: str) -> None:
         self._dependents.forget(name)

@@ -65,7 +65,12 @@ def test_a_failed_source_leaves_the_old_rows(db):
 def test_when_the_second_table_fails_nothing_changes(db, disposition, monkeypatch):
     options = {"write_disposition": disposition, "primary_key": "id", "cursor": "u"}
     db.load([{"id": 1, **EVENT}], **options)
-    before = {table: db.dicts(f"select * from {table}") for table in db.tables()}
+
+    def stored():  # where DDL commits by itself, a new column stays, and is null
+        rows = {table: db.dicts(f"select * from {table}") for table in db.tables()}
+        return {table: [{k: v for k, v in row.items() if v is not None} for row in rows[table]] for table in rows}
+
+    before = stored()
     with db.pipeline().destination.read(db.dataset) as session:
         session_type = type(session)
 
@@ -78,7 +83,7 @@ def test_when_the_second_table_fails_nothing_changes(db, disposition, monkeypatc
         patch.setattr(session_type, "send", failing(session_type.send))
         patch.setattr(session_type, "append", failing(session_type.append))
         db.load([{"id": 1, "u": 2, "new": 1, "tags": ["c"]}], **options)
-    assert {table: db.dicts(f"select * from {table}") for table in db.tables()} == before
+    assert stored() == before
     assert db.load([{"id": 1, "u": 2, "new": 1, "tags": ["c"]}], **options).rows_loaded == 1
 
 

@@ -66,6 +66,29 @@ def test_resources_of_two_pipelines_of_one_name_keep_their_equal_rows(db, data, 
     assert db.column("select u from t") == [1] * 4
 
 
+@REPEATING
+def test_equal_rows_of_what_may_be_a_former_name_are_refused(db, data, options):
+    db.load(data, name="orders", table_name="t", **options)
+    with pytest.raises(al.ConfigError, match=r"renamed_from=\['orders'\].*renamed_from=\[\]"):
+        db.load(data, name="shop_orders", table_name="t", **options)
+    assert db.column("select u from t") == [1, 1]
+
+
+def test_a_former_name_need_not_be_given_where_it_makes_no_difference(db):
+    shared = {"table_name": "t", "cursor": "u"}
+    db.load([{"u": 1}], name="eu", **shared)
+    db.load([{"u": 2}], name="us", **shared)
+    db.load([{"u": 1}], name="us", renamed_from=[], **shared)
+    db.load([{"u": 1}, {"u": 2}, {"u": 3}], name="us", **shared)
+    assert db.column("select u from t order by u") == [1, 1, 2, 3]
+
+
+def test_a_second_rename_needs_both_former_names(db):
+    db.load([{"u": 1, "tags": ["x"]}], name="a", table_name="t", cursor="u")
+    with pytest.raises(al.ConfigError, match=r"renamed_from=\['b', 'a'\]"):
+        db.load([{"u": 1, "tags": ["x"]}], name="c", table_name="t", cursor="u", renamed_from="b")
+
+
 def load_in(db, pipeline, **options):
     rows = al.resource([{"u": 1}], name="t", cursor="u", **options)
     al.Pipeline(pipeline, [rows], destination=db.url, dataset=db.dataset).run()
@@ -73,6 +96,8 @@ def load_in(db, pipeline, **options):
 
 def test_a_renamed_pipeline_does_not_append_its_rows_again(db):
     load_in(db, "shop")
+    with pytest.raises(al.ConfigError, match="shop/t"):
+        load_in(db, "store")
     load_in(db, "store", renamed_from="shop/t")
     assert db.column("select u from t") == [1]
 

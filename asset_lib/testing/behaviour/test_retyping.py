@@ -289,3 +289,24 @@ def test_views_follow_a_new_type_or_stop_the_load(db, later, options):
     db.execute(f"drop view {db.dataset}.total")
     db.load(rows(later), **options)
     assert later in db.column("select n from plain")
+
+
+@pytest.mark.parametrize("values", [(9, 10), (9, 10.5), (True,)])
+def test_a_column_that_held_only_placeholders_takes_the_type_of_its_first_values(db, values):
+    db.load([{"u": 1, "n": "", "items": ["n/a"]}], cursor="u")
+    later = [{"u": 2, "n": value, "items": [value]} for value in values]
+    db.load([{"u": 1, "n": "", "items": ["n/a"]}, *later], cursor="u")
+    assert db.rows("select n, n__v_text from t order by u, n") == [(None, ""), *((value, None) for value in values)]
+    assert db.column("select value from t__items order by value nulls first") == [None, *values]
+
+
+def test_a_replace_is_not_bound_by_placeholders(db):
+    for value in ("", 10):
+        db.load(rows(value), write_disposition="replace")
+    assert db.records() == rows(10)
+
+
+def test_one_word_among_placeholders_keeps_a_column_text(db):
+    db.load(rows(*[""] * 200, "word"))
+    db.load(rows(10))
+    assert db.column("select n from t where n <> '' order by n") == ["10", "word"]

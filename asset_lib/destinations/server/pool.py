@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from asset_lib.destinations.postgres.connection import Connection
+    from asset_lib.destinations.server.script import Connection
 
 _LONGEST_IDLE_SECONDS = 30  # after that a firewall may have dropped it, without a word
 

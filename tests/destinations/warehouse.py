@@ -1,0 +1,139 @@
+"""A real Postgres, used as a cloud warehouse has to be: DDL commits by itself, and there is no lock to take.
+
+Its dialect differs wherever engines do, and its connection refuses a load that spells any of that in Postgres's way.
+"""
+
+import re
+from typing import ClassVar
+
+import psycopg
+
+from asset_lib.destinations import Capabilities
+from asset_lib.destinations.postgres import Postgres
+from asset_lib.destinations.postgres.connection import MOVED, PostgresConnection
+from asset_lib.destinations.postgres.dialect import PostgresDialect
+from asset_lib.destinations.postgres.encoding import values_list
+from asset_lib.destinations.server import DraftSession, RevisionMoved
+
+LITERAL_OR_NAME = re.compile(r"('(?:[^']|'')*')|`((?:[^`]|``)*)`")
+POSTGRES_ONLY = re.compile(r'"|\brow\(|distinct from|string_agg|unnest\(| ~ |\([\w, ]+,[\w ]+\) in \(select|advisory')
+DDL = ("create ", "alter ", "drop ", "comment ", "do $swap$")
+CONFLICTS = (psycopg.errors.SerializationFailure, psycopg.errors.DeadlockDetected)
+RACES_TO_CREATE = (psycopg.errors.UniqueViolation, psycopg.errors.DuplicateTable, psycopg.errors.DuplicateObject)
+
+
+def for_postgres(sql):
+    return LITERAL_OR_NAME.sub(lambda found: found[1] or PostgresDialect.quote(found[2].replace("``", "`")), sql)
+
+
+class WarehouseConnection(PostgresConnection):
+    def __init__(self, url, requests):
+        super().__init__(url)
+        self.driver.execute("set timezone = 'UTC'; set jit = off; set enable_nestloop = off")
+        self.requests, self.is_loading = requests, False
+
+    def send(self, replies):
+        self.requests.append([reply.sql for reply in replies])
+        for reply in replies:  # one by one, or Postgres would make a transaction of them
+            in_transaction = self.driver.info.transaction_status != psycopg.pq.TransactionStatus.IDLE
+            assert not (in_transaction and reply.sql.startswith(DDL)), f"DDL in a transaction: {reply.sql}"
+            assert not (self.is_loading and POSTGRES_ONLY.search(LITERAL_OR_NAME.sub("n", reply.sql))), reply.sql
+            try:
+                super().send([reply])
+            except RACES_TO_CREATE:
+                if " if not exists " not in reply.sql:
+                    raise
+                super().send([reply])
+            except CONFLICTS:
+                raise RevisionMoved from None
+
+    def _run(self, sql):
+        return super()._run(for_postgres(sql))
+
+    def upload(self, relation, columns, batches):
+        self.requests.append([f"upload {relation}"])
+        super().upload(relation, columns, batches)
+
+
+class WarehouseSession(DraftSession):
+    types = PostgresDialect.types
+    name_quote = "`"
+    name_escapes: ClassVar = {"`": "``"}
+    digest = "encode(sha256(convert_to(cast(ROW({}) as text), 'UTF8')), 'hex')"
+    checksum = "hashtextextended(cast(ROW({}) as text), 0)"
+    null_safe_equal = "({} IS NOT DISTINCT FROM {})"
+    tuple_in = "({values}) IN (select {items} {source})"
+    joined = "STRING_AGG({value}, ',' order by {order})"
+    row_for_each = "select {items}, UNNEST(array[{values}]) as {name} from {relation}"
+    regex_match = "(regexp_match({text}, {pattern}) is not null or null and {text} is null)"
+    bytewise = "{} collate `C`"
+    begin = "begin isolation level read committed"
+
+    def expect_rows(self, count):
+        self._script.connection.is_loading = True
+
+    def values(self, columns, batches):
+        typed = ", ".join(self.cast(f"column{number}", type_) for number, type_ in enumerate(columns.values(), 1))
+        return f"select {typed} from (values {values_list(batches)}) v"
+
+    def guarded(self, update, rows):
+        check = f"get diagnostics n = row_count; if n <> {rows} then raise using errcode = '{MOVED}'; end if"
+        return f"do $guard$ declare n bigint; begin {update}; {check}; end $guard$"
+
+    def swap(self, draft, table, *, drops):
+        draft, old = (f"{self.quote(self.dataset)}.{self.quote(name)}" for name in (draft, table))
+        last = f"drop table {draft}" if drops else f"alter table {draft} rename to {self.quote(table)}"
+        steps = f"lock {draft}; drop table if exists {old}; {last}"
+        return f"do $swap$ begin {steps}; exception when undefined_table then null; end $swap$"
+
+    def describe(self, select):
+        driver = self._script.connection.driver
+        result = driver.execute(for_postgres(f"select * from ({select}) s limit 0")).pgresult
+        named = "select format_type(%s, %s)"
+        return {
+            result.fname(n).decode(): driver.execute(named, [result.ftype(n), result.fmod(n)]).fetchone()[0]
+            for n in range(result.nfields)
+        }
+
+
+class SnapshotSession(WarehouseSession):
+    begin = "begin isolation level repeatable read"
+
+
+class PostgresAsWarehouse(Postgres):
+    """With `snapshots`, the second writer of a row is aborted, as on BigQuery. Else it waits, as on Snowflake."""
+
+    capabilities = Capabilities(**vars(Postgres.capabilities) | {"views": False, "statements": False})
+
+    def __init__(self, url, *, snapshots=False):
+        super().__init__(url)
+        self.snapshots, self.requests = snapshots, []
+
+    def connect(self):
+        return WarehouseConnection(self._address.url, self.requests)
+
+    def session(self, connection, dataset, locks):
+        connection.is_loading = False
+        return (SnapshotSession if self.snapshots else WarehouseSession)(connection, dataset, locks)
+
+    def query(self, sql, dataset):
+        """Drafts take their places one by one, so a select that met a commit is run again."""
+        while True:
+            before = self._published_revisions(dataset)
+            try:
+                result = super().query(sql, dataset)
+            except Exception:
+                if self._published_revisions(dataset) == before:
+                    raise
+            else:
+                if self._published_revisions(dataset) == before:
+                    return result
+
+    def _published_revisions(self, dataset):
+        with self.read(dataset) as session:
+            if not session.tables():
+                return None
+            revisions = session.fetch(f"select revision from {session.table('_al_revisions')} order by 1")
+        with self.read(dataset) as session:
+            session.tables()
+        return revisions
