@@ -42,7 +42,7 @@ class TableAccess(Dialect, ABC):
     def stage(self, rows: Rows) -> str:
         """Makes the rows selectable until the session ends, and returns the relation's name."""
 
-    def upload(self, tables: Sequence[Rows], *, fills_table: bool) -> list[str]:
+    def upload(self, tables: Sequence[Rows]) -> list[str]:
         """Stages all of a load outside the lock, for all its tries in this session. Empty where that gains nothing."""
         return []
 

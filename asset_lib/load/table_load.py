@@ -74,7 +74,7 @@ class TableLoad:
         write = Write(
             session, self._part(family.root), family.next_id + admission.arrived.ids_used, key, version, empty
         )
-        uploads.stage(session, write.root, self.stager, fills_table=empty or whole_table)
+        uploads.stage(session, write.root, self.stager)
         return write
 
     def write(self, write: Write, rejected: RejectedRows) -> None:

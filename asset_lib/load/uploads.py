@@ -47,14 +47,14 @@ class Uploads:
     def __init__(self) -> None:
         self._by_root: dict[str, _Upload] = {}
 
-    def stage(self, session: Session, root: Part, stager: Stager, *, fills_table: bool) -> None:
+    def stage(self, session: Session, root: Part, stager: Stager) -> None:
         """Sets `staged` in each part that has rows, unless the session would rather have them later."""
         parts = {part.name: part for part in root.walk()}
         tables = {name: part.source for name, part in parts.items() if isinstance(part.source, Rows)}
         if (earlier := self._by_root.get(root.name)) and earlier.serves(session, stager, tables):
             for name, rows in tables.items():
                 parts[name].staged = session.view(earlier.select(name, list(rows.columns.items()), stager))
-        elif relations := session.upload(list(tables.values()), fills_table=fills_table):
+        elif relations := session.upload(list(tables.values())):
             staged = dict(zip(tables, relations, strict=True))
             self._by_root[root.name] = _Upload(session, stager, {name: (tables[name], staged[name]) for name in staged})
             for name, relation in staged.items():

@@ -9,6 +9,7 @@ import pytest
 
 import asset_lib as al
 from asset_lib.destinations.postgres.connection import PostgresConnection
+from asset_lib.destinations.postgres.session import PostgresSession
 from asset_lib.destinations.server import ServerSession
 from asset_lib.state.catalog import Catalog
 from asset_lib.testing.warehouse import Warehouse, days
@@ -93,6 +94,7 @@ def test_a_load_that_loses_the_race_is_planned_again(db, monkeypatch, uploads, c
     options, model = CASES[case], Model(**CASES[case])
     first, rival, ours = rows(range(5), 1), rows(range(3, 9), 2, **rivals_field), rows(range(7, 607), 3)
     db.load(first, **options)
+    monkeypatch.setattr(PostgresSession, "_has_rival", lambda session: True)
     once_before(monkeypatch, PostgresConnection, "upload", lambda: db.load(rival, **options))
     report = db.load(ours, **options)
     for load in (first, rival, ours):
@@ -126,7 +128,7 @@ def test_a_large_load_is_uploaded_while_another_holds_the_lock(db, monkeypatch, 
         assert len(uploads) == 2
         holder.add_columns("t", {"mine": "text"})  # the load has read the table, and must not be holding it
         assert not loading.done()
-    assert loading.result().rows_loaded == 600
+    assert (loading.result().rows_loaded, len(uploads)) == (600, 2)
 
 
 @on_servers

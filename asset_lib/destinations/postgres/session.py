@@ -209,9 +209,19 @@ class PostgresSession(PostgresDialect, ServerSession):
         self._change(f"create temporary view {(name := self.scratch_name())} as {select}")  # it goes with its table
         return name
 
-    def upload(self, tables: Sequence[Rows], *, fills_table: bool) -> list[str]:
-        """Nobody has rows to add to a table that a load makes or empties, so that is copied into, under the lock."""
-        return [] if fills_table else super().upload(tables, fills_table=fills_table)
+    def upload(self, tables: Sequence[Rows]) -> list[str]:
+        """Copying straight into the tables is a fifth quicker, so a load uploads first only while it has to wait."""
+        if self._is_large(tables) and self._has_rival():
+            return super().upload(tables)
+        return []
+
+    def _has_rival(self) -> bool:
+        tries = " and ".join(f"pg_try_advisory_xact_lock({self._lock_key(name)})" for name in self._revision.names)
+        if not self.value(f"select {tries}"):  # a question keeps no lock
+            return True
+        self._claim()  # at once, so that the next load finds a rival
+        self._script.flush()
+        return False
 
     def stage(self, rows: Rows) -> str:
         name = super().stage(rows)

@@ -146,8 +146,11 @@ class ServerSession(Session):
     def delete(self, table: str, where: str) -> int:
         return self.send(Delete(table, where))()
 
-    def upload(self, tables: Sequence[Rows], *, fills_table: bool) -> list[str]:
-        if sum(rows.count or 0 for rows in tables) <= FEW_ROWS:
+    def _is_large(self, tables: Sequence[Rows]) -> bool:
+        return sum(rows.count or 0 for rows in tables) > FEW_ROWS
+
+    def upload(self, tables: Sequence[Rows]) -> list[str]:
+        if not self._is_large(tables):
             return []
         relations = list(map(self.stage, tables))
         self._script.flush(only_ahead=True)
