@@ -15,7 +15,7 @@ from asset_lib.normalize.scalars import conversion_hint
 
 Marker = Checkpoint | Truncate | Unreadable
 _FIRST_ROWS, _MOST_ROWS, _TARGET_BYTES = 64, 4096, 16 << 20
-_WATCHED_ROWS = 256
+_WATCHED_ROWS, _WATCHED_IN_PAGE = 256, 32
 
 
 class _Copier:
@@ -34,7 +34,7 @@ class _Copier:
         with suppress(RecursionError, ValueError):  # the load reports a record that holds itself
             if self.deep and not self._refills:
                 self._watch(records)
-            if self.deep and (self._refills or len(records) < _MOST_ROWS):  # a longer list is passed on at once
+            if self.deep and len(records) < _WATCHED_ROWS:  # a longer list is passed on before the next is asked for
                 return list(map(_deep_copy, records))
         return map(dict.copy, records)
 
@@ -44,8 +44,8 @@ class _Copier:
         self._refills = any(now != then for now, then in self._watched)
         self.deep = self._refills or self._yields <= 2 or self._rows < _WATCHED_ROWS
         self._rows += len(records)
-        nested = (each for record in records[:_WATCHED_ROWS] for each in record.values() if type(each) in (dict, list))
-        self._watched = [(each, _deep_copy(each)) for each in nested]
+        values = (each for record in records[:_WATCHED_IN_PAGE] for each in record.values())
+        self._watched = [(each, _deep_copy(each)) for each in values if type(each) in (dict, list)]
 
 
 def _deep_copy(value: Any) -> Any:
@@ -94,6 +94,8 @@ class Chunker:
                 pending.append(item.copy())
             elif type(item) is list and set(map(type, item)) <= {dict}:
                 pending.extend(copier.copies(item) if copier.deep else map(dict.copy, item))
+                if copier.deep and len(item) >= _WATCHED_ROWS:
+                    yield from self._flush()
             else:
                 yield from self._other(item)
             if len(pending) >= enough:
