@@ -1,15 +1,37 @@
 import os
+from fnmatch import fnmatchcase
 
 import pytest
 
 from asset_lib.testing.warehouse import Warehouse
+from tests.destinations.warehouse import PostgresAsWarehouse
 from tests.models.folder import Folder
 
+# These need no views or hooks.
+ALSO_ON_A_WAREHOUSE = (
+    "test_building.py::test_one_run_goes_*",
+    "test_building.py::test_models_wait_*",
+    "test_data_tests.py::*",
+    "test_incremental.py::*",
+    "test_late_rows.py::*",
+    "test_materialized.py::test_a_*",
+    "test_streaming.py::test_r*",
+    "test_writing.py::*",
+)
 
-@pytest.fixture(params=["duckdb", "postgres"])
-def each(request, tmp_path):
+
+def pytest_generate_tests(metafunc):
+    if "each" in metafunc.fixturenames:
+        databases = ["duckdb", "postgres"]
+        if any(fnmatchcase(metafunc.definition.nodeid, f"*/{pattern}") for pattern in ALSO_ON_A_WAREHOUSE):
+            databases.append(pytest.param("warehouse", marks=pytest.mark.slow))
+        metafunc.parametrize("each", databases, indirect=True)
+
+
+@pytest.fixture
+def each(request):
     """An empty folder of models, and an empty dataset in each database."""
-    return request.getfixturevalue("on_postgres" if request.param == "postgres" else "one")
+    return request.getfixturevalue("one" if request.param == "duckdb" else f"on_{request.param}")
 
 
 @pytest.fixture
@@ -21,3 +43,9 @@ def one(tmp_path, duck):
 @pytest.fixture
 def on_postgres(tmp_path, postgres):
     return Folder(tmp_path / "project", Warehouse(postgres.url(), f"test_{os.urandom(4).hex()}"))
+
+
+@pytest.fixture
+def on_warehouse(tmp_path, postgres):
+    """Its DDL commits by itself, and it has no views or hooks."""
+    return Folder(tmp_path / "project", Warehouse(PostgresAsWarehouse(postgres.url()), f"test_{os.urandom(4).hex()}"))
