@@ -110,6 +110,34 @@ def test_windows_may_end_within_an_hour(each):
     assert run(0, 5, 15) == run(10, 5, 15, 25) == []
     assert run(20, 5, 15, 19, 25) == run(0, 5, 15, 19, 25) == [at(5)]
     assert run(10, 5, 15, 19, 25) == []
+    assert run(0, 5, 15, 19, 25, 35) == []  # the rest of the latest hour is still to come
+
+
+@pytest.mark.parametrize(
+    ("select", "expected"),
+    [
+        ("select seen as day, n from s", []),
+        ("select * from (select seen as day, n from (select s.* from s) a) b", []),
+        ("select seen as day, n from (select distinct * from s) a", [1]),
+        ("select seen as day, n from (select * from s union select * from s) a", [1]),
+        ("select seen as day, to_json(s) as whole from s", [1]),
+        ("select seen as day, * from s", [1]),
+    ],
+)
+def test_a_column_that_a_star_passes_on_counts_only_if_it_is_used(one, select, expected):
+    one.write(m=by_day(f"with s as (select * from t) {select}"))
+    assert late(one, 1, table((1, 1), note="a")) == []
+    assert late(one, 2, table((1, 1), note="b")) == expected
+    assert late(one, 2, table((1, 2), note="b")) == [1]
+
+
+def test_a_new_type_of_period_does_not_clear_the_warning(one):
+    one.write(m=by_day("select cast(seen as timestamp) as day, n from t"))
+    assert late(one, 1, table((1, 1))) == []
+    assert late(one, 2, table((1, 2))) == [1]
+    one.write(m=by_day("select cast(seen as date) as day, n from t"))
+    assert late(one, 3, table((1, 2))) == [1]
+    assert late(one, 1, table((1, 2))) == []
 
 
 def test_a_new_column_neither_hides_a_change_nor_looks_like_one(each):

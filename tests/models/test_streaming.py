@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import asset_lib as al
+from asset_lib.destinations.duckdb.dialect import DuckDBDialect
 from tests.models.folder import configured
 
 
@@ -162,3 +163,21 @@ def test_the_only_copy_of_a_row_is_dropped_only_on_request(one, settings):
     with pytest.raises(al.ConfigError, match="rows that its stream has lost"):
         one.write(m="select n from t").run(events())
     assert numbers(one) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("key", [None, "id"])
+@pytest.mark.parametrize("edit", ["", "update $.t set n = 5", "update $.m set n = 5"])
+def test_an_edit_is_seen_though_the_hash_function_changes_with_it(one, monkeypatch, key, edit):
+    def load(number):
+        return one.actions(al.resource([{"id": number, "n": number}], name="t"))["m"]
+
+    one.write(m=streaming("select id, n from t", unique_key=key) if key else streaming("select id, n from t"))
+    load(1)
+    one.execute(*filter(None, [edit]))
+    monkeypatch.setattr(DuckDBDialect, "checksum", "hash(row({}), 1)")
+    if edit and not key:
+        with pytest.raises(al.ConfigError, match="hash function has changed"):
+            load(2)
+        return
+    assert load(2).startswith("read 2 loads again" if edit else "read 1 load")
+    assert one.rows("m", "id, n") == one.rows("t", "id, n")

@@ -56,6 +56,8 @@ class Scan:
         self._under_way, before = True, build.state.extra.pop("periods", None)
         inputs = None if build.config.get("ignore_changes") or build.compiler.borrowed else period_inputs(build)
         periods = inputs and _Periods(build, inputs, before)
+        if periods and build.session.batching:
+            build.session.value("select 1")  # sends the scan now, so that its error is not taken for the build's
         self._under_way = False
         yield
         self._under_way = True
@@ -70,10 +72,11 @@ class _Periods:
     def __init__(self, build: ModelBuild, inputs: PeriodInputs, before: dict[str, Any] | None) -> None:
         self._build, self._session, self._inputs = build, build.session, inputs
         self._record = build.session.table(_record(build.model).name)
-        self._earlier, self._scanned_at = None, 0.0
+        self._earlier, self._scanned_at, self._is_retyped = None, 0.0, False
         if before and build.window and build.keeps_rows and build.warehouse.exists(_record(build.model)):
             earlier = PeriodInputs(before["rows"], before["type"], before["columns"])
-            if earlier.type == inputs.type:
+            self._is_retyped = earlier.type != inputs.type
+            if not self._is_retyped:
                 self._earlier, self._scanned_at = earlier, before["scanned_at"]
         self._had, self._seen = f"select {_PARTS} from {self._record} where is_built", self._look()
         self._changed = self._earlier and self._session.scratch(self._differing(self._had, self._as_before()))
@@ -83,7 +86,9 @@ class _Periods:
         """Call after the build. Its own window stops waiting."""
         build, session, seen = self._build, self._session, self._seen
         built = now = f"select * from {seen}"
-        if self._changed:
+        if self._is_retyped:  # the record cannot be compared, so no other period is known to be up to date
+            built = f"{now} where {self._inside('first_at')}"
+        elif self._changed:
             had, waits, inside = self._had, f"period in (select period from {self._changed})", self._inside("first_at")
             if self._stored:
                 # A key that arrives leaves its earlier period. If the input lost as many rows there, it has only moved.
@@ -130,16 +135,17 @@ class _Periods:
         due = "true"
         if window and window.end is not None:
             due = column_in_window(session, "_al_period", inputs.type, Window(None, window.end))
+        if self._earlier:
+            due = f"({due}) or _al_period <= (select max(last_at) from {self._record})"
         rows = (
-            f"select r.*, {self._period()} as period, {self._inside('_al_period')} as inside, {due} as due "
-            f"from ({inputs.rows}) r where {where}"
+            f"select r.*, {self._period()} as period, {self._inside('_al_period')} as inside "
+            f"from ({inputs.rows}) r where ({where}) and ({due})"
         )
-        reached = f" or min(_al_period) <= (select max(last_at) from {self._record})" if self._earlier else ""
         return (
             "select period, min(_al_period) as first_at, max(_al_period) as last_at, "
             f"{session.cast('sum(_al_count)', 'bigint')} as row_count, "
             f"{session.cast('sum(_al_checksum)', 'decimal(38,0)')} as checksum "
-            f"from ({rows}) r group by period, inside, due having due{reached}"
+            f"from ({rows}) r group by period, inside"
         )
 
     def _as_before(self) -> str:
@@ -193,8 +199,9 @@ def check_periods(model: Model, run: Run, session: Session, state: ModelState | 
         ends = ", ".join(session.cast(each, "text") for each in ("min(first_at)", "max(last_at)"))
         ((count, first, last),) = session.fetch(f"select count(*), {ends} from {session.table(table.name)}")
         detail = (
-            f"its input for {first if first == last else f'{first} to {last}'} has changed since it was built, as "
-            f"{table} lists. Run those windows, or none. If old rows are deleted on purpose, set ignore_deletes=true"
+            f"its input for {first if first == last else f'{first} to {last}'} has changed since it was built, or "
+            f"was never built, as {table} lists. Run those windows, or none. "
+            "If old rows are deleted on purpose, set ignore_deletes=true"
         )
         result = CheckResult(LATE_ROWS, count, (detail,), failures=table)
     else:

@@ -33,7 +33,7 @@ class EditDetector:
         self._comparable = bool(self._has_columns and same_method)
         self._stored = stored
         self._has_table = self._name in build.session.tables()
-        self._is_old = f"{FROM} in (select load_id from {counts.loads} where had > 0)"
+        self._is_old = f"{FROM} in ({counts.old})"
         self._is_new = f"{FROM} in ({counts.new})"
 
     def were_edited(self) -> bool:

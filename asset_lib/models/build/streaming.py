@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from asset_lib.destinations.base import CommitAgain
 from asset_lib.models.build.change_tracking import (
     LoadCounts,
@@ -53,6 +56,11 @@ def streaming_table(build: ModelBuild) -> None:
     outlives = bool(outlives or counts.removed or not same_table or not has_counts)
     if not anew and not keyed:
         _check_only_added(build, tracked, counts, is_same_table=same_table)
+
+    def select_of(loads: str) -> str:
+        rows = tracked.of_loads(session.column_list(session.at(table.dataset).columns(table.name)), loads)
+        return _arriving(build, under_contract(build, select_on(build, text, views, {table: rows})))
+
     edited = (
         None if anew else _edited_table(build, tracked, EditDetector(build, tracked, counts, before, compiler.queries))
     )
@@ -61,7 +69,15 @@ def streaming_table(build: ModelBuild) -> None:
             f"rows of {edited} were changed in place, and without a unique_key it cannot tell which rows to "
             f"mend. Run a full refresh of {build.model.name}, or set ignore_changes=true to keep its rows as they are."
         )
-    if (anew and has_counts) or edited:
+    is_unsure = not (anew or edited) and _has_new_hash(build, before)
+    is_unsure = is_unsure and _differs(build, select_of(counts.old), may_have_more=keyed or outlives)
+    if is_unsure and not keyed:
+        raise build.model.place.error(
+            "the engine's hash function has changed, and its select no longer gives the rows that it holds, so they or "
+            f"those of {table} may have been edited. Run a full refresh of {build.model.name}, or set "
+            "ignore_changes=true for one run to keep its rows as they are."
+        )
+    if (anew and has_counts) or edited or is_unsure:
         counts, before = LoadCounts(build, tracked, anew=True), {"epoch": stored["epoch"]}
     nothing = select_on(
         build, text, views, {table: f"select * from {session.at(table.dataset).table(table.name)} where false"}
@@ -70,8 +86,7 @@ def streaming_table(build: ModelBuild) -> None:
         raise build.model.place.error(f"it gives rows even where {table} has none. Make it a materialized_view.")
     if not build.config.get("ignore_changes"):
         build.state.extra |= EditDetector(build, tracked, counts, before, compiler.queries).save()
-    unread = tracked.of_loads(session.column_list(session.at(table.dataset).columns(table.name)), counts.new)
-    rows = _arriving(build, under_contract(build, select_on(build, text, views, {table: unread})))
+    rows = select_of(counts.new)
     if anew and outlives and "origin" in stored and not build.run.drop_history and not build.graph.names.environment:
         _check_nothing_is_lost(build, tracked, rows)
     _write(build, rows, anew=anew)
@@ -82,6 +97,8 @@ def streaming_table(build: ModelBuild) -> None:
     build.report.action = f"{'built from' if anew else 'read'} {count} {'load' if count == 1 else 'loads'}"
     if edited:
         build.report.action += f" again, since {edited} was changed in place"
+    elif is_unsure:
+        build.report.action += " again, since the engine's hash function has changed"
     return None
 
 
@@ -93,16 +110,40 @@ def _edited_table(build: ModelBuild, tracked: TrackedTable, read: EditDetector) 
     return None
 
 
+def _has_new_hash(build: ModelBuild, before: Mapping[str, Any]) -> bool:
+    """Whether it kept checksums, and an upgrade of the engine has made them useless."""
+    is_new = build.previous and build.previous.checksum_method != build.state.checksum_method
+    return bool(is_new and "checksum" in before and not build.config.get("ignore_changes"))
+
+
+def _differs(build: ModelBuild, rows: str, *, may_have_more: bool) -> bool:
+    """Whether the stored rows are not `rows`, which are what the select gives now for the loads that it has read."""
+    stored, columns = build.session.table(build.name), _shared_columns(build, rows)
+    pairs = [(rows, stored)] if may_have_more else [(rows, stored), (stored, rows)]
+    return any(_count_lacking(build, *pair, columns, "except all") for pair in pairs)
+
+
+def _shared_columns(build: ModelBuild, rows: str) -> list[str]:
+    stored, arriving = build.session.columns(build.name), build.session.columns_of(f"select * from {rows}")
+    return [build.session.quote(name) for name in arriving if name in stored and not name.startswith("_al_")]
+
+
+def _count_lacking(build: ModelBuild, rows: str, others: str, compared: list[str], operator: str) -> int:
+    """How many of `rows` are not among `others`. Values are compared as text, since their types may differ."""
+    session = build.session
+    identity = session.digest.format(", ".join(session.cast(each, "text") for each in compared) or "0")
+    sides = (f"select {identity} from {each}" for each in (rows, others))
+    return int(session.value(f"select count(*) from ({f' {operator} '.join(sides)}) r"))
+
+
 def _check_nothing_is_lost(build: ModelBuild, tracked: TrackedTable, rows: str) -> None:
     """Before a full refresh. The stream has lost rows, so this table may hold their only copy."""
     session, stored = build.session, build.session.columns(build.name)
     arriving = session.columns_of(f"select * from {rows}")
-    shared = {name: type_ for name, type_ in arriving.items() if name in stored and not name.startswith("_al_")}
     keys = [column_sql(build, each, arriving, "unique_key").sql for each in as_list(build.config.get("unique_key"))]
     by_key = keys and all(key in map(session.quote, stored) for key in keys)
-    identity = ", ".join(session.cast(each, "text") for each in (keys if by_key else map(session.quote, shared))) or "0"
-    old, new = (f"select {session.digest.format(identity)} from {each}" for each in (session.table(build.name), rows))
-    if lost := session.value(f"select count(*) from ({old} except{'' if by_key else ' all'} {new}) r"):
+    compared, operator = (keys, "except") if by_key else (_shared_columns(build, rows), "except all")
+    if lost := _count_lacking(build, session.table(build.name), rows, compared, operator):
         raise build.model.place.error(
             f"a full refresh would drop {lost} of its rows, which {tracked.table} does not give any more. Nothing was "
             f"changed. Set full_refresh=false to keep them, or run {DROP_HISTORY}."
