@@ -10,6 +10,9 @@ from asset_lib.errors import ConfigError
 from asset_lib.secrets import Secrets
 from asset_lib.window import Window
 
+NOTES = "_al_notes"
+"""The key of the stored state that holds what `Context.leave_note` was given."""
+
 
 class WrongGuess(Exception):
     """A source guessed a column's type wrongly, so the run has to start again without guessing."""
@@ -52,6 +55,7 @@ class Context:
         self.target = target
         """Names the pipeline, the resource and the place that it loads into, with no credentials."""
         self.cursor_limits: list[Any] = []
+        self.new_notes: dict[str, Any] = {}
         self.secrets = secrets or Secrets()
         self.log = self.secrets.logger(log or logging.getLogger("asset_lib"))
         self._partition = partition
@@ -78,6 +82,17 @@ class Context:
         `None` leaves the cursor where it is.
         """
         self.cursor_limits.append(value)
+
+    def leave_note(self, name: str, note: Any) -> None:
+        """Commits a note with the rows, in place of those that this run was given. `None` only removes those.
+
+        Unlike a change to `state`, it never makes runs conflict: the next run gets the note of each.
+        """
+        self.new_notes[name] = note
+
+    def notes(self, name: str) -> list[Any]:
+        """What the last run left under this name, or each of the last runs if they overlapped."""
+        return list(self.state.get(NOTES, {}).get(name, ()))
 
     def after_commit(self, callback: Callable[[], object]) -> None:
         """Calls back once the rows yielded so far and `state` are committed, to acknowledge them."""

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from asset_lib import codec
-from asset_lib.definitions.context import Context
+from asset_lib.definitions.context import NOTES, Context
 from asset_lib.definitions.markers import Checkpoint
 from asset_lib.definitions.resources import Resource
 from asset_lib.errors import ConfigError, DataError, StateConflict
@@ -87,6 +87,8 @@ class Progress:
         self._check_conflicts(position, state_moved)
         if state_moved:
             position.state = deepcopy(state)
+        if ctx.new_notes and not work.cut_short:
+            _add_notes(position.state, ctx)
         work.may_repeat = self._first_read and bool(state)
         limits = list(dict.fromkeys([*self._held_limits, *map(initial_value, ctx.cursor_limits)]))
         top = highest(self._held_cursor, roles.highest)
@@ -135,6 +137,16 @@ class Progress:
                 f"While resource {work.resource.name!r} was being read, another run {problem}. "
                 "This commit wrote nothing; run it again."
             )
+
+
+def _add_notes(stored: dict[str, Any], ctx: Context) -> None:
+    """Keeps the notes that other runs have committed since this one began."""
+    notes = stored.pop(NOTES, {})
+    for name, note in ctx.new_notes.items():
+        rivals = [each for each in notes.get(name, ()) if each not in (note, *ctx.notes(name))]
+        notes[name] = rivals if note is None else [*rivals, note]
+    if notes := {name: each for name, each in notes.items() if each}:
+        stored[NOTES] = notes
 
 
 def looked_back(resource: Resource, cursor: Any) -> Any:

@@ -73,7 +73,7 @@ def test_the_cursor_moves_though_some_transaction_is_open_at_every_run(pg, duck)
             cursors.append(pipeline.run()["t"].cursor)
     pipeline.run()
     assert (cursors, duck.column("select id from t order by id")) == ([None, 2, 4], [1, 2, 3, 4, 5, 6])
-    assert "open_transactions" not in pipeline.state()[0]["state"]
+    assert "open_transactions" not in duck.value("select content from _al_state")
 
 
 def test_a_prepared_transaction_holds_the_cursor(duck):

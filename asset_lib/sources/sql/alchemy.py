@@ -20,7 +20,7 @@ from asset_lib.sources.sql.dialects import Dialect, MySQL, SourceColumn, SQLite
 from asset_lib.sources.sql.mysql_uncommitted import highest_and_uncommitted
 from asset_lib.sources.sql.ranges import Range
 from asset_lib.sources.sql.selection import TableSelection
-from asset_lib.sources.sql.server import Reflection
+from asset_lib.sources.sql.server import Reflection, Serial
 
 _ROWS_PER_FETCH = 128
 _DIALECTS: dict[str, type[Dialect]] = {"mysql": MySQL, "mariadb": MySQL, "sqlite": SQLite}
@@ -51,7 +51,8 @@ class AlchemyServer:
                 and any(name in names for names in unique)
                 and (comparison := self._dialect.key_comparison(connection, table, name))
             }
-        return Reflection(types, key, unique, comparisons)
+            serials = {name: Serial(last) for name, last in self._dialect.last_ids(connection, table)}
+        return Reflection(types, key, unique, comparisons, serials)
 
     def repeats_key(self, selection: TableSelection, key: Sequence[str]) -> bool:
         return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
@@ -77,6 +77,10 @@ class Dialect:
         """For a text column, its entry in `Resource.key_comparisons`, if it needs one."""
         return None
 
+    def last_ids(self, connection: sa.Connection, table: sa.TableClause) -> Iterable[Any]:
+        """The name of each column that has a counter, with the last id that it gave out."""
+        return ()
+
     def table_columns(
         self, connection: sa.Connection, table: sa.TableClause, types: Mapping[str, Any]
     ) -> list[SourceColumn]:
@@ -127,6 +131,7 @@ class MySQL(Dialect):
         "max_statement_time": 0,
         "idle_transaction_timeout": 0,
         "idle_readonly_transaction_timeout": 0,
+        "information_schema_stats_expiry": 0,  # else MySQL shows a table's counter as it was up to a day ago
     }
     # Too many connections, shutdown, lock wait, deadlock, killed, and the client's errors for a lost server.
     _TRANSIENT_CODES = (1040, 1203, 1053, 1205, 1213, 1317, 1927, 2002, 2003, 2006, 2013, 2055)
@@ -174,6 +179,14 @@ class MySQL(Dialect):
             if weight:
                 alike[weight] = alike.get(weight, "") + letter
         return comparison_sql(alike.values(), ignores_trailing_spaces=bool(padded))
+
+    def last_ids(self, connection: sa.Connection, table: sa.TableClause) -> Iterable[Any]:
+        this_table = "table_schema = coalesce(:schema, database()) and table_name = :table"
+        counter = sa.text(
+            f"select column_name, (select auto_increment - 1 from information_schema.tables where {this_table}) "
+            f"from information_schema.columns where {this_table} and instr(extra, 'auto_increment')"
+        )
+        return connection.execute(counter, {"schema": table.schema, "table": table.name})
 
     def table_columns(
         self, connection: sa.Connection, table: sa.TableClause, types: Mapping[str, Any]
@@ -257,6 +270,12 @@ class SQLite(Dialect):
         ).all()
         alike = [letter + letter.upper() for letter in ascii_lowercase] if found == ["NOCASE"] else []
         return comparison_sql(alike, ignores_trailing_spaces=found == ["RTRIM"])
+
+    def last_ids(self, connection: sa.Connection, table: sa.TableClause) -> Iterable[Any]:
+        if not connection.scalar(sa.text("select 1 from sqlite_master where name = 'sqlite_sequence'")):
+            return ()
+        counter = "select c.name, seq from pragma_table_info(:table) c, sqlite_sequence s where pk and s.name = :table"
+        return connection.execute(sa.text(counter), {"table": table.name})
 
     def table_columns(
         self, connection: sa.Connection, table: sa.TableClause, types: Mapping[str, Any]

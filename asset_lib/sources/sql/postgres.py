@@ -68,8 +68,8 @@ class PostgresServer:
                 if any(column.name in names for names in unique)
                 and (comparison := catalog.key_comparison(connection, relation, column))
             }
-            cached = catalog.cached_serials(connection, relation.oid)
-        return Reflection({column.name: column.type for column in relation.columns}, key, unique, comparisons, cached)
+            serials = catalog.serials(connection, relation)
+        return Reflection({column.name: column.type for column in relation.columns}, key, unique, comparisons, serials)
 
     def repeats_key(self, selection: TableSelection, key: Sequence[str]) -> bool:
         with self.reading() as connection:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from asset_lib.sources.sql.key_comparison import ASCII_LETTERS, LETTERS, compari
 from asset_lib.sources.sql.postgres_settings import HIDDEN_ROWS, row_security_error
 from asset_lib.sources.sql.postgres_types import PostgresColumn, column_of
 from asset_lib.sources.sql.selection import TableSelection
+from asset_lib.sources.sql.server import Serial
 
 Connection = psycopg.Connection[Any]
 _IN_SCHEMA = (
@@ -31,6 +32,8 @@ class Relation:
     columns: Sequence[PostgresColumn]
     through_policies: bool
     """Whether it is read with `row_security` on."""
+    origins: Mapping[str, tuple[int, int]]
+    """For each column, the oid of its table and its number there. Zeros for one that a query computes."""
 
 
 def describe(connection: Connection, selection: TableSelection) -> Relation:
@@ -57,11 +60,14 @@ def describe(connection: Connection, selection: TableSelection) -> Relation:
         if HIDDEN_ROWS in str(error):
             raise row_security_error(selection) from error
         raise
-    assert cursor.pgresult
+    result = cursor.pgresult
+    assert result
     names = [each.name for each in cursor.description or ()]
     kept = selection.kept(names) if oid is None else names
-    types = [(name, cursor.pgresult.ftype(n), cursor.pgresult.fmod(n)) for n, name in enumerate(names) if name in kept]
-    return Relation(sql, oid, [column_of(connection, *each) for each in types], through_policies)
+    places = {name: n for n, name in enumerate(names) if name in kept}
+    columns = [column_of(connection, name, result.ftype(n), result.fmod(n)) for name, n in places.items()]
+    origins = {name: (result.ftable(n), result.ftablecol(n)) for name, n in places.items()}
+    return Relation(sql, oid, columns, through_policies, origins)
 
 
 def _policies_show_all(connection: Connection, table: int | None) -> bool:
@@ -104,14 +110,18 @@ def indexes(connection: Connection, table: int | None, which: str) -> list[list[
     return [names for (names,) in rows]
 
 
-def cached_serials(connection: Connection, table: int | None) -> list[str]:
+def serials(connection: Connection, relation: Relation) -> dict[str, Serial]:
+    # A restart gives a sequence a new file. Its table's file would not do: VACUUM FULL changes that too.
     rows = connection.execute(
-        "select attname from pg_sequence join pg_depend on (classid, objid) = ('pg_class'::regclass, seqrelid) "
-        "join pg_attribute on (refclassid, refobjid, refobjsubid) = ('pg_class'::regclass, attrelid, attnum) "
-        "where attrelid = %s and seqcache > 1",
-        [table],
+        "select refobjid, refobjsubid, "
+        "case when has_sequence_privilege(seqrelid, 'select, usage') then pg_sequence_last_value(seqrelid) end, "
+        "concat(seqrelid, '/', pg_relation_filenode(seqrelid)), seqcache > 1 and refobjid = %s "
+        "from pg_sequence join pg_depend on (classid, objid) = ('pg_class'::regclass, seqrelid) "
+        "where refclassid = 'pg_class'::regclass and refobjid = any(cast(%s as oid[]))",
+        [relation.oid or 0, list({table for table, _ in relation.origins.values()})],
     )
-    return [name for (name,) in rows]
+    found = {(table, number): Serial(*serial) for table, number, *serial in rows}
+    return {name: found[origin] for name, origin in relation.origins.items() if origin in found}
 
 
 def descendants(connection: Connection, tables: Sequence[int | None]) -> set[int]:

@@ -65,25 +65,19 @@ class OpenTransactions:
             unbounded = self._still_open(unbounded)
         if unbounded:
             ctx.log.info("The cursor is held back, since %d transactions are open in the source.", len(unbounded))
-            ctx.limit_cursor(self._earlier_limit(ctx.state, limit, unbounded))
+            ctx.limit_cursor(self._earlier_limit(ctx, limit, unbounded))
             return
-        ctx.state.pop(_WAITING, None)
+        ctx.leave_note(_WAITING, None)
         if limit is not None:
             ctx.limit_cursor(limit)
 
-    def _earlier_limit(self, state: dict[str, Any], limit: Any, transactions: list[str]) -> Any:
+    def _earlier_limit(self, ctx: Context, limit: Any, transactions: list[str]) -> Any:
         """An earlier run's limit, once its transactions have ended, so that a busy source's cursor still moves."""
-        earlier = state.get(_WAITING)
-        if earlier and (earlier["column"], earlier["type"]) != (self._wanted.column, self._wanted.type):
-            earlier = None
+        cursor = {"column": self._wanted.column, "type": self._wanted.type}
+        earlier = next((each for each in ctx.notes(_WAITING) if cursor.items() <= each.items()), None)
         if earlier and self._still_open(earlier["transactions"]):
             return None
-        state[_WAITING] = {
-            "column": self._wanted.column,
-            "type": self._wanted.type,
-            "limit": limit,
-            "transactions": sorted(transactions),
-        }
+        ctx.leave_note(_WAITING, cursor | {"limit": limit, "transactions": sorted(transactions)})
         if not earlier or earlier["limit"] is None or limit is None:
             return None
         return min(earlier["limit"], limit)

@@ -14,6 +14,18 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class Serial:
+    """The counter that a column takes its ids from."""
+
+    last: int | None = None
+    """The last id that it gave out, if the role may see that."""
+    identity: str | None = None
+    """Changes when the counter is made anew, restarted or altered."""
+    cached: bool = False
+    """Each session reserves a block of ids, so that they do not rise from row to row."""
+
+
+@dataclass(frozen=True)
 class Reflection:
     types: Mapping[str, str | None]
     """Our type for each selected column, where the database tells."""
@@ -22,8 +34,7 @@ class Reflection:
     """The columns of each unique index, the primary key among them."""
     comparisons: Mapping[str, str] = field(default_factory=dict)
     """For text columns of those indexes, their entries in `Resource.key_comparisons`."""
-    cached_serials: Sequence[str] = ()
-    """Serial columns for which each session reserves a block of ids, so that they do not rise from row to row."""
+    serials: Mapping[str, Serial] = field(default_factory=dict)
 
 
 class Server(Protocol):

@@ -81,7 +81,7 @@ def table_resource(
     def reflect(defined: Resource, ctx: Context) -> Resource:
         from asset_lib.sources.sql.late_commits import allow_for_late_commits
         from asset_lib.sources.sql.ranges import range_of
-        from asset_lib.sources.sql.recent_rows import RecentRows
+        from asset_lib.sources.sql.recent_rows import NOTE, RecentRows
 
         server = server_at(database, ctx)
         found = server.reflect(selection)
@@ -102,9 +102,10 @@ def table_resource(
             column = find_name(resource.cursor, found.types) if resource.cursor else None
             # Text that holds numbers is read whole, which leaves nothing below the cursor.
             if column and _follows_cursor(resource, ctx) and (wanted or ctx.start is None):
-                recent = RecentRows(resource, selection, found.types, column, ctx)
-                yield from recent.batches(lambda part: server.read(selection, part, connections))
+                yield from RecentRows(resource, server, selection, found, column, ctx).batches(connections)
             else:
+                if not ctx.window:
+                    ctx.leave_note(NOTE, None)  # it would be out of date if the check were turned on again
                 yield from server.read(selection, wanted, connections)
 
         columns = {name: find_name(name, found.types) or name for name in key}
@@ -131,7 +132,8 @@ def _follows_cursor(resource: Resource, ctx: Context) -> bool:
 
 def _check_cursor_rises(resource: Resource, selection: TableSelection, found: Reflection) -> None:
     unguarded = resource.lookback is None and resource.write_disposition != "replace"
-    if unguarded and resource.cursor and find_name(resource.cursor, found.cached_serials):
+    cached = [name for name, serial in found.serials.items() if serial.cached]
+    if unguarded and resource.cursor and find_name(resource.cursor, cached):
         raise ConfigError(
             f"{selection} takes {resource.cursor!r} from a sequence with CACHE above 1, so a new row may get a lower "
             "id than one that is loaded. Choose another cursor, or set lookback= to how far an id can trail the "
