@@ -80,28 +80,42 @@ def test_a_key_of_doubles_does_not_make_two_keys_one(load):
         load("b.csv", "k,v\n2.1,c\n2.10,d\n", **options)
 
 
-@pytest.mark.parametrize("values", [["3.1", "3.10", "22.04"], ["2.7", "3.10", "3.11"]])
 @pytest.mark.parametrize("block_bytes", [5, 1000])
-def test_what_may_be_versions_or_prices_is_not_guessed(load, monkeypatch, values, block_bytes):
+def test_only_values_that_count_up_are_versions(load, monkeypatch, block_bytes):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", block_bytes)
-    content = table({"python": values, "price": values})
-    with pytest.raises(al.DataError, match=r"'python' has the value 3.10, which as a number is the same as 3.1\."):
-        load("a.csv", content)
-    records = load("a.csv", content, columns={"python": "text"})
-    assert by_column(records) == {"python": values, "price": list(map(float, values))}
-
-
-@pytest.mark.parametrize(("first", "later"), [("3.1", "3.10"), ("3.10", "3.1"), ("3.9", "3.10")])
-def test_versions_in_two_runs_do_not_become_one_number(load, first, later):
-    load("a.csv", f"python\n{first}\n")
-    with pytest.raises(al.DataError, match=r"'python' has the value 3.10.*full refresh"):
-        load("b.csv", f"python\n{later}\n")
-    assert load("b.csv", f"python\n{later}\n", columns={"python": "double"})[1] == {"python": float(later)}
+    numbers = {
+        "a": ["3.10", "2.7", "4"],
+        "b": ["3.10", "3.1", "12.99"],
+        "c": ["4.50", "4.5", "7"],
+        "d": ["21.30", "21.4", "21.35"],
+        "e": ["52.520", "52.52", "48.85"],
+        "f": ["1e5", "2e6", "300"],
+        "price": ["2.7", "3.10", "3.11"],
+    }
+    codes = {"python": ["2.7", "3.10", "3.11"], "go": ["1.2", "1.20", "1.22"]}
+    assert by_column(load("a.csv", table(numbers | codes))) == codes | {
+        name: list(map(float, values)) for name, values in numbers.items()
+    }
 
 
 def test_amounts_in_two_runs_stay_numbers(load):
-    load("a.csv", "a,b,price\n3.10,3.1,3.1\n4.25,4.05,4\n")
-    assert load("b.csv", "a,b,price\n3.20,3.10,3.10\n")[2] == {"a": 3.2, "b": 3.1, "price": 3.1}
+    load("a.csv", "a,b,c\n3.10,3.5,3\n4.25,4.25,4\n")
+    assert load("b.csv", "a,b,c\n2.7,3.50,7.20\n4,1,7.5\n")[2] == {"a": 2.7, "b": 3.5, "c": 7.2}
+
+
+def test_versions_do_not_become_one_number_in_a_stored_column(load):
+    load("a.csv", "python\n3.8\n")
+    with pytest.raises(al.DataError, match=r"'python' has the value 3.10.*full refresh"):
+        load("b.csv", "python\n3.9\n3.10\n")
+
+
+def test_a_key_of_coordinates_holds_numbers(load):
+    records = load("a.csv", "lat,lon\n52.50,13.4\n", primary_key=["lat", "lon"], write_disposition="merge")
+    assert records == [{"lat": 52.5, "lon": 13.4}]
+
+
+def test_a_whole_reading_among_readings_shows_no_thousands(load):
+    assert by_column(load("a.csv", "k,v\na,1.234\nb,2\n"))["v"] == [1.234, 2]
 
 
 def test_a_code_does_not_lose_a_zero_in_a_stored_column_of_doubles(load, duck):
@@ -193,7 +207,12 @@ def lines(text):
         ("who,n / a,$1.50 / b,$2.25 / ,$3.75", "ab"),
         ("who,share / a,33.3 / b,33.3 / c,33.3 / ,100.0", "abc"),
         ("year,who,n / 2024,a,1 / 2024,b,2 / 2024,,3", "ab"),
-        ("day,who,n / 2024-01-01,a,1 / 2024-01-02,b,2 / January,x,3", "ab"),
+        ("day,who,n / 2024-01-01,a,1 / 2024-01-02,b,2 / January,,3", "ab"),
+        ("who,n / a,137 / b,284 / EU,421", "ab"),
+        ("who,x,y / a,12,7 / b,19,16 / EU,31,23", "ab"),
+        ("who,n,of,to / a,10,33%,1% / b,20,67%,2% / ,30,100%,3%", "ab"),
+        ("n,who / 10,a / 20,b / 30,Total", "ab"),
+        ("id,who,n / 0,US,1011 / 1,a,301 / 2,b,95 / 4,c,210 / 5,d,155 / 6,e,250", "abcde"),
         ("who;n;mean / a;1.200,50;2,5 / b;85,25;3,5 / Welt;1.285,75;3,0", "ab"),
         ("who,n / a,1 / b,2 / ,3 / c,4 / d,5 / ,9 / ,12", "abcd"),
         ("who,n / a,1 / X Total,1 / b,2 / Y Total,2 / EU Total,3 / c,4 / Z Total,4 / ,7", "abc"),
@@ -218,6 +237,18 @@ def test_totals_are_found_by_their_sums(load, content, kept):
         "who,n / a,0 / b,19.99 / c,19.99",
         "who,n / a,5000 / b,1 / ,5000",
         "who,n / a,5 / ,7 / b,1 / ,13",
+        "fruit,n / apple,12 / pear,19 / plum,31",
+        "browser,share / a,50 / b,25 / c,15 / d,7 / e,3",
+        "day,text,n / 2024-01-01,Invoice,1200.51 / 2024-01-05,Invoice,85.25 / 2024-01-31,Payment,1285.76",
+        "day;text;n / 21.01.2024;Invoice;1219,99 / 22.01.2024;Payment;1000 / 23.01.2024;Payment;219,99",
+        "text,day,n / a,2024-01-01,10 / b,2024-01-11,20 / ,2024-01-22,30",
+        "day,who,n / 2024-01-01,a,10 / 2024-01-11,b,20 / pending,c,30",
+        "year,n / 2021,137 / 2022,284 / 2023,421",
+        "item,qty,price,amount / a,4,9.99,39.96 / b,5,9.99,49.95 / c,9,9.99,89.91",
+        "who,q1,q2,comment / a,1,2,fine / b,3,2,ok / c,4,5,all good",
+        "who,q1,q2 / a,1,2 / b,3,2 / ,4,1",
+        "n,name / 1,Shell / 2,BP / 3,Total Energies",
+        "id,metric,value / 1,orders,12 / 2,refunds,1 / 3,order total,940 / 4,visits,7",
     ],
 )
 def test_rows_that_add_up_by_chance_are_loaded(load, content):
@@ -230,7 +261,7 @@ def test_totals_of_a_table_of_many_blocks(load, monkeypatch, subtotals):
     content = "who,n\n"
     for group in range(4):
         content += "".join(f"x,{n - 20.25}\n" for n in range(100)) + (f"{group} Total,2925\n" if subtotals else "")
-    content += "World,11700\n"
+    content += "Europe,11700\n"
     with pytest.raises(al.DataError, match="line 102 starts with" if subtotals else "line 402 holds the sum"):
         load("a.csv", content)
     assert by_column(load("a.csv", content, totals_row="skip"))["who"] == ["x"] * 400
@@ -268,6 +299,11 @@ def test_a_merged_label_is_repeated_and_a_merged_amount_is_not_guessed(load):
         "fee": [9, None, 1],
         "n": [1, 2, None],
     }
+
+
+def test_a_merged_number_of_a_group_is_repeated(load):
+    content = merged([["#", "Invoice Number", "n"], [1, 1001, 5], [None, None, 6]], "A2:A3", "B2:B3")
+    assert [list(record.values()) for record in load("a.xlsx", content)] == [[1, 1001, 5], [1, 1001, 6]]
 
 
 def test_an_amount_that_is_merged_sideways_counts_once(load):

@@ -227,4 +227,4 @@ def test_keys_that_are_data_are_kept_from_arrow():
 def test_amounts_are_told_from_codes_by_their_first_values(monkeypatch):
     monkeypatch.setattr(codes.pc, "unique", None)
     amounts = pa.array([f"{cents / 100}" for cents in range(100, 5000)])
-    assert codes.code_evidence(amounts, "quantity").quantity
+    assert codes.code_evidence(amounts, identifier=False).quantity

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,126 +19,90 @@ QUANTITY_NAME = re.compile(
 _SAMPLE = 256
 _ADDRESS = r"(1\d\d|2[0-4]\d|25[0-5]|[1-9]\d?)(\.(1\d\d|2[0-4]\d|25[0-5]|0[1-9]\d|00[1-9])){3}"
 _PHONE = r"\+(\d+|\d{1,3}\.\d{7,}|\d{1,3}(\.\d{3}){2,})"
-_ODD = {"exponent": r"\d+[eE]\d+", "phone": _PHONE, "address": _ADDRESS, "list": r"\d{3}([.,]\d{3}){2,}"}
+_ODD = {"exponent": r"\d+E\d+|\d\d+e\d+", "phone": _PHONE, "address": _ADDRESS, "list": r"\d{3}([.,]\d{3}){2,}"}
 # 7.0 is how pandas writes a whole number, and 1.234 how some languages do.
 _NOT_WHOLE = r"\d+([eE]\d+|\.([1-9]|\d\d|\d{4,}))|(0|\d{4,})\.\d{3}"
+_PADDED = r"\d+\.\d+0"
 _QUANTITY = "|".join(
     (
         r"^[-(\x{2212}]|-$",  # a negative amount
+        r"[.,]0\d\d?($|\D)",  # as in 1.05 and 2,098
         r"\.\d{4}|\d{5}\.",  # too long for a part of a version
         r"\..*,|,.*\.|[ '\x{2019}\x{a0}\x{202f}]\d{3}",  # separators of thousands, beyond doubt
         r"^\d\d?([.,]\d{3}){2,}$",
         r"[eE][+-]|^\+\d+,",
     )
 )
-_CENTS = r"[.,]0\d\d?($|\D)"
-"""As in 1.05 and 2,098. A few codes have such a zero too, as Ubuntu's 22.04 does."""
-_PADDED, _SHORT = r"\d+\.\d+0", r"\d+\.[1-9]"
-Role = Literal["identifier", "quantity"] | None
-"""What a column's name, or its being a key, says about it."""
 
 
 @dataclass
 class CodeEvidence:
     """What speaks for and against a column of codes. Blocks can be added in any order."""
 
-    not_whole: bool = False
-    """The column is an identifier, and some value has a fraction or an exponent."""
+    not_whole: set[str] = field(default_factory=set)
+    """The column is an identifier, and these values have a fraction or an exponent."""
     quantity: bool = False
     """Some value is written as quantities are, which outweighs the fields below."""
-    beyond_doubt: bool = False
-    """And as no code is."""
     fraction: bool = False
     """Some value has one mark, so that `2E3` or `+5` beside it is a number."""
     only_cents: bool = True
     """Each comma has two digits after it, and no more."""
     odd: set[str] = field(default_factory=set)
     """The kinds of value seen: exponent, phone, address and list."""
-    padded: set[str] = field(default_factory=set)
-    """The values whose last zero a number would lose, such as 3.10."""
-    short: set[str] = field(default_factory=set)
-    """The other values with a point. Among quantities, only those with one digit after it."""
+    pointed: set[str] = field(default_factory=set)
+    """The values that could be versions, such as 3.10 and 2.7."""
 
     def add(self, other: CodeEvidence) -> None:
         self.not_whole |= other.not_whole
         self.quantity |= other.quantity
-        self.beyond_doubt |= other.beyond_doubt
         self.fraction |= other.fraction
         self.only_cents &= other.only_cents
         self.odd |= other.odd
-        self.padded |= other.padded
-        self.short |= other.short
+        self.pointed |= other.pointed
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether a number would lose the last zero of a value that may be a code."""
+        return not self.quantity and any(re.fullmatch(_PADDED, value) for value in self.pointed)
 
     def are_codes(self, *, unless: set[str]) -> bool:
         """`unless` names the kinds of odd value that are known to be numbers here."""
-        return self.not_whole or self._has_versions or bool(self.odd - unless and not (self.quantity or self.fraction))
+        odd = self.odd - unless and not (self.quantity or self.fraction)
+        return bool(self.not_whole or odd or self.changed_code())
 
-    @property
-    def _has_versions(self) -> bool:
-        """Zeros that only fill a width would be on 1.9 too, so beside it 1.10 is another value than 1.1."""
-        widths: dict[str, int] = {}
-        for value in () if self.quantity else self.short | self.padded:
-            whole = value.partition(".")[0]
-            widths[whole] = min(len(value), widths.get(whole, len(value)))
-        return any(len(value) > widths.get(value.partition(".")[0], len(value)) for value in self.padded)
-
-    def doubtful(self) -> str | None:
-        """A value that may be a code which a number would change, since others are written without such a zero."""
-        if self.not_whole or self._has_versions:
-            return min(self.padded, default=None)
-        if self.beyond_doubt:
+    def changed_code(self) -> str | None:
+        """A code whose last zero a number would lose."""
+        if self.not_whole or self.quantity:
+            return min((value for value in self.not_whole if re.fullmatch(_PADDED, value)), default=None)
+        # A numbering gets to 1.50 through 1.49, while prices have 4.50 and 12.99 with nothing near them.
+        parts = {int(value.partition(".")[2]) for value in self.pointed}
+        same_width = all(len(value.partition(".")[2]) > 1 for value in self.pointed)
+        if same_width or any(part >= 40 and part - 1 not in parts for part in parts):
             return None
-        if self.quantity:
-            return min((value for value in self.padded if value.rstrip("0") in self.short), default=None)
-        if not any(re.fullmatch(_SHORT, value) for value in self.short):
-            return None
-        # 2.50 beside 1.5 is a price that somebody typed. Versions seldom count so far.
-        return min((value for value in self.padded if re.fullmatch(r"\d+\.[1-4]0", value)), default=None)
-
-    def summary(self) -> list[str]:
-        """A few values that stand for all in a later run: see `from_summary`."""
-        if self.quantity:
-            return ["quantity"]
-        short = (value for value in self.short if re.fullmatch(_SHORT, value))
-        return [*sorted(self.padded, key=lambda value: value.partition(".")[2])[:1], *sorted(short)[:1]]
-
-    @classmethod
-    def from_summary(cls, values: list[str]) -> CodeEvidence:
-        if values == ["quantity"]:
-            return cls(quantity=True)
-        return cls(padded={v for v in values if v.endswith("0")}, short={v for v in values if not v.endswith("0")})
+        for value in sorted(each for each in self.pointed if each.endswith((".10", ".20"))):
+            whole, part = value[:-2], int(value[-2:])
+            if self.pointed & {value[:-1], f"{whole}{part - 1}", f"{whole}{part + 1}"}:
+                return value
+        return None
 
 
-def code_evidence(text: pa.Array, role: Role) -> CodeEvidence:
+def code_evidence(text: pa.Array, *, identifier: bool) -> CodeEvidence:
     """`text` is trimmed, and can be read as numbers. Most amounts show what they are in their first values."""
-    if role == "identifier" and len(odd := _matches(text, _NOT_WHOLE)):
-        return CodeEvidence(not_whole=True, padded=set(_matches(odd, _PADDED)[:1].to_pylist()))
-    evidence = _quantity_evidence(text[:_SAMPLE], role)
-    if evidence.beyond_doubt:
-        return evidence
-    if evidence.quantity:  # only 3.10 beside 3.1 could still raise a doubt
-        one_digit = pc.equal(pc.binary_slice(text.view(pa.binary()), -2, -1), b".")
-        text = text.filter(pc.or_(one_digit, pc.ends_with(text, "0")))
-    values = pc.unique(text).drop_null()
-    if not evidence.quantity:
-        evidence = _quantity_evidence(values, role)
-    if not evidence.beyond_doubt:
-        evidence.padded = set(_matches(values, _PADDED).to_pylist())
-        evidence.short = set(_matches(values, _SHORT if evidence.quantity else r"\d+\.(\d|\d+[1-9])").to_pylist())
-    if evidence.quantity:
-        return evidence
-    evidence.odd = {kind for kind, pattern in _ODD.items() if len(_matches(values, pattern))}
-    evidence.fraction = bool(
-        len(_matches(_non_matches(values, rf"{_PHONE}|\d{{3}}[.,]\d{{3}}"), r"\+?\d*[.,]\d+([eE]\d+)?"))
+    if identifier and len(odd := _matches(text, _NOT_WHOLE)):
+        return CodeEvidence(not_whole={odd[0].as_py(), *_matches(odd, _PADDED)[:1].to_pylist()})
+    if _has_quantity(text[:_SAMPLE]) or _has_quantity(values := pc.unique(text).drop_null()):
+        return CodeEvidence(quantity=True)
+    fractions = _matches(_non_matches(values, rf"{_PHONE}|\d{{3}}[.,]\d{{3}}"), r"\+?\d*[.,]\d+([eE]\d+)?")
+    return CodeEvidence(
+        fraction=bool(len(fractions)),
+        only_cents=not len(_non_matches(_matches(values, ".*,.*"), r"\d+,\d\d")),
+        odd={kind for kind, pattern in _ODD.items() if len(_matches(values, pattern))},
+        pointed=set(_matches(values, r"\d+\.\d+").to_pylist()),
     )
-    evidence.only_cents = not len(_non_matches(_matches(values, ".*,.*"), r"\d+,\d\d"))
-    return evidence
 
 
-def _quantity_evidence(text: pa.Array, role: Role) -> CodeEvidence:
-    text = _non_matches(text, f"{_ADDRESS}|{_PHONE}")
-    sure, cents = (bool(pc.match_substring_regex(text, pattern).true_count) for pattern in (_QUANTITY, _CENTS))
-    return CodeEvidence(quantity=sure or cents, beyond_doubt=sure or (cents and role == "quantity"))
+def _has_quantity(text: pa.Array) -> bool:
+    return bool(pc.match_substring_regex(_non_matches(text, f"{_ADDRESS}|{_PHONE}"), _QUANTITY).true_count)
 
 
 def _matches(text: pa.Array, pattern: str) -> pa.Array:

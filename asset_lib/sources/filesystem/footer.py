@@ -116,12 +116,12 @@ class _Tail:
     """The last rows of a table."""
 
     def __init__(self, rows: list[_Row], sums: RunningSums) -> None:
-        self._rows, self._sums, self._subtotals = rows, sums, sums.subtotals()
+        self._rows, self._totals, self._subtotals = rows, sums.totals(), sums.subtotals()
         firsts = [row for row in rows if row is rows[0] or row.at == 0]
         counted = [row.position not in self._subtotals for row in rows]
         self._amounts: dict[tuple[str, str], Amounts] = {
             reading: np.concatenate([amounts(row.block, reading, slice(row.at, None)) for row in firsts]) * counted
-            for reading in sums.readings
+            for reading in self._totals
         }
 
     def totals_start(self) -> int:
@@ -138,7 +138,7 @@ class _Tail:
         return start
 
     def _sums_those_above(self, at: int, *, only_if_marked: bool) -> bool:
-        numbers = {r: (v[at], self._sums.total(r) - v[at:].sum(), v[:at]) for r, v in self._amounts.items()}
+        numbers = {r: (v[at], self._totals[r] - v[at:].sum(), v[:at]) for r, v in self._amounts.items()}
         return is_total(
             self._named(self._rows[at]), self._data(self._rows[:at]), numbers, only_if_marked=only_if_marked
         )
@@ -148,7 +148,7 @@ class _Tail:
         below, numbers = int(self._rows[0].position == 0), {}
         for reading, values in self._amounts.items():
             (own,) = amounts(top.block, reading, slice(1))
-            numbers[reading] = own, self._sums.total(reading) - own, values[below:]
+            numbers[reading] = own, self._totals[reading] - own, values[below:]
         others = self._data(self._rows[below:])
         return len(others) > 1 and is_total(self._named(top), others, numbers, only_if_marked=False)
 

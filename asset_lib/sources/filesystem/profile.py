@@ -13,7 +13,7 @@ from asset_lib.normalize.fit import matching, only
 from asset_lib.normalize.timestamps import first_value, text_kind
 from asset_lib.schema.arrow_types import valid_count
 from asset_lib.sources.filesystem.cells import Cells
-from asset_lib.sources.filesystem.codes import CodeEvidence, Role, code_evidence
+from asset_lib.sources.filesystem.codes import CodeEvidence, code_evidence
 from asset_lib.sources.filesystem.notations import (
     AMBIGUOUS_NUMBER,
     DATE_ORDERS,
@@ -44,8 +44,8 @@ class Profile:
     """The first value that keeps a column of numbers or dates from being one."""
     dotted: bool = True
     """Each date that is ambiguous is written as 02.03.2024."""
-    unmarked: bool = False
-    """Some number has neither a point nor a comma."""
+    digits: int = 0
+    """The length of the longest number with neither a point nor a comma."""
     evidence: CodeEvidence = field(default_factory=CodeEvidence)
 
     @property
@@ -64,7 +64,7 @@ class Profile:
             }
         self.certain |= later.certain
         self.dotted &= later.dotted
-        self.unmarked |= later.unmarked
+        self.digits = max(self.digits, later.digits)
         self.evidence.add(later.evidence)
         self.ambiguous, self.misfit = self.ambiguous or later.ambiguous, self.misfit or later.misfit
 
@@ -77,7 +77,7 @@ class BlockProfile(Profile):
     """By decimal mark, the sum of its numbers."""
 
 
-def profile(cells: Cells, name: str, notations: Sequence[str], *, typed: bool, role: Role) -> BlockProfile:
+def profile(cells: Cells, name: str, notations: Sequence[str], *, typed: bool, identifier: bool) -> BlockProfile:
     """A `typed` column has its type already, so values that fit no notation are ignored."""
     found = _notation_profile(cells, name, notations, typed)
     marks = [mark for mark in found.notations or () if mark in DECIMAL_MARKS]
@@ -88,7 +88,8 @@ def profile(cells: Cells, name: str, notations: Sequence[str], *, typed: bool, r
             if typed:
                 text = only(text, pc.coalesce(*(standardized(text, mark) for mark in marks)).is_valid())
         # What a sheet holds as a number is one.
-        found.evidence = code_evidence(text if numbers is None else text.filter(pc.invert(numbers)), role)
+        written = text if numbers is None else text.filter(pc.invert(numbers))
+        found.evidence = code_evidence(written, identifier=identifier)
     return found
 
 
@@ -126,7 +127,8 @@ def _plain_profile(text: pa.Array, numbers: pa.Array | None, notations: Sequence
     pointed = [] if "bigint" in types else written.filter(pc.match_substring(written, "."))[:_SAMPLE].to_pylist()
     if not pointed:
         marks = [mark for mark in notations if mark in DECIMAL_MARKS]
-        return BlockProfile(dict.fromkeys(marks, types), unmarked=True, plain=True, sums=dict.fromkeys(marks, total))
+        sums = dict.fromkeys(marks, total)
+        return BlockProfile(dict.fromkeys(marks, types), digits=_longest(text), plain=True, sums=sums)
     if "." in notations and not all(re.fullmatch(AMBIGUOUS_NUMBER, value) for value in pointed):
         return BlockProfile({".": types}, {"."}, plain=True, sums={".": total})
     return None
@@ -158,7 +160,7 @@ def _full_profile(
     if best in DECIMAL_MARKS:
         written = text if numbers is None else only(text, pc.invert(numbers))
         marked = pc.match_substring_regex(written, "[.,]")
-        found.ambiguous, found.unmarked = _first(cells, text, marked), bool(marked.false_count)
+        found.ambiguous, found.digits = _first(cells, text, marked), _longest(text.filter(pc.invert(marked)))
         found.sums = {mark: pc.sum(results[mark].cast(pa.float64())).as_py() for mark in whole}
         if len(whole) == 1 and marked.true_count > valid_count(matching(written, AMBIGUOUS_NUMBER)):
             found.certain = set(whole)
@@ -178,6 +180,10 @@ def _mostly_words(sample: pa.Array, notations: Sequence[str]) -> bool:
     # A sheet's numbers have a point whatever the notation of its text.
     readable = pc.coalesce(*(standardized(sample, notation) for notation in {*notations, "."}))
     return 2 * valid_count(readable) < len(sample)
+
+
+def _longest(text: pa.Array) -> int:
+    return pc.max(pc.binary_length(text)).as_py() or 0
 
 
 def _first(cells: Cells, text: pa.Array, rows: pa.Array) -> Example | None:

@@ -65,12 +65,7 @@ class FileReader:
         # Smaller ones wait in memory, and remote ones would cost too much to fetch again.
         worth_guessing = self._storage.local and sum(file.size or 0 for file in files) > GUESSED_BYTES
         guess = self._ctx.may_guess and worth_guessing and all(self._format(file) == "csv" for file in files)
-        # A run that reads every file needs no record of earlier ones.
-        state = {} if self._resource.is_whole or self._ctx.window else self._ctx.state
-        fractions = dict(state.get("fractions", {}))
-        inference = TypeInference(
-            self._resource, self._settings, self._types, self._ctx.log, guess=guess, fractions=fractions
-        )
+        inference = TypeInference(self._resource, self._settings, self._types, self._ctx.log, guess=guess)
         with closing(inference):
             for file in files:
                 for item in self._read(file, inference):
@@ -80,8 +75,6 @@ class FileReader:
                         yield self._with_path(columns, file.name)
             for name, columns in inference.typed():
                 yield self._with_path(columns, name)
-        if fractions:
-            state["fractions"] = fractions
 
     def _read(self, file: File, inference: TypeInference | None) -> Iterator[Any]:
         rows, first_problem = 0, None

@@ -26,12 +26,15 @@ Mask = NDArray[np.bool_]
 
 _WORD = r"(grand |sub[- ]?|zwischen|gesamt|end)?(totals?|totale|totaal|totalt|sum|summe|suma|somme|gesamt)"
 TOTAL = re.compile(rf"(?i)({_WORD}|total g[eé]n[eé]ral|insgesamt|итого|всего|合計|合计|总计)( ?\(.*\))? ?:?")
-MAY_BE_TOTAL = re.compile(rf"{TOTAL.pattern}|({_WORD}|alle?|overall)\b.*|.*\b(totals?|ergebnis):?")
+_WHOLE = r"world(wide)?|global|national|combined|consolidated"
+MAY_BE_TOTAL = re.compile(rf"{TOTAL.pattern}|{_WHOLE}|({_WORD}|alle?|overall)\b.*|.*\b(totals?|ergebnis):?")
 _SUBTOTAL = re.compile(rf"{TOTAL.pattern}|sub[- ]?total\b.*|zwischensumme\b.*|.+ total")
 NUMBER = re.compile(r"[-+(\N{MINUS SIGN}]?[$€£¥₹]? ?\d[\d.,' \xa0\u202f]*[-)]? ?[$€£¥₹%]?")
 _CURRENCY = "[$€£¥₹]"
 _EXACT, _ROUNDED = 1e-9, 2e-3
 _MOST_MISSES = 20
+_UNLIKELY = 200
+"""The odds against chance that make a row of totals of one whose label says nothing."""
 
 
 class RunningSums:
@@ -39,11 +42,12 @@ class RunningSums:
 
     def __init__(self) -> None:
         self._sums: dict[Reading, float] = defaultdict(float)
-        self._labelled, self._blank = _Subtotals(least=1), _Subtotals(least=2)
-        self._rows = 0
+        self._labelled, self._blank = _Subtotals(least=1, above=10), _Subtotals(least=2, above=0)
+        self._rows, self._ids = 0, set[str]()
 
     def add(self, block: Cells) -> None:
-        sums = _block_sums(block, is_first=not self._rows)
+        self._ids = self._ids if self._rows else _id_columns(block)
+        sums = _block_sums(block, self._ids, is_first=not self._rows)
         for reading, amount in sums.items():
             self._sums[reading] += amount
         labels = _labels(block, look_further=not self._rows or bool(self._labelled.rows or self._blank.rows))
@@ -58,24 +62,22 @@ class RunningSums:
         self._blank.add(block, self._rows, sums, blank, none)
         self._rows += block.size
 
-    @property
-    def readings(self) -> list[Reading]:
-        return list(self._sums)
-
     def subtotals(self) -> set[int]:
         """Their positions in the table."""
         return self._labelled.rows | self._blank.rows
 
-    def total(self, reading: Reading) -> float:
+    def totals(self) -> dict[Reading, float]:
         """Of all rows but the subtotals."""
-        return self._sums[reading] - sum(each.sums[reading] for each in (self._labelled, self._blank) if each.rows)
+        found = [each for each in (self._labelled, self._blank) if each.rows]
+        return {reading: total - sum(each.sums[reading] for each in found) for reading, total in self._sums.items()}
 
 
 class _Subtotals:
     """Checks whether each candidate, such as `North Total`, holds the sum of the rows since the one before."""
 
-    def __init__(self, least: int) -> None:
-        self._least, self._misses = least, 0
+    def __init__(self, least: int, above: int) -> None:
+        """It takes `least` such rows. Unless its label is sure, a row's sum must be `above` what scores come to."""
+        self._least, self._above, self._misses = least, above, 0
         self._hits: set[int] = set()
         self._since: dict[Reading, float] = defaultdict(float)
         self.sums: dict[Reading, float] = defaultdict(float)
@@ -101,7 +103,8 @@ class _Subtotals:
             counts[0] += 2 * bool(self._since[reading])
             self._since[reading] = totals[-1]
             adds_up = np.isclose(totals[:-1], values[at], _EXACT, 0) & (values[at] != 0)
-            found = max(found, adds_up & (counts[:-1] >= np.where(sure[at], 1, 2)), key=np.count_nonzero)
+            telling = np.where(sure[at], counts[:-1] >= 1, (counts[:-1] >= 2) & (np.abs(values[at]) > self._above))
+            found = max(found, adds_up & telling, key=np.count_nonzero)
         for each in np.flatnonzero((np.diff(at) == 1) & sure[at[1:]]):
             found[each + 1] |= found[each]  # the total of several groups follows that of the last
         self._hits.update((start + at[found]).tolist())
@@ -121,23 +124,31 @@ def is_total(
 
     `others` are the nearest of them. `numbers` has the row's own number, their sum, and those of the nearest.
     """
-    varying = [name for name in cells if len({row[name] for row in others}) > 1]
-    named = any(map(MAY_BE_TOTAL.fullmatch, cells.values()))
-    marked = named or bool(varying and _stands_out(cells[varying[0]], [row[varying[0]] for row in others]))
+    differing = [name for name in cells if any(row[name] != cells[name] for row in others)]
+    numeric = {name for (name, _), (own, total, _) in numbers.items() if own or total}
+    labels = [cells[name] for name in differing if name not in numeric and cells[name]]
+    data = list(filter(looks_like_data, labels))
+    words = [label for label in labels if label not in data and not NUMBER.fullmatch(label)]
+    named = bool(words and MAY_BE_TOTAL.fullmatch(words[0]))
+    first = next(iter(differing), "")
+    marked = bool(first) and not data and len(words) < 2 and _stands_out(cells[first], [row[first] for row in others])
     odds: dict[str, float] = {}
     for (name, _), (own, total, parts) in numbers.items():
-        tolerance = _ROUNDED if marked else _EXACT
-        if not (own and math.isclose(own, total, rel_tol=tolerance)) or IDENTIFIER_NAME.fullmatch(plain_name((name,))):
-            continue
-        repeats_one = np.isclose(parts, own, tolerance, 0).any()
-        if (np.count_nonzero(parts) > 1 and not repeats_one) or (named and len(others) == 1):
-            odds[name] = _odds(own, parts)
+        tolerance = _ROUNDED if named or marked else _EXACT
+        if own and math.isclose(own, total, rel_tol=tolerance):
+            repeats_one = np.isclose(parts, own, tolerance, 0).any()
+            if (np.count_nonzero(parts) > 1 and not repeats_one) or (named and len(others) == 1):
+                odds[name] = _odds(own, parts)
+    if not odds or named:
+        return bool(odds)
+    # Columns in proportion, as a quantity and its price are, count once. Of many columns, some add up by chance.
+    candidates = {name for (name, _), (own, _, _) in numbers.items() if own and name in differing}
+    against = math.prod(set(odds.values())) / math.comb(len(candidates | odds.keys()), len(odds))
     if marked or only_if_marked:
-        return marked and bool(odds)
-    # A label, with sums and nothing else beside it, needs less proof than a row with an id or a date of its own.
-    rest = [cells[name] for name in varying if name not in odds and cells[name]]
-    only_sums = len(rest) == 1 and not looks_like_data(rest[0])
-    return math.prod(each for each in odds.values() if each > 3) >= (30 if only_sums else 1000)
+        return marked and against >= 3
+    # A payment has a date of its own, and may well equal the invoices above it. A whole country may have a code.
+    keyed = bool(data) or (first in numeric and first not in odds)
+    return against >= _UNLIKELY and (not keyed or (len(others) > 4 and all(map(str.isdecimal, data))))
 
 
 def _stands_out(label: str, others: list[str]) -> bool:
@@ -147,7 +158,9 @@ def _stands_out(label: str, others: list[str]) -> bool:
 def _odds(total: float, parts: Amounts) -> float:
     """Roughly, one table in how many would add up by chance. Round numbers and few parts do so more often."""
     step = math.gcd(*(round(each * 1e6) for each in (total, *parts))) / 1e6
-    return abs(total) / (step or 1) * (2.0 ** (np.count_nonzero(parts) - 2) if parts.min() >= 0 else 1)
+    # Where each row is a fraction of the one before, as in a ranking, the first is often near the sum of the rest.
+    dwarfs = parts.min() >= 0 and total > 3 * parts.max()
+    return round(abs(total) / (step or 1)) * (2.0 ** (np.count_nonzero(parts) - 2) if dwarfs else 1)
 
 
 def amounts(block: Cells, reading: Reading, rows: slice = slice(None)) -> Amounts:
@@ -163,9 +176,18 @@ def amounts(block: Cells, reading: Reading, rows: slice = slice(None)) -> Amount
     return np.where(np.abs(values) < 1e100, values, 0)
 
 
-def _block_sums(block: Cells, *, is_first: bool) -> dict[Reading, float]:
+def _id_columns(block: Cells) -> set[str]:
+    """Their third row is often the sum of the first two."""
+    first, text = next(iter(block.columns.items()))
+    counts_rows = text[:3].to_pylist() in (list("012"), list("123"))
+    return {n for n in block.columns if IDENTIFIER_NAME.fullmatch(plain_name((n,))) or (counts_rows and n == first)}
+
+
+def _block_sums(block: Cells, ids: set[str], *, is_first: bool) -> dict[Reading, float]:
     sums: dict[Reading, float] = {}
     for name, text in block.columns.items():
+        if name in ids:
+            continue
         if (found := block.profiles.get(name)) and found.sums:
             sums |= {(name, mark): amount for mark, amount in found.sums.items()}
         elif text.null_count < len(text) and NUMBER.fullmatch(value := first_value(text).strip()):

@@ -23,7 +23,7 @@ from asset_lib.schema.naming import find_name, plain_name
 from asset_lib.schema.types import MAX_DIGITS, TIMESTAMPS, base, decimal, is_number
 from asset_lib.sources.filesystem.blocks import in_threads
 from asset_lib.sources.filesystem.cells import Cells
-from asset_lib.sources.filesystem.codes import IDENTIFIER_NAME, QUANTITY_NAME, CodeEvidence, Role
+from asset_lib.sources.filesystem.codes import IDENTIFIER_NAME, QUANTITY_NAME, CodeEvidence
 from asset_lib.sources.filesystem.json_records import DECODER
 from asset_lib.sources.filesystem.notations import (
     DATE_ORDERS,
@@ -63,13 +63,8 @@ class TypeInference:
         log: logging.Logger,
         *,
         guess: bool = False,
-        fractions: dict[str, list[str]] | None = None,
     ) -> None:
-        """`stored` has the types that columns have already, by name. The inferred types are added to it.
-
-        `fractions` has a summary of how each column of doubles was written in earlier runs, and is kept up to date.
-        """
-        self._fractions = {} if fractions is None else fractions
+        """`stored` has the types that columns have already, by name. The inferred types are added to it."""
         self._resource, self._settings, self._stored, self._log = resource, settings, stored, log
         self._declared = {plain_name(each.path): each.type for each in resource.declared if not each.table}
         # As text, a personal value has the same hash in every file, and stays out of messages.
@@ -109,20 +104,13 @@ class TypeInference:
     def _is_key(self, name: str) -> bool:
         return any(find_name(each, [name]) for each in self._resource.primary_key)
 
-    def _role(self, name: str) -> Role:
+    def _is_identifier(self, name: str) -> bool:
         """In an identifier, values that are written differently, such as 1.1 and 1.10, must stay different."""
-        column = plain_name((name,))
-        if (IDENTIFIER_NAME.fullmatch(column) or self._is_key(name)) and not self._is_ordered(name):
-            return "identifier"
-        return "quantity" if QUANTITY_NAME.fullmatch(column) or self._declared.get(column) else None
+        return bool(IDENTIFIER_NAME.fullmatch(plain_name((name,))) or self._is_key(name)) and not self._is_ordered(name)
 
     def is_label(self, name: str) -> bool:
         """Whether nobody would add up its numbers."""
-        return (
-            self._role(name) == "identifier"
-            or self._is_ordered(name)
-            or self._declared.get(plain_name((name,))) == "text"
-        )
+        return self._is_identifier(name) or self._is_ordered(name) or self._declared.get(plain_name((name,))) == "text"
 
     def _guessable(self, name: str) -> set[str]:
         """A cursor is never guessed to be boolean: the load would refuse it before the guess is checked."""
@@ -133,7 +121,9 @@ class TypeInference:
         for name in cells.columns.keys() - cells.profiles.keys():
             if (cells.file, name) not in self._texts and (notations := self._notations_for(name)):
                 typed = bool(self._known_type(name))
-                cells.profiles[name] = profile(cells, name, notations, typed=typed, role=self._role(name))
+                cells.profiles[name] = profile(
+                    cells, name, notations, typed=typed, identifier=self._is_identifier(name)
+                )
         return cells
 
     def add(self, cells: Cells) -> Columns | None:
@@ -190,32 +180,23 @@ class TypeInference:
 
     def _holds_codes(self, name: str) -> bool:
         known, column = self._known_type(name), plain_name((name,))
-        if self._declared.get(column) or not (known is None or is_number(known)):
+        if self._declared.get(column) or QUANTITY_NAME.fullmatch(column) or not (known is None or is_number(known)):
             return False
         profiles = [table.profiles[name] for table in self._tables.values() if name in table.profiles]
         if any(each.is_text for each in profiles):
             return False
-        may_become_text = known in (None, "bigint")
-        named = bool(QUANTITY_NAME.fullmatch(column)) and not (may_become_text and self._is_key(name))
-        if named and not may_become_text:
-            return False
-        evidence = CodeEvidence(quantity=named, beyond_doubt=named)
+        evidence = CodeEvidence()
         for each in profiles:
             evidence.add(each.evidence)
-        unless = {"list", "address"} if known else {"list"} if self._settings.decimal else set()
-        if may_become_text and evidence.are_codes(unless=unless):
-            return True
-        if not may_become_text:
-            evidence.add(CodeEvidence.from_summary(self._fractions.get(column, [])))
-        if value := evidence.doubtful():
-            refresh = "" if may_become_text else f" and run a full refresh, since it is stored as {known}"
+        if known in (None, "bigint"):
+            unless = {"list", "address"} if known else {"list"} if self._settings.decimal else set()
+            return evidence.are_codes(unless=unless)
+        if value := evidence.changed_code():
             raise DataError(
                 f"The column {name!r} has the value {value}, which as a number is the same as {float(value):g}. If it "
-                f"holds codes or versions, pass columns={{{name!r}: 'text'}}{refresh}. If it holds numbers, pass "
-                f"columns={{{name!r}: {'double' if may_become_text else known!r}}}."
+                f"holds codes or versions, pass columns={{{name!r}: 'text'}} and run a full refresh, since it is "
+                f"stored as {known}. If it holds numbers, pass columns={{{name!r}: {known!r}}}."
             )
-        if not named and (summary := evidence.summary()):
-            self._fractions[column] = summary
         return False
 
     def _codes_beside_commas(self) -> Iterator[str]:
@@ -223,8 +204,8 @@ class TypeInference:
         for table in self._tables.values():
             if table.delimiter == ";" and "," in self._certain_notations(table):
                 for name, found in table.profiles.items():
-                    padded = found.evidence.padded and not found.evidence.quantity
-                    if padded and found.notations and found.certain == {"."} and not self._known_type(name):
+                    pointed = found.notations and found.certain == {"."}
+                    if pointed and found.evidence.is_padded and not self._known_type(name):
                         yield name
 
     def _certain_notations(self, table: _File) -> set[str]:
@@ -288,9 +269,9 @@ class TypeInference:
             return agreed[0]
         if "dmy" in possible and found.dotted and "mdy" not in certain:
             return "dmy"  # where dates are written with dots, the day comes first
-        # 987 beside 1.234 is how thousands are written, and in a single column no comma separates anything.
-        separated = commas and len(table.profiles) > 1
-        if separated and "." in possible and "," not in value and "," not in certain and not found.unmarked:
+        # 987 beside 1.234 is how thousands are written, unlike 2, and in a single column no comma separates anything.
+        usual = commas and len(table.profiles) > 1 and found.digits <= value.find(".")
+        if usual and "." in possible and "," not in value and "," not in certain:
             self._log.warning(
                 "%s: %r in the column %r is read with a decimal point, as is usual where commas separate fields. %s",
                 place,

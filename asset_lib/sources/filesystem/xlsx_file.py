@@ -15,6 +15,7 @@ from asset_lib.definitions.markers import Unreadable
 from asset_lib.errors import DataError, did_you_mean, needs_extra
 from asset_lib.schema.naming import find_name, plain_name
 from asset_lib.sources.filesystem.cells import SAMPLE_ROWS, Cells, Header, Row, check_header, check_width, is_blank
+from asset_lib.sources.filesystem.codes import QUANTITY_NAME
 from asset_lib.sources.filesystem.footer import without_footer
 from asset_lib.sources.filesystem.merged_cells import MergedCells, Repeat
 from asset_lib.sources.filesystem.options import FileSettings
@@ -22,7 +23,7 @@ from asset_lib.sources.filesystem.totals import NUMBER
 from asset_lib.sources.filesystem.type_inference import TypeInference
 
 _BLOCK_CELLS = 200_000
-_LABEL_NAME = re.compile(r"(.*_)?(year|quarter|month|week|day|no|nr)")
+_LABEL_NAME = re.compile(r"(.*_)?(year|quarter|month|week|day|no|nr|num|number|order|invoice)")
 _CODE = re.compile(r"0\d+")
 
 
@@ -139,18 +140,20 @@ def _blocks(
         header = Header(cells[0], settings)
         for number, row in zip(numbers[1:], cells[1:], strict=True):
             for at in (at for at, cell in enumerate(row) if isinstance(cell, Repeat)):
-                row[at] = _repeated(row[at], header.names[at], f"{name}, row {number}", settings, inference)
+                row[at] = _repeated(row[at], at, header.names[at], f"{name}, row {number}", settings, inference)
         marks = {
             column: pa.array([type(row[at]) is _Number for row in cells[1:]]) for at, column in enumerate(header.names)
         }
         yield Cells(name, header.columns(cells[1:]), len(block), numbers[1:].__getitem__, None, marks, header.unnamed)
 
 
-def _repeated(cell: Any, column: str, place: str, settings: FileSettings, inference: TypeInference) -> str:
+def _repeated(cell: Any, at: int, column: str, place: str, settings: FileSettings, inference: TypeInference) -> str:
     """What a further cell of a merged range holds. A label belongs to each row, but an amount may count only once."""
     value: str = cell.original
     is_number = (isinstance(value, _Number) or NUMBER.fullmatch(value.strip())) and not _CODE.fullmatch(value)
-    if not is_number or inference.is_label(column) or _LABEL_NAME.fullmatch(plain_name((column,))):
+    plain = plain_name((column,))
+    numbers_groups = at == 0 and value.isdecimal() and not QUANTITY_NAME.fullmatch(plain)
+    if not is_number or numbers_groups or inference.is_label(column) or _LABEL_NAME.fullmatch(plain):
         return value
     if settings.repeat_merged is None:
         raise DataError(
