@@ -99,7 +99,7 @@ def test_an_empty_list_may_come_with_a_harmless_message(api, said):
     [
         [{"status": "error", "message": "disk full"}],
         [{"id": 1, "ok": False, "errors": ["x"]}, {"id": 2, "error": "x"}],
-        {"id": 7, "amount": None, "success": False, "error": "card declined"},
+        {"id": 7, "success": False, "error": "card declined", "amount": 5, **dict.fromkeys("abcd", 1)},
         {"job_id": 7, "status": "failed", "error": "timeout", "took": 60},
         {"job_id": 7, "status": "failed", "error": {"message": "timeout"}, "took": 60},
         {"id": 7, "status": "failed"},
@@ -159,6 +159,22 @@ def test_an_id_with_only_an_error_is_a_record_once_its_fields_are_declared(api):
         with pytest.raises(al.SourceError, match="declare status, error in columns"):
             api.read(ctx)
         assert api.read(ctx, columns={"status": "text", "error": "text"}) == [record]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"id": "req-1", "error": "the reason", "plan": "free", "used": 100},
+        {"id": "req-1", "status": "error", "message": "the reason", "server": "eu1"},
+        {"id": "req-1", "success": False, "error": {"code": 101, "info": "the reason"}, "took": 3},
+        {"id": "req-1", "status": "failed", "message": "Invalid API key is the reason", "took": 3},
+    ],
+)
+def test_an_error_with_an_id_and_other_fields_is_no_first_row(api, body):
+    api.answers(body)
+    with pytest.raises(al.SourceError, match=r"(?s)the reason.*If it is a record, declare"):
+        api.read()
+    assert api.read(data_selector="$") == [body]
 
 
 def test_a_sparse_record_is_no_failure(api):

@@ -285,6 +285,35 @@ def test_a_window_gets_the_rows_at_its_start_from_an_exclusive_bound(api, duck, 
     assert duck.column("select extract(day from u) from t order by u") == [2, 3, 4]
 
 
+def test_a_tie_with_a_cursor_of_dates_is_loaded_where_the_request_has_an_end(api):
+    exclusive(api, rows := [{"u": "2024-03-02"}], "from")
+    ctx = context(start=datetime(2024, 3, 2).date(), target="t")
+    assert api.read(ctx, cursor="u", params={"from": "{start}", "to": "{end}"}) == rows
+
+
+@pytest.mark.parametrize("refusal", [Reply({"message": "beyond your plan"}, 403), {"error": "too old"}])
+def test_an_api_may_refuse_an_earlier_start(api, refusal):
+    rows = [{"u": "2024-03-04T08:00:00Z"}]
+    api.answer = lambda call: refusal if call.query["from"] < "2024-03-04" else rows
+    ctx = context(window=al.Window("2024-03-04", "2024-03-05"), target="t")
+    assert api.read(ctx, partition_by="u", params={"from": "{start}", "to": "{end}"}) == rows
+
+
+@pytest.mark.parametrize(("second", "end", "more"), [(42, {}, 0), (0, {}, 1), (0, {"to": "{end}"}, 1)])
+def test_looking_for_ties_does_not_read_every_page_again(api, second, end, more):
+    rows = [{"id": n, "u": f"2024-03-04T{n + 10}:00:00Z"} for n in range(10)]
+
+    def answer(call):
+        found = [row for row in rows if row["u"] < call.query.get("to", "~")][int(call.query.get("cursor", 0)) :]
+        return {"data": found[:2], "next": found[2]["id"] if found[2:] else None}
+
+    api.answer = answer
+    ctx = context(start=datetime(2024, 3, 4, 9, 15, second, tzinfo=UTC), target="t")
+    paginator = {"type": "cursor", "cursor_path": "next"}
+    assert api.read(ctx, cursor="u", params={"from": "{start}", **end}, paginator=paginator) == rows
+    assert len(api.calls) == 5 + more
+
+
 @pytest.mark.parametrize("report", ["by week", "total on the last day", "refuses other days"])
 def test_asking_again_from_an_earlier_start_adds_nothing_to_a_report(api, report):
     def answer(call):

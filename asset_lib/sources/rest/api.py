@@ -79,24 +79,20 @@ class _Endpoint(ResponseOptions):
         target = self._target(resource, ctx, tuple(step for kind, step in steps if kind == "map"))
         earlier = EarlierStart(resource, ctx, ranged, steps) if ranged and "start" in self.names else None
 
-        def read(ctx: Context, options: ResponseOptions = self) -> Pages:
+        def read(ctx: Context, concurrency: int = concurrency) -> Pages:
             filler = TemplateFiller(ctx, parent, bool(ranged), earlier)
             request = client.prepare(self.method, filler.url(self.path), **filler.fill(self.parts))
             in_order = ranged and self.sorted_by in (ranged, f"-{ranged}")
             until = partial(self._passes_range, ctx=ctx) if in_order else None
-            return client.read(request, options, target, concurrency, until)
+            return client.read(request, self, target, concurrency, until)
 
         if not earlier:
             return read(ctx)
         resumes = ctx.target and not (ctx.window or resource.is_whole)
         rereads = resumes and self.idempotent and self.check_shifts and not self.sorted_by
-        # An API that refuses an earlier start has no rows to give for it.
-        refusable = copy(self)
-        refusable.statuses = {**dict.fromkeys((400, 404, 422), "ignore"), **self.statuses}
-        return earlier.with_ties(
-            with_edits(read, ctx, resource, merges=target.merges) if rereads else read(ctx),
-            partial(read, options=refusable) if self.idempotent else None,
-        )
+        pages = with_edits(read, ctx, resource, merges=target.merges) if rereads else read(ctx)
+        ask_again = partial(read, concurrency=1) if self.idempotent else None  # it may need only the first page
+        return earlier.with_ties(pages, ask_again, has_end=bool({"end", "last"} & set(self.names)))
 
     def _target(self, resource: Resource, ctx: Context, maps: tuple[Any, ...]) -> TargetTable:
         added_by_us = {PARTITION, *(resource.included if isinstance(resource, Dependent) else ())}

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from asset_lib.definitions.context import Context
 from asset_lib.definitions.options import Record
 from asset_lib.definitions.resources import Resource
-from asset_lib.errors import DataError
+from asset_lib.errors import DataError, SourceError
 from asset_lib.schema.naming import snake_case
 from asset_lib.sources.record_fields import field_values
 
@@ -23,8 +23,10 @@ if TYPE_CHECKING:
     from asset_lib.extract.ordering import OrderedValues
 
 Pages = Generator[list[Record]]
+Read = Callable[[Context], Pages]
 _STEPS = [timedelta(seconds=1), timedelta(minutes=1), timedelta(hours=1), *map(timedelta, range(1, 367))]
 _EXCLUSIVE = {"after", "gt", "greater", "newer", "later", "oldest"}
+_RANGE = {"from", "start", "begin", "min"}
 _INCLUSIVE = {"gte", "ge", "gteq", "eq", "equal", "equals", "or", "between"}
 
 
@@ -42,7 +44,8 @@ class EarlierStart:
 
     def start(self, value: Any, label: str, format: str | None, spell: Callable[[Any], Any]) -> Any:
         """What to send for `{start}`. `label` is the parameter's name and the text before the value."""
-        sent, included = spell(value), _is_included(label, days=bool(self.ctx.window) and is_day_format(format))
+        days, odd = is_day_format(format), isinstance(value, datetime) and bool(value.second)
+        sent, included = spell(value), _is_included(label, days=days and bool(self.ctx.window), odd=odd and not days)
         covered = not self.ctx.window and (not self._may_tie or (self.resource.lookback and not format))
         if included or covered or not self.ctx.target:  # only a load drops the rows that come again
             return sent
@@ -54,24 +57,31 @@ class EarlierStart:
         self._spell = spell if earlier != sent else None
         return sent
 
-    def with_ties(self, pages: Iterator[list[Record]], ask_again: Callable[[Context], Pages] | None) -> Pages:
+    def with_ties(self, pages: Iterator[list[Record]], ask_again: Read | None, *, has_end: bool) -> Pages:
         """If no row at the start comes, asks again from just before it, and adds only the rows at the start."""
-        ctx, reached = self.ctx, False
+        ctx, reached, rising, edges = self.ctx, False, True, list[Any]()
         holds_text = not ctx.window and self._may_tie and isinstance(ctx.start, str | None)
         for records in self._holding_text_cursor(pages) if holds_text else pages:
             if self._spell and ctx.start is not None and not reached:
-                reached = any(place <= 0 for place in self._places(records))
+                for each in self._values(records):
+                    rising &= each.ascending
+                    edges += each.extremes()
+                    reached |= any(self._place(value) <= 0 for value in each.extremes())
             yield records
         if reached or not ask_again or not self._spell or ctx.start is None:
             return
         self._asks_again = True
-        if ctx.end is not None:  # a narrow request first, since few windows have a row at their very start
-            narrow = copy(ctx)
-            narrow.end = min(ctx.end, ctx.start + (_STEPS[0] if isinstance(ctx.start, date) else 1))
-            with closing(ask_again(narrow)) as found:
-                if not any(map(self._at_start, found)):
-                    return
-        yield from filter(None, map(self._at_start, ask_again(ctx)))
+        if has_end and not isinstance(ctx.start, str):  # a narrow request first, since it mostly finds nothing
+            unit = _STEPS[0] if isinstance(ctx.start, datetime) else timedelta(1) if isinstance(ctx.start, date) else 1
+            narrow, just_after = copy(ctx), ctx.start + unit
+            narrow.end = just_after if ctx.end is None else min(ctx.end, just_after)
+            if not any(map(self._at_start, _unless_refused(ask_again(narrow)))):
+                return
+        oldest_first = rising and len(set(edges)) > 1 and edges == sorted(edges)
+        for records in _unless_refused(ask_again(ctx)):
+            yield self._at_start(records)
+            if oldest_first and 1 in self._places(records):
+                return
 
     def _holding_text_cursor(self, pages: Iterator[list[Record]]) -> Pages:
         """Text has no value just before another, so the cursor stops at the second highest that was read."""
@@ -111,14 +121,16 @@ class EarlierStart:
         near = any(place <= 0 for place in self._places(records))
         return [record for record in records if 0 in self._places([record])] if near else []
 
-    def _places(self, records: list[Record]) -> Iterator[int]:
-        """Where the lowest and highest values lie: before the start (-1), at it as it is sent (0), or after it (1)."""
+    def _places(self, records: list[Record]) -> list[int]:
+        return [self._place(value) for each in self._values(records) for value in each.extremes()]
+
+    def _place(self, value: Any) -> int:
+        """Where it lies: before the start (-1), at it as it is sent (0), or after it (1)."""
         assert self._spell
-        for value in (value for each in self._values(records) for value in each.extremes()):
-            start = self.ctx.start
-            if date in (type(value), type(start)):
-                value, start = (each.date() if isinstance(each, datetime) else each for each in (value, start))
-            yield -1 if value < start else int(value != start and self._spell(value) != self._spell(start))
+        start = self.ctx.start
+        if date in (type(value), type(start)):
+            value, start = (each.date() if isinstance(each, datetime) else each for each in (value, start))
+        return -1 if value < start else int(value != start and self._spell(value) != self._spell(start))
 
     def _values(self, records: list[Record]) -> list[OrderedValues]:
         from asset_lib.extract.extraction import apply_steps
@@ -136,13 +148,27 @@ class EarlierStart:
         return []
 
 
+def _unless_refused(pages: Pages) -> Pages:
+    """An API that refuses an earlier start has no rows to give for it."""
+    with closing(pages):
+        try:
+            yield next(pages, [])
+        except SourceError as error:
+            if error.retryable:
+                raise
+        yield from pages
+
+
 def is_day_format(format: str | None) -> bool:
     """Whether it is a strftime pattern with no time of day."""
     return format is not None and "%" in format and not re.search(r"%-?[HITRXcs]", format)
 
 
-def _is_included(label: str, *, days: bool) -> bool | None:
-    """Whether the API gives the rows at a bound of this name, or `None` if the name does not tell."""
+def _is_included(label: str, *, days: bool, odd: bool) -> bool | None:
+    """Whether the API gives the rows at a bound of this name, or `None` if only its answer can tell.
+
+    An `odd` moment, such as 10:15:42, is no start of a report's period, so it does no harm to take it as left out.
+    """
     clause = re.split(r"[&?,]|\band\b", label, flags=re.IGNORECASE)[-1]
     if operator := re.search(r">(=?)\W*$", clause):
         return bool(operator[1])
@@ -150,4 +176,5 @@ def _is_included(label: str, *, days: bool) -> bool | None:
     if words & _INCLUSIVE:
         return True
     # An id must be one that exists. In a window of whole days, `since` is commonly a report's first day.
-    return False if "id" not in words and (words & _EXCLUSIVE or ("since" in words and not days)) else None
+    left_out = words & _EXCLUSIVE or ("since" in words and not days) or (odd and words & _RANGE)
+    return False if left_out and "id" not in words else None

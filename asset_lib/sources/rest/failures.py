@@ -26,6 +26,8 @@ _BOILERPLATE = re.compile(
     r"retry\w*|version|jsonrpc|warnings?|hint|meta(data)?"
 )
 _WRAPPERS = ("data", "items", "results", "records", "payload", "body")
+_RICH = 5
+"""So many fields of data are more than a report of a failure has."""
 _HOLDER = re.compile(r"(response)?(meta(data)?|status|header)|result|response")
 _FAILED = re.compile(
     r"(\w+[_ -])?(err(or)?|fail(ed|ure)?|denied)|ko|nok|not.?ok|unauthori[sz]ed|forbidden|invalid.?request|"
@@ -37,11 +39,12 @@ _SUCCEEDED = re.compile(r"^(?!.*\b(not|un\w+)\b).*(\bsucce|\bretrieved|\bfetched
 # An API's own numbers for errors. Round ones, such as 1000 and 20000, commonly mean success.
 _ERROR_NUMBER = re.compile(r"-\d+|(?![12]0+$)\d{4,6}")
 _UNFINISHED = re.compile(r"pending|queued|processing|running|in.?progress|accepted|not.?ready", re.IGNORECASE)
-_TROUBLE = re.compile(
-    r"quota|limit (exceeded|reached)|denied|invalid|expired|unauthori[sz]ed|forbidden|error|fail|log ?in|sign ?in|"
-    r"credentials|authenticat|permission|went wrong",
+_ACCESS = re.compile(
+    r"quota|limit (exceeded|reached)|unauthori[sz]ed|forbidden|log ?in|sign ?in|credentials|authenticat|permission|"
+    r"api.?key|(invalid|expired|access).token",
     re.IGNORECASE,
 )
+_TROUBLE = re.compile(rf"{_ACCESS.pattern}|denied|invalid|expired|error|fail|went wrong", re.IGNORECASE)
 _NO_TROUBLE = re.compile(
     r"\b(no|0|zero|without) (\w+ )?(fail(ed|ing|ures?)|errors?|invalid|expired|denied|unauthori[sz]ed)\b", re.IGNORECASE
 )
@@ -122,9 +125,12 @@ def failure_instead(
     counted = bool(own) and all(type(record[key]) in (int, float) and "code" not in key.lower() for key in signals)
     counted &= "status" not in signals
     usual = [key for key in stored if not is_about_failure(key) and key not in _WRAPPERS]
-    if explained and not counted and not data_fields(record, key_fields):
+    data = data_fields(record, key_fields)
+    if explained and not counted and not data:
         # An id or a name may be the request's, or the error's.
         return None if own and set(signals) <= set(stored) and set(usual) <= set(record) else failure
+    if explained and not counted and not usual and len(data) < _RICH and not _is_failed_thing(record, explained):
+        return failure  # with no table to compare it with, a few more fields may be the error's too
     if any(plain_key(key) in ("id", "uuid", "guid") or key in key_fields for key in own):
         return None
     if any(isinstance(record[key], list) and key not in stored for key in signals):  # errors beside partial data
@@ -134,6 +140,13 @@ def failure_instead(
     refused = any(_SUCCESS.fullmatch(plain_key(key)) for key in signals) and len(filled) - len(own) > 1
     named = any(map(_IDENTIFIER.fullmatch, own)) and not refused
     return None if named or counted or 2 * len(own) > len(filled) else failure
+
+
+def _is_failed_thing(record: Record, explained: list[str]) -> bool:
+    """A job or a payment has the state `failed`, and its words are not about our request."""
+    words = " ".join(str(record[key]) for key in explained)
+    failed = any(str(record.get(key)).lower() == "failed" for key in ("status", "state"))
+    return failed and not (_ACCESS.search(words) or re.search(r"(?i)request|rate.?limit|internal|server|again", words))
 
 
 def explains_failure(record: Record, known: Collection[str]) -> bool:
