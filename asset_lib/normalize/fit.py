@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asset_lib.codec import SURE_DIGITS
-from asset_lib.normalize.printing import as_text
+from asset_lib.normalize.printing import as_text, without_exponents
 from asset_lib.normalize.timestamps import DAY, NAIVE, ZONE, parse_timestamps, without_padding
 from asset_lib.schema.arrow_types import arrow_type
 from asset_lib.schema.plan import Route
@@ -119,8 +119,7 @@ def _decimals(text: pa.Array, type_: str) -> pa.Array:
     precision, scale = decimal_digits(type_)
     whole = "0" if precision == scale else rf"(0|[1-9]\d{{0,{precision - scale - 1}}})"
     if pc.match_substring(text, "e", ignore_case=True).true_count:
-        numbers = matching(text, NUMBER).to_pylist()
-        text = pa.array([number and f"{Decimal(number):f}" for number in numbers], pa.string())
+        text = without_exponents(matching(text, NUMBER))
     text = pc.replace_substring_regex(text, rf"(\.\d{{{max(scale, 1)}}})0+$", r"\1")
     fraction = rf"\.\d{{1,{scale}}}" if scale else r"\.0"
     return cast_each(matching(text, f"-?{whole}({fraction})?"), arrow_type(type_))

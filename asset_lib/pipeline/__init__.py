@@ -145,26 +145,16 @@ class Pipeline:
         from asset_lib.load.attempt import execute
 
         assets = self._selected(select)
-        arguments = (
-            self._context,
-            window,
-            partition,
-            run_id,
-            limit,
-            full_refresh,
-            secrets,
-            log,
-            on_progress,
-            drop_history,
+        run = Run(
+            self._context, window, partition, run_id, limit, full_refresh, secrets, log, on_progress, drop_history
         )
-        run = Run(*arguments)
         run.check(assets)
         with self.destination.staying_connected():
             if self.graph:
                 from asset_lib.models.build.model_run import ModelRun
                 from asset_lib.models.running import run_steps
 
-                return run_steps(ModelRun(*arguments, graph=self.graph), assets, list(self.assets))
+                return run_steps(ModelRun(**vars(run), graph=self.graph), assets, list(self.assets))
             resources = (each for each in assets if isinstance(each, Resource))
             return Report(run.step(each.name, partial(execute, each, run)) for each in resources)
 
@@ -222,10 +212,7 @@ class Pipeline:
         """The latest rows of `_al_loads`, newest first."""
         from asset_lib.pipeline.maintenance import recent_loads
 
-        assets = self._selected(select)
-        # A model's are recorded in its own dataset.
-        datasets = {self.dataset if isinstance(each, Resource) else each.target.dataset for each in assets}
-        return recent_loads(self._context, assets, datasets, limit)
+        return recent_loads(self._context, self._selected(select), limit)
 
     def state(self, select: Selection = None) -> list[dict[str, Any]]:
         """The stored `cursor` and `state` of each `resource` and `partition`."""
@@ -251,7 +238,7 @@ class Pipeline:
         assets = [asset for name, asset in self.assets.items() if name in names]
         if self.environment is None:
             return assets
-        for name in (name for name in given or () if isinstance(self.assets.get(name), Resource)):
+        if name := next((name for name in given or () if isinstance(self.assets.get(name), Resource)), None):
             raise ConfigError(
                 f"{name!r} is a resource, and an environment only builds models. It reads the real table."
             )

@@ -19,30 +19,28 @@ _REJECTED_COLUMNS = ("resource", "table_name", "action", "reason", "record", "lo
 
 
 def rejected_rows(pipeline: PipelineContext, resources: Sequence[Resource]) -> pa.Table:
-    return _rows(pipeline, REJECTED, _REJECTED_COLUMNS, resources, "order by load_id, row_id", pipeline.dataset)
+    with pipeline.destination.read(pipeline.dataset) as session:
+        catalog = Catalog(session)
+        tests = [rejected_from(catalog, each) for each in resources]
+        return _rows(catalog, REJECTED, _REJECTED_COLUMNS, tests, "order by load_id, row_id")
 
 
-def recent_loads(pipeline: PipelineContext, assets: Sequence[Any], datasets: set[str], limit: int) -> pa.Table:
-    order = f"order by committed_at desc limit {int(limit)}"
-    found = [
-        _rows(pipeline, LOADS, list(TABLES[LOADS]), assets, order, each) for each in datasets or [pipeline.dataset]
-    ]
+def recent_loads(pipeline: PipelineContext, assets: Sequence[Any], limit: int) -> pa.Table:
+    # A model's are recorded in its own dataset.
+    datasets = {pipeline.dataset if isinstance(each, Resource) else each.target.dataset for each in assets}
+    order, found = f"order by committed_at desc limit {int(limit)}", []
+    for dataset in datasets or [pipeline.dataset]:
+        with pipeline.destination.read(dataset) as session:
+            catalog = Catalog(session)
+            tests = [catalog.where(pipeline=pipeline.name, resource=each.name) for each in assets]
+            found.append(_rows(catalog, LOADS, list(TABLES[LOADS]), tests, order))
     return pa.concat_tables(found).sort_by([("committed_at", "descending")]).slice(0, limit)
 
 
-def _rows(
-    pipeline: PipelineContext, table: str, columns: Sequence[str], resources: Sequence[Any], order: str, dataset: str
-) -> pa.Table:
-    with pipeline.destination.read(dataset) as session:
-        catalog = Catalog(session)
-        tests = [
-            catalog.where(pipeline=pipeline.name, resource=each.name)
-            if table == LOADS
-            else rejected_from(catalog, each)
-            for each in resources
-        ]
-        where = " or ".join(f"({test})" for test in tests) or "false"
-        rows = [dict(zip(columns, row, strict=True)) for row in catalog.select(table, columns, f"{where} {order}")]
+def _rows(catalog: Catalog, table: str, columns: Sequence[str], tests: Sequence[str], order: str) -> pa.Table:
+    """Those that meet any of `tests`."""
+    where = " or ".join(f"({test})" for test in tests) or "false"
+    rows = [dict(zip(columns, row, strict=True)) for row in catalog.select(table, columns, f"{where} {order}")]
     return pa.Table.from_batches([record_batch({name: TABLES[table][name] for name in columns}, rows)])
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from asset_lib.errors import ConfigError, did_you_mean
+from asset_lib.models.compile.walk import reachable
 
 if TYPE_CHECKING:
     from asset_lib.models.compile.graph import Graph
@@ -72,16 +73,14 @@ def _matching(pipeline: Selectable, method: str | None, value: str) -> set[str]:
 
 
 def _reached(start: set[str], edges: Edges, depth: str | None) -> set[str]:
-    found, wave = set(start), start
-    for _ in range(0 if depth is None else int(depth) if depth else len(edges)):
-        if not (wave := {other for name in wave for other in edges.get(name, ())} - found):
-            break
-        found |= wave
-    return found
+    """`depth` is the number beside a selector's `+`: empty for no limit, and `None` where there is no `+`."""
+    if depth is None:
+        return start
+    return set(reachable(start, lambda name: edges.get(name, ()), int(depth) if depth else None))
 
 
 def in_order(needs: Edges) -> list[str]:
-    """Each after all that it needs, and otherwise as given."""
+    """Each after all that it needs, and otherwise as given. `graphlib` would put all that need nothing first."""
     done: dict[str, None] = {}
     stack = list(reversed(list(needs)))
     while stack:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+from asset_lib.models.compile.walk import reachable
 from asset_lib.schema.description import ColumnName, Step, TableInfo, TableName
 from asset_lib.state.catalog import CHECKS, LOADS, Catalog
 
@@ -30,16 +31,12 @@ class Column:
     source_field: str | None = None
     """In a loaded table: where its values are in the source's records."""
     sources: list[Column] = field(default_factory=list, repr=False)
-    feeds: list[Column] = field(default_factory=list, repr=False)
+    read_by: list[Column] = field(default_factory=list, repr=False)
 
     @property
     def origins(self) -> list[Column]:
         """The columns at the far end of its lineage."""
-        found, seen = list(self.sources), {self, *self.sources}
-        for column in found:
-            found += [each for each in column.sources if each not in seen]
-            seen.update(column.sources)
-        return [column for column in found if not column.sources]
+        return [column for column in reachable(self.sources, lambda each: each.sources) if not column.sources]
 
 
 @dataclass
@@ -157,7 +154,7 @@ class Facts:
             column.type, column.description = info.type if info.type != "unknown" else "", info.description
             column.sources = [self._column(each) for each in info.sources]
             for source in column.sources:
-                source.feeds.append(column)
+                source.read_by.append(column)
         known = self._pipeline.known.values() if table.dataset == self._pipeline.dataset else ()
         for stored in (each for family in known for each in family.tables.values() if each.name == table.name):
             prefix = "".join(f"{'.'.join(path)}[]." for path in stored.path)

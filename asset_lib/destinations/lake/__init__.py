@@ -7,8 +7,8 @@ The write semantics run as SQL in an embedded DuckDB (`session`), over the files
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
@@ -49,19 +49,15 @@ class Lake(Destination):
     @abstractmethod
     def table_format(self, store: Store, dataset: str) -> TableFormat: ...
 
-    @contextmanager
-    def read(self, dataset: str) -> Iterator[Session]:
+    def read(self, dataset: str) -> AbstractContextManager[Session]:
         from asset_lib.destinations.lake.access import reading
 
-        with reading(self, dataset) as session:
-            yield session
+        return reading(self, dataset)
 
-    @contextmanager
-    def write(self, dataset: str, locks: Sequence[str]) -> Iterator[Session]:
+    def write(self, dataset: str, locks: Sequence[str]) -> AbstractContextManager[Session]:
         from asset_lib.destinations.lake.access import writing
 
-        with writing(self, dataset, locks) as session:
-            yield session
+        return writing(self, dataset, locks)
 
     def query(self, sql: str, dataset: str) -> pa.Table:
         from asset_lib.destinations.lake.access import query

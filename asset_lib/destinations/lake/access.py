@@ -20,7 +20,7 @@ from asset_lib.destinations.lake.commit import commit, mergeable
 from asset_lib.destinations.lake.dataset import Dataset
 from asset_lib.destinations.lake.engine import connect
 from asset_lib.destinations.lake.log import FellBehind
-from asset_lib.destinations.lake.models import ModelSession
+from asset_lib.destinations.lake.model_session import ModelSession
 from asset_lib.destinations.lake.record import Record
 from asset_lib.destinations.lake.session import LakeSession
 from asset_lib.destinations.lake.store import Store, store_at
@@ -39,9 +39,9 @@ _LIBRARIES = (
     "aiohttp",
     "pyarrow",
 )
-_PASSING = re.compile("IO|Timeout|Connection|Operational|CommitStateUnknown|Server|Unavailable|Client[A-Z]\\w+Error")
+_RETRYABLE = re.compile("IO|Timeout|Connection|Operational|CommitStateUnknown|Server|Unavailable|Client[A-Z]\\w+Error")
 _VANISHED = re.compile("No files found|No such file|FileNotFound")
-_LASTING = re.compile(
+_FINAL = re.compile(
     "Permission denied|Access ?Denied|Forbidden|NoSuchBucket|bucket does not exist|credentials|name too long", re.I
 )
 
@@ -65,10 +65,10 @@ def _translating(lake: Lake) -> Iterator[None]:
         if not isinstance(error, OSError) and type(error).__module__.partition(".")[0] not in _LIBRARIES:
             raise
         text = f"{lake!r}: {error}"
-        passing = isinstance(error, OSError) or _PASSING.search(type(error).__name__)
-        lasting = isinstance(error, PermissionError | NotADirectoryError) or _LASTING.search(text)
+        retryable = isinstance(error, OSError) or _RETRYABLE.search(type(error).__name__)
+        final = isinstance(error, PermissionError | NotADirectoryError) or _FINAL.search(text)
         masked = lake.address.masked(text)
-        raise DestinationError(masked, retryable=bool(passing and not lasting)) from (error if masked == text else None)
+        raise DestinationError(masked, retryable=bool(retryable and not final)) from (error if masked == text else None)
 
 
 @contextmanager
@@ -107,18 +107,18 @@ def reading(lake: Lake, name: str) -> Iterator[LakeSession]:
 def writing(lake: Lake, name: str, locks: Sequence[str]) -> Iterator[LakeSession]:
     with _transaction(lake, name, locks) as session:
         yield session
-    crowded = [
+    fragmented = [
         table.name
         for table in session.opened.values()
         if session.pinned.format.atomic and table.changed and any(mergeable(table.files))
     ]
-    if crowded:
+    if fragmented:
         # In a commit of its own, which tells streaming readers that no row changed. The load stands without it.
         try:
-            with suppress(CommitAgain), _transaction(lake, name, [], same_rows=True) as tidying:
-                for table in map(tidying.open, crowded):
+            with suppress(CommitAgain), _transaction(lake, name, [], same_rows=True) as compaction:
+                for table in map(compaction.open, fragmented):
                     for files in mergeable(table.files):
-                        tidying.merge_files(table, files)
+                        compaction.merge_files(table, files)
         except Error as error:
             logging.getLogger("asset_lib").warning("Small files were not merged: %s", error)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from asset_lib.destinations.base import LostRace
 from asset_lib.destinations.interruption import raise_if_stopped
 from asset_lib.destinations.lake.dataset import is_private
-from asset_lib.destinations.lake.neighbours import check_new_columns, check_partitions, check_writable
+from asset_lib.destinations.lake.other_tools import check_new_columns, check_partitions, check_writable
 from asset_lib.destinations.lake.record import Record
 from asset_lib.destinations.lake.session import LakeSession, OpenTable
 from asset_lib.destinations.lake.tables import Change, DataFile
@@ -82,11 +82,11 @@ def _record(
                 same_rows,
                 table.keeps_rows,
             )
-            _check_against_neighbours(session, table, record.changes[table.name])
+            _check_against_other_tools(session, table, record.changes[table.name])
     return record
 
 
-def _check_against_neighbours(session: LakeSession, table: OpenTable, change: Change) -> None:
+def _check_against_other_tools(session: LakeSession, table: OpenTable, change: Change) -> None:
     """Before the commit, since a record that a table cannot take would hold up the whole dataset."""
     if not (table.base and table.base.layout):
         return

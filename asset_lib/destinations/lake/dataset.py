@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from asset_lib.destinations.lake.log import Log
-from asset_lib.destinations.lake.neighbours import check_writable
+from asset_lib.destinations.lake.other_tools import check_writable
 from asset_lib.destinations.lake.rebase import rebased
 from asset_lib.destinations.lake.record import Record
 from asset_lib.destinations.lake.tables import Change, DataFile, Definition, Snapshot, TableFormat

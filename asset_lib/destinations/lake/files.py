@@ -50,7 +50,7 @@ class ParquetFiles:
             nulls = ", ".join(f"{cast('null', type_)} as {quote(name)}" for name, type_ in definition.columns.items())
             return f"select {nulls} where false"
         paths = [literal(file.under(folder)) for file in files]
-        in_path = {s.column: n for n, s in enumerate(definition.splits) if not (s.period or self.self_contained)}
+        in_path = {} if self.self_contained else definition.partition_columns
         values, fields = [], []
         for number, (name, type_) in enumerate(definition.columns.items()):
             # Numbered, since a column may be named like one of the reader's own.
@@ -63,8 +63,10 @@ class ParquetFiles:
                 fields.append(f"{literal(name)}: {{name: '{value}', type: {stored}, default_value: null}}")
             value = _CONVERSIONS[type_][1].format(value) if type_ in _CONVERSIONS else cast(value, type_)
             values.append(f"{value} as {quote(name)}")
+        if places:
+            values += [FILE, f"file_row_number as {ROW}"]
         return (
-            f"select {', '.join(values)}{f', {FILE}, file_row_number as {ROW}' * places} "
+            f"select {', '.join(values)} "
             f"from read_parquet([{', '.join(paths)}], schema = map {{{', '.join(fields)}}}, "
             f"filename = '{FILE}', hive_partitioning = false, can_have_nan = true)"
         )

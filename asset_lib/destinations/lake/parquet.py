@@ -13,7 +13,7 @@ from asset_lib.destinations.lake.tables import LOG_FOLDER, Change, DataFile, Def
 from asset_lib.errors import ConfigError
 
 # Readers pass over it, and it keeps a table with no rows from looking dropped.
-_MARK = "_SUCCESS"
+_SUCCESS_FILE = "_SUCCESS"
 _HIDDEN = re.compile(r"(^|/)[._]")
 
 
@@ -24,7 +24,7 @@ class ParquetFormat(TableFormat):
         return f"{self.root}/{LOG_FOLDER}/drafts/{table}"
 
     def check(self, table: str, definition: Definition) -> None:
-        for name in (split.name for split in definition.splits if split.name.startswith("_")):
+        if name := next((split.name for split in definition.splits if split.name.startswith("_")), None):
             raise ConfigError(
                 f"{table} cannot be split by {name}, since readers of Parquet folders skip names that start with _. "
                 "Put the value in a field of your own, and name that in file_partitions."
@@ -49,7 +49,7 @@ class ParquetFormat(TableFormat):
 
     def commit(self, table: str, on: Snapshot | None, number: int, definition: Definition, change: Change) -> bool:
         folder, drafts = self.folder(table), self.draft_folder(table)
-        self.store.create(f"{folder}/{_MARK}", b"")
+        self.store.create(f"{folder}/{_SUCCESS_FILE}", b"")
         for file in change.added:
             with suppress(FileNotFoundError):  # another writer has moved it
                 self.store.move(file.under(drafts), file.under(folder))

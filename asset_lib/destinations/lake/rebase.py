@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from asset_lib.destinations.lake.engine import stored_files
 from asset_lib.destinations.lake.files import ParquetFiles, difference
 from asset_lib.destinations.lake.log import file_prefix
-from asset_lib.destinations.lake.tables import Change, DataFile, Definition, Snapshot, TableFormat
+from asset_lib.destinations.lake.tables import Change, Definition, Snapshot, TableFormat
 from asset_lib.destinations.statements import Split
 from asset_lib.errors import DestinationError
 from asset_lib.schema.naming import ID
@@ -30,7 +29,8 @@ def rebased(
     if ours.same_rows:  # small files can be merged another time
         return replace(ours, added=[], removed=[])
     # It has rewritten files that we rewrote too. Take the rows that we removed out of its files, and add our new ones.
-    base = _base(format_, table, ours)
+    snapshot = format_.snapshot(table, ours.base)
+    base = snapshot.files if snapshot else []
     untouched = set(base) - gone
     affected = [file for file in on.files if file not in untouched]
     folder = format_.folder(table)
@@ -62,11 +62,6 @@ def _check_only_compacted(format_: TableFormat, table: str, on: Snapshot, ours: 
         before, after = (files.scan(definition, each, format_.folder(table)) for each in (ours.removed, on.files))
         if _any(files, difference(before, after)) or _any(files, difference(after, before)):
             raise _conflict(format_, table, ours)
-
-
-def _base(format_: TableFormat, table: str, change: Change) -> Sequence[DataFile]:
-    base = format_.snapshot(table, change.base)
-    return base.files if base else []
 
 
 def _any(files: ParquetFiles, select: str) -> bool:

@@ -11,7 +11,7 @@ from asset_lib.destinations.duckdb.session import DuckDBSession
 from asset_lib.destinations.lake.dataset import Dataset, is_private
 from asset_lib.destinations.lake.files import FILE, ROW, ParquetFiles, check_splits
 from asset_lib.destinations.lake.log import file_prefix, written_for
-from asset_lib.destinations.lake.neighbours import check_columns, check_readable
+from asset_lib.destinations.lake.other_tools import check_columns, check_readable
 from asset_lib.destinations.lake.tables import DataFile, Definition, Snapshot
 from asset_lib.destinations.statements import Split
 from asset_lib.errors import DestinationError
@@ -176,8 +176,8 @@ class LakeSession(DuckDBSession):
             self._swap(opened, opened.files, [])
             return int(rows)
         everything = self._scan(opened, opened.files, places=True)
-        doomed = self.scratch(f"select {FILE}, {ROW} from ({everything}) {self.quote(table)} where {where}")
-        counts = dict(self.fetch(f"select {FILE}, count(*) from {doomed} group by 1"))
+        deleted = self.scratch(f"select {FILE}, {ROW} from ({everything}) {self.quote(table)} where {where}")
+        counts = dict(self.fetch(f"select {FILE}, count(*) from {deleted} group by 1"))
         hit = [file for file in opened.files if file.under(folder) in counts]
         assert len(hit) == len(counts)
         if not hit:
@@ -188,7 +188,7 @@ class LakeSession(DuckDBSession):
         for file in (file for file in hit if counts[file.under(folder)] < sizes[file.under(folder)]):
             survivors = (
                 f"select * exclude ({FILE}, {ROW}) from ({self._scan(opened, [file], places=True)}) "
-                f"where {ROW} not in (select {ROW} from {doomed} where {FILE} = {self.literal(file.under(folder))})"
+                f"where {ROW} not in (select {ROW} from {deleted} where {FILE} = {self.literal(file.under(folder))})"
             )
             kept += self._write(opened, list(opened.definition.columns), survivors)[0]
         self._swap(opened, hit, kept)

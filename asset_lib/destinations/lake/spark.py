@@ -28,7 +28,7 @@ _SETTINGS = {
 }
 _TYPES = {"text": "string", "bool": "boolean"}
 _SIGNED = ("tinyint", "smallint", "integer", "float")
-_PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.ABORTED)
+_RETRYABLE = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.ABORTED)
 _RETRIES = 3  # the client's own default waits ten minutes, and the host retries anyway
 
 
@@ -60,9 +60,9 @@ def _connected(address: Address) -> Iterator[SparkSession]:
     except (PySparkException, grpc.RpcError) as error:
         code = error.getGrpcStatusCode() if hasattr(error, "getGrpcStatusCode") else None
         # Some failures of the connection come with no status.
-        passing = code in _PASSING or "RETRIES_EXCEEDED" in str(error) or isinstance(error, grpc.RpcError)
+        retryable = code in _RETRYABLE or "RETRIES_EXCEEDED" in str(error) or isinstance(error, grpc.RpcError)
         text = address.masked(str(error).partition("JVM stacktrace")[0].strip())
-        raise DestinationError(f"Spark: {text}", retryable=passing) from None
+        raise DestinationError(f"Spark: {text}", retryable=retryable) from None
 
 
 def _name(column: str) -> str:
@@ -77,7 +77,7 @@ def _frame(spark: SparkSession, session: LakeSession, name: str) -> DataFrame:
     stored = {column: _TYPES.get(type_, type_) for column, type_ in stand_ins.items()}
     # An interval is stored as a number, and must not be read as one. A select that uses it fails by name.
     shown = {c: t if t in _SIGNED else stored[c] for c, t in definition.columns.items() if t != "interval"}
-    in_path = {s.column: n for n, s in enumerate(definition.splits) if not (s.period or dataset.format.self_contained)}
+    in_path = {} if dataset.format.self_contained else definition.partition_columns
     groups: dict[tuple[str | None, ...], list[str]] = {}
     for file in table.files:
         values = tuple(file.partition[number] for number in in_path.values())

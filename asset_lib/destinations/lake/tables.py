@@ -37,6 +37,11 @@ class Definition:
     shared: bool = False
     """Writers with different locks change it, each in rows of its own."""
 
+    @property
+    def partition_columns(self) -> dict[str, int]:
+        """Those whose own values name folders, each with its place in `DataFile.partition`."""
+        return {split.column: place for place, split in enumerate(self.splits) if not split.period}
+
 
 @dataclass(frozen=True)
 class Change:

@@ -6,20 +6,14 @@ change that loads made, in whatever order they committed. Changes by other tools
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from sqlglot import exp
-from sqlglot.errors import SqlglotError
-from sqlglot.optimizer.scope import Scope, traverse_scope
-
 from asset_lib.destinations import Session
-from asset_lib.models.build.contracts import contracted
 from asset_lib.models.build.live_compiler import LiveCompiler
 from asset_lib.models.build.model_build import ModelBuild
 from asset_lib.models.project.nodes import Model
 from asset_lib.models.project.settings import BATCH_ID
-from asset_lib.models.project.sql import Query
 from asset_lib.schema.description import TableName
 from asset_lib.schema.naming import ID, LOAD_ID, ROOT_ID, shortened
 from asset_lib.state.warehouse_state import WarehouseState
@@ -112,66 +106,6 @@ def drop_tracking(build: ModelBuild) -> None:
         build.session.drop_table(name)
 
 
-def select_on(
-    build: ModelBuild,
-    text: str,
-    views: Collection[Model],
-    standing_in: Mapping[TableName, str],
-) -> str:
+def select_on(build: ModelBuild, text: str, views: Collection[Model], standing_in: Mapping[TableName, str]) -> str:
     """Compiles a select so that it reads `standing_in` in place of those tables, also through `views`."""
-    compiler = LiveCompiler(build.run, build.session, standing_in)
-    compiler.inlined = views
-    return compiler.evaluated(build.model, text)
-
-
-def under_contract(build: ModelBuild, select: str) -> str:
-    """Some of the model's rows, held to its contract."""
-    whole, build.select = build.select, select
-    try:
-        return contracted(build)
-    finally:
-        build.select = whole
-
-
-def used_columns(queries: list[Query], stored: Iterable[str]) -> list[str]:
-    """Those that the selects name, or all if they may reach them in another way."""
-    nodes = [node for query in queries if query.tree for node in query.tree.walk()]
-    named = {node.name.lower() for node in nodes if isinstance(node, exp.Identifier)} | {ID}
-    relations = {node.alias_or_name.lower() for node in nodes if isinstance(node, exp.Table | exp.Subquery)}
-    by_name = not any(query.has_star and _star_matters(query) for query in queries) and not any(
-        isinstance(node, exp.PositionalColumn)
-        or (isinstance(node, exp.Column) and node.name.lower() in relations)
-        or (isinstance(node, exp.TableAlias) and node.columns)
-        or (isinstance(node, exp.Join) and node.method)
-        for node in nodes
-    )
-    return [name for name in stored if not by_name or name.lower() in named]
-
-
-def _star_matters(query: Query) -> bool:
-    """False if stars only hand a table's columns to a select that picks from them, as dbt's import CTEs do."""
-    tree = query.tree
-    if (
-        tree is None
-        or tree.find(exp.Columns, exp.Pivot, exp.Lateral)
-        or any(w.recursive for w in tree.find_all(exp.With))
-    ):
-        return True
-    try:
-        scopes = traverse_scope(tree)
-        sources = {scope: [source for _, source in scope.selected_sources.values()] for scope in scopes}
-    except SqlglotError:
-        return True
-    stars = [star for star in tree.find_all(exp.Star) if not isinstance(star.parent, exp.Count)]
-    items = [star.parent if isinstance(star.parent, exp.Column) else star for star in stars]
-    starred = {id(item.parent) for item in items}
-    if not starred <= {id(scope.expression) for scope in scopes}:  # as in row(t.*)
-        return True
-    has_all_columns: set[Scope] = set()
-    for scope in (each for each in scopes if id(each.expression) in starred):  # inner ones come first
-        if any(not isinstance(source, Scope) or source in has_all_columns for source in sources[scope]):
-            compares_rows = any(map(scope.expression.args.get, ("distinct", "group", "order")))
-            if compares_rows or not (scope.is_cte or scope.is_derived_table):
-                return True
-            has_all_columns.add(scope)
-    return False
+    return LiveCompiler(build.run, build.session, standing_in, views).evaluated(build.model, text)

@@ -8,33 +8,33 @@ from asset_lib.destinations import Session
 from asset_lib.errors import ContractViolation, Violation
 from asset_lib.models.build.model_build import ModelBuild
 from asset_lib.models.project.files import Entry, as_list
+from asset_lib.models.project.seeds import null_row
 from asset_lib.models.project.settings import constraints, is_enforced
 from asset_lib.schema.engine_types import without_size
 
 
-def contracted(build: ModelBuild) -> str:
-    """The model's rows, in its contract's order of columns if it has one."""
+def contracted(build: ModelBuild, select: str | None = None) -> str:
+    """The model's rows, or those of them that `select` gives, checked against its contract and in its columns."""
+    select = select or build.select
     if not is_enforced(build.model):
-        return build.select
+        return select
     session, promised = build.session, build.model.columns
     spelled = {
         name: session.sql_type("text") if e["data_type"] == "string" else e["data_type"] for name, e in promised.items()
     }
-    types = session.columns_of(
-        "select " + ", ".join(f"cast(null as {t}) as {session.quote(n)}" for n, t in spelled.items())
-    )
-    found = {name.lower(): (name, type_) for name, type_ in session.columns_of(build.select).items()}
+    types = session.columns_of(null_row(session, spelled))
+    found = {name.lower(): (name, type_) for name, type_ in session.columns_of(select).items()}
     violations, values = [], []
     for name, type_ in types.items():
         column, actual = found.pop(name.lower(), (name, "no such column"))
         if without_size(actual) != without_size(type_):  # as in dbt, lengths and digits need not match
             violations.append(Violation(build.name, name, type_.lower(), actual.lower()))
-        elif actual != type_ and (rows := changed_by_cast(session, f"({build.select}) s", column, actual, type_)):
+        elif actual != type_ and (rows := changed_by_cast(session, f"({select}) s", column, actual, type_)):
             violations.append(Violation(build.name, name, type_.lower(), "values that it would cut or round", rows))
         values.append(f"cast({session.quote(column)} as {type_}) as {session.quote(column)}")
     violations += [Violation(build.name, name, "no such column", type_.lower()) for name, type_ in found.values()]
     _refuse(build, violations)
-    return f"select {', '.join(values)} from ({build.select}) s"
+    return f"select {', '.join(values)} from ({select}) s"
 
 
 def changed_by_cast(session: Session, rows: str, column: str, own: str, other: str) -> int:

@@ -19,7 +19,7 @@ from asset_lib.state.warehouse_state import WarehouseState, digest
 _CALL = re.compile(r'(?<![\w$])([\w$]+)"?(?:\s|/\*(?:(?!\*/).)*\*/|--[^\n]*\n)*\(', re.DOTALL)
 _READS_TABLES = re.compile(r"(?<!distinct )\b(from|execute|table)\b")
 _EXTRACT = re.compile(r"\bextract\s*\(\s*\w+\s+from\b")
-_NEW_AT_EACH_REPLACE = (ID, LOAD_ID, PARENT_ID, ROOT_ID)
+NEW_AT_EACH_REPLACE = (ID, LOAD_ID, PARENT_ID, ROOT_ID)
 
 
 class Evidence:
@@ -82,7 +82,7 @@ class Evidence:
             # A replace writes equal rows anew, which is no change to a select that does not see their ids.
             family = None if state else self._warehouse.family(table)
             rewritten = bool(family and family.disposition == "replace" and not IdUse(id_use).sees_ids_of(family))
-            ignored = _NEW_AT_EACH_REPLACE if rewritten else ()
+            ignored = NEW_AT_EACH_REPLACE if rewritten else ()
             found.append(self.of_table(table, by_value=by_value or rewritten, only_small=only_small, ignored=ignored))
             if not found[-1]:
                 return ""

@@ -17,14 +17,13 @@ def incremental(build: ModelBuild) -> None:
     """Appends the select's rows, merges them by key, or replaces a window with them."""
     config, session = build.config, build.session
     select = contracted(build)
-    one_per_key = bool(config.get("unique_key")) and (
-        "version" in config or "partition_by" in config or config.get("incremental_strategy") == "merge"
-    )
-    replaces_all = "partition_by" in config and not build.window
-    if (replaces_all or not build.keeps_rows) and not one_per_key and not build.window:
+    versioned_by = next((key for key in ("version", "partition_by") if key in config), None)
+    one_per_key = config.get("unique_key") and (versioned_by or config.get("incremental_strategy") == "merge")
+    starts_empty = not build.keeps_rows or (build.model.by_period and not build.window)
+    if starts_empty and not one_per_key and not build.window:
         return replace_table(build, select)
     rows, scope = _window_rows(build, select) if build.window else session.scratch(select), ""
-    if replaces_all or not build.keeps_rows:
+    if starts_empty:
         replace_table(build, f"select * from {rows} where false")
     default = "ignore" if build.model.project.root.is_dbt else "append_new_columns"
     write = staged_write(build, rows, config.get("on_schema_change", default))
@@ -32,8 +31,8 @@ def incremental(build: ModelBuild) -> None:
         scope = window_condition(session, build.model, write.root.columns, build.window)
         session.index(build.name, [window_column(build.model, write.root.columns)])
     if one_per_key:
-        if setting := next((key for key in ("version", "partition_by") if key in config), None):
-            write.version = column_sql(build, config[setting], write.root.columns, setting)
+        if versioned_by:
+            write.version = column_sql(build, config[versioned_by], write.root.columns, versioned_by)
         require_keys(build, write, write.version)
     if scope:
         replace(write, scope)

@@ -69,6 +69,8 @@ class Scan:
 
 
 class _Periods:
+    """Compares the input as it is `_seen` now with what each period `_had` when it was built."""
+
     def __init__(self, build: ModelBuild, inputs: PeriodInputs, before: dict[str, Any] | None) -> None:
         self._build, self._session, self._inputs = build, build.session, inputs
         self._record = build.session.table(_record(build.model).name)
@@ -116,6 +118,7 @@ class _Periods:
         build.state.extra["periods"] = {"rows": rows, "type": type_, "columns": columns, "scanned_at": self._scanned_at}
 
     def _look(self) -> str:
+        """A scratch table of the input's present checksums."""
         if self._can_wait():
             kept = f"select {_PARTS} from {self._record} where not is_built and not ({self._inside('first_at')})"
             return self._session.scratch(f"{self._scan(self._inputs, self._inside('_al_period'))} union all {kept}")
@@ -174,6 +177,7 @@ class _Periods:
         return None
 
     def _differing(self, had: str, now: str, differs: str = "sum(row_count) <> 0 or sum(checksum) <> 0") -> str:
+        """A select of the periods in which `now`, less `had`, leaves something."""
         gone = f"select period, first_at, last_at, -row_count, -checksum from ({had}) h"
         counts = "sum(row_count) >= 0" if self._build.config.get("ignore_deletes") else "true"
         return (

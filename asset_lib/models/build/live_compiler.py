@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from asset_lib.destinations import Session
@@ -20,12 +20,18 @@ if TYPE_CHECKING:
 class LiveCompiler(Compiler):
     """A `Compiler` that can also run what it compiles, and answer a template's `run_query`."""
 
-    def __init__(self, run: ModelRun, session: Session, standing_in: Mapping[TableName, str] | None = None) -> None:
-        super().__init__(run.graph, standing_in)
+    def __init__(
+        self,
+        run: ModelRun,
+        session: Session,
+        standing_in: Mapping[TableName, str] | None = None,
+        inlined: Collection[Model] = (),
+    ) -> None:
+        super().__init__(run.graph, standing_in, inlined)
         self.run, self.session = run, session
 
-    def text(self, ephemeral: Model) -> str:
-        return Rendering(self._names, ephemeral, live=self).text(ephemeral.code)
+    def text(self, model: Model) -> str:
+        return Rendering(self._names, model, live=self).text(model.code)
 
     def stored_as(self, table: TableName) -> TableName:
         """An environment reads the models that it has not built from where they usually are."""

@@ -14,8 +14,6 @@ from asset_lib.models.build.change_tracking import (
     drop_tracking,
     select_on,
     tracked_table,
-    under_contract,
-    used_columns,
 )
 from asset_lib.models.build.contracts import contracted
 from asset_lib.models.build.grouping import Grouping, NotByGroup, grouping, is_grouped
@@ -24,6 +22,7 @@ from asset_lib.models.build.model_build import ModelBuild, definition_of
 from asset_lib.models.build.tables import replace_table
 from asset_lib.models.compile.row_wise import why_not_row_wise
 from asset_lib.models.compile.streams import beneath_views
+from asset_lib.models.compile.used_columns import used_columns
 from asset_lib.models.project.config import HOOKS
 from asset_lib.models.project.sql import Query, relation
 from asset_lib.schema.description import TableName
@@ -75,7 +74,7 @@ class _Plan:
         if tracked is None or tracked.disposition == "scd2":
             raise _Recompute(f"{table} is {'scd2' if tracked else 'not a loaded or streaming table'}")
         self._tracked, self._grouping = tracked, self._analyse()
-        whole = self._query(self._bound(self._text))
+        whole = self._query(self._compiled(self._text))
         stored = build.session.at(table.dataset).columns(table.name)
         self._columns = used_columns(self._direct_readers(), stored)
         self._copy = copy_table(build) if self._keeps_copy() else None
@@ -113,16 +112,16 @@ class _Plan:
         query, found = self._query(self._text), None
         try:
             if is_grouped(query):
-                found = grouping(query, lambda text: self._session.columns_of(self._bound(text)))
+                found = grouping(query, lambda text: self._session.columns_of(self._compiled(text)))
         except NotByGroup as reason:
             raise _Recompute(f"it has {reason}") from None
         rows = found.key_rows() if found else self._text
-        query = self._query(self._bound(rows))
+        query = self._query(self._compiled(rows))
         if found and query.tree and query.tree.find(exp.Collate):
             raise _Recompute("it has a collation, under which different keys may be one group")
         if problem := why_not_row_wise(query, self._table):
             raise _Recompute(f"it has {problem}{' in a subquery' if problem == 'group by' else ''}")
-        nothing = self._bound(rows, f"select * from {relation(self._table, query.dialect)} where false")
+        nothing = self._compiled(rows, f"select * from {relation(self._table, query.dialect)} where false")
         if self._session.value(f"select 1 from ({nothing}) s limit 1"):  # an aggregate that sqlglot does not know
             raise _Recompute("it has an aggregate of all rows")
         return found
@@ -138,8 +137,7 @@ class _Plan:
     def _direct_readers(self) -> list[Query]:
         """Of its own select and those of the views beneath, the ones that name the input."""
         names, table = self._build.graph.names, self._table
-        compiler = LiveCompiler(self._build.run, self._session)
-        compiler.inlined = self._views
+        compiler = LiveCompiler(self._build.run, self._session, inlined=self._views)
         compiler.select(self._build.model, self._text)
         return [
             query
@@ -151,7 +149,7 @@ class _Plan:
     def _query(self, text: str) -> Query:
         return Query(text, self._build.graph.names.dialect)
 
-    def _bound(self, text: str, rows: str | None = None) -> str:
+    def _compiled(self, text: str, rows: str | None = None) -> str:
         return select_on(self._build, text, self._views, {self._table: rows} if rows else {})
 
     def input_is_as_it_was(self) -> bool:
@@ -201,8 +199,8 @@ class _Plan:
         session.delete(self._copy, f"{ID} in (select {ID} from {rows})")
         return rows
 
-    def _on(self, text: str, scratches: Iterable[str]) -> str:
-        return self._bound(
+    def _compiled_on(self, text: str, scratches: Iterable[str]) -> str:
+        return self._compiled(
             text, " union all ".join(f"select {self._session.column_list(self._columns)} from {s}" for s in scratches)
         )
 
@@ -210,10 +208,10 @@ class _Plan:
         build, session = self._build, self._session
         columns = list(session.columns(build.name))
         if removed:
-            gone = session.scratch(under_contract(build, self._on(self._text, [removed])))
+            gone = session.scratch(contracted(build, self._compiled_on(self._text, [removed])))
             build.report.rows_deleted = self._subtract(gone, columns)
         build.report.rows_loaded = session.insert(
-            build.name, columns, under_contract(build, self._on(self._text, [added]))
+            build.name, columns, contracted(build, self._compiled_on(self._text, [added]))
         )
         build.report.action = "refreshed the affected rows"
 
@@ -222,13 +220,13 @@ class _Plan:
         session, name, listed = self._session, self._build.name, self._session.column_list(columns)
         quick, exact = session.checksum.format(listed), session.digest.format(listed)
         alike = f"{quick} in (select {quick} from {gone})"
-        spared = session.scratch(
-            f"select {listed} from (select *, row_number() over (partition by _al_print) as _al_repeat "
-            f"from (select *, {exact} as _al_print from {session.table(name)} where {alike}) s) s "
-            f"left join (select {exact} as _al_print, count(*) as _al_times from {gone} group by 1) g "
-            "using (_al_print) where _al_repeat > coalesce(_al_times, 0)"
+        put_back = session.scratch(
+            f"select {listed} from (select *, row_number() over (partition by _al_digest) as _al_repeat "
+            f"from (select *, {exact} as _al_digest from {session.table(name)} where {alike}) s) s "
+            f"left join (select {exact} as _al_digest, count(*) as _al_times from {gone} group by 1) g "
+            "using (_al_digest) where _al_repeat > coalesce(_al_times, 0)"
         )
-        count = session.delete(name, alike) - session.insert(name, columns, f"select * from {spared}")
+        count = session.delete(name, alike) - session.insert(name, columns, f"select * from {put_back}")
         if count != session.value(f"select count(*) from {gone}"):
             raise _Recompute("it lacks rows that it should have had")
         return count
@@ -236,7 +234,7 @@ class _Plan:
     def _refresh_groups(self, parts: Grouping, changes: Iterable[str]) -> None:
         """Each affected group is selected again from all its rows, so any aggregate is right, a maximum too."""
         build, session, names = self._build, self._session, self._build.graph.names
-        affected = session.scratch(f"select distinct * from ({self._on(parts.key_rows(), changes)}) k")
+        affected = session.scratch(f"select distinct * from ({self._compiled_on(parts.key_rows(), changes)}) k")
 
         def among(table: str, keys: dict[int, str]) -> str:
             same = (session.same_in_join(f"_al_key_{place}", key) for place, key in keys.items())
@@ -250,7 +248,7 @@ class _Plan:
         }
         build.report.rows_deleted = session.delete(build.name, among(affected, stored))
         build.report.rows_loaded = session.insert(
-            build.name, list(session.columns(build.name)), under_contract(build, select)
+            build.name, list(session.columns(build.name)), contracted(build, select)
         )
         count = session.value(f"select count(*) from {affected}")
         build.report.action = f"refreshed {count} {'group' if count == 1 else 'groups'}"

@@ -11,6 +11,7 @@ from asset_lib.models.build.evidence import Evidence
 from asset_lib.models.build.live_compiler import LiveCompiler
 from asset_lib.models.build.model_run import ModelRun
 from asset_lib.models.compile.rendering import Rendering
+from asset_lib.models.project.config import HISTORIES, HOOKS
 from asset_lib.models.project.files import Code
 from asset_lib.models.project.nodes import Model
 from asset_lib.models.project.seeds import seed_select
@@ -18,14 +19,13 @@ from asset_lib.state.model_state import ModelState
 from asset_lib.state.warehouse_state import WarehouseState, digest
 
 DROP_HISTORY = "a full refresh with drop_history=True (--full-refresh --drop-history)"
-_HISTORIES = ("snapshot", "scd2")
-_UNSEEN_IN_TABLE = ("tags", "docs", "group", "access", "description", "pre_hook", "post_hook")
+_UNSEEN_IN_TABLE = ("tags", "docs", "group", "access", "description", *HOOKS)
 
 
 def definition_of(model: Model) -> str:
     """A hash of all that the model's files say about its table."""
     settings = {key: value for key, value in model.config.items() if key not in _UNSEEN_IN_TABLE}
-    hooks = [[hook.text for hook in model.config.get(key, ())] for key in ("pre_hook", "post_hook")]
+    hooks = [[hook.text for hook in model.config.get(key, ())] for key in HOOKS]
     promises = [[entry.get(key) for key in ("name", "data_type", "constraints")] for entry in model.columns.values()]
     contract = (promises, model.properties and model.properties.get("constraints")) if "contract" in settings else None
     texts = [query.text for query in model.queries] or model.code.text
@@ -46,7 +46,7 @@ class ModelBuild:
         self.previous = self.warehouse.state(model.target)
         self.evidence = Evidence(run, session, self.warehouse)
         self.refresh = bool(model.config.get("full_refresh", run.full_refresh))
-        if model.kind in _HISTORIES:
+        if model.kind in HISTORIES:
             self.refresh &= run.drop_history
         extra = dict(self.previous.extra) if self.previous and not self.refresh else {}
         self.state = ModelState(model.kind, self.definition, extra=extra)
@@ -56,14 +56,14 @@ class ModelBuild:
         self.exists = self.warehouse.exists(model.target)
         self.keeps_rows = self.exists and not self.refresh and not session.is_view(self.name)
         """Whether there is a stored table to add to."""
-        if model.kind in _HISTORIES and self.previous and self.previous.kind not in _HISTORIES:
+        if model.kind in HISTORIES and self.previous and self.previous.kind not in HISTORIES:
             self.keeps_rows = False
         self.asked_window = False
 
     @property
     def is_incremental(self) -> bool:
         """With `partition_by`, a run with no window replaces everything, so it must select everything."""
-        if "partition_by" in self.config:
+        if self.model.by_period:
             return self.window is not None
         return self.model.kind == "incremental" and self.keeps_rows
 
@@ -84,7 +84,7 @@ class ModelBuild:
                 f"{model.target} exists already, and was not built by asset-lib. "
                 f"Give the model another name, or replace that table with {DROP_HISTORY}."
             )
-        if previous and previous.kind in _HISTORIES and previous.kind != model.kind:
+        if previous and previous.kind in HISTORIES and previous.kind != model.kind:
             raise model.place.error(
                 f"{model.target} holds a history, which a {model.kind} model would replace. "
                 f"Give the model another name, or run {DROP_HISTORY}."

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from asset_lib.models.build.change_tracking import used_columns
+from asset_lib.models.build.evidence import NEW_AT_EACH_REPLACE
 from asset_lib.models.build.live_compiler import LiveCompiler
 from asset_lib.models.build.model_build import ModelBuild
 from asset_lib.models.build.windows import fits_window
 from asset_lib.models.compile.graph import Graph
 from asset_lib.models.compile.periods import MARKED_WINDOW, Period, periods_of
 from asset_lib.models.compile.rendering import Rendering
+from asset_lib.models.compile.used_columns import used_columns
 from asset_lib.models.project.settings import BATCH_ID
 from asset_lib.models.project.sql import Query
 from asset_lib.schema.description import TableName
-from asset_lib.schema.naming import ID, LOAD_ID, PARENT_ID, ROOT_ID, snake_case
+from asset_lib.schema.naming import ID, ROOT_ID, snake_case
 
-_NEW_AT_EACH_LOAD = (ID, LOAD_ID, PARENT_ID, ROOT_ID, BATCH_ID)
+_NEW_AT_EACH_LOAD = (*NEW_AT_EACH_REPLACE, BATCH_ID)
 
 
 class PeriodInputs(NamedTuple):
@@ -52,11 +53,8 @@ def period_inputs(build: ModelBuild) -> PeriodInputs | None:
                 own = session.at(child.dataset).table(child.name)
                 rows[child] = f"{own} c join (select {ID} as _al_root, {dated}) s on {ROOT_ID} = _al_root"
         for each, relation in rows.items():
-            used = (
-                {name: tables[each][name] for name in used_columns(queries[1:], tables[each])}
-                if queries
-                else tables[each]
-            )
+            names = used_columns(queries[1:], tables[each]) if queries else tables[each]
+            used = {name: tables[each][name] for name in names}
             columns += [[*each, *column] for column in used.items()]
             values = {name: kind for name, kind in used.items() if not _is_stamp(build.graph, each, name, kind)}
             checksum, count = build.evidence.checksums.of_row(values), int(each == table)

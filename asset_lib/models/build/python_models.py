@@ -28,9 +28,8 @@ def python_select(model: Model, compiler: LiveCompiler, rendering: Rendering) ->
     """Runs a Python model, and returns a select of its result."""
 
     def read(table: TableName) -> pa.Table:
-        return compiler.session.result(
-            compiler.evaluated(model, f"select * from {relation(table, rendering.names.dialect)}")
-        )
+        select = f"select * from {relation(table, rendering.names.dialect)}"
+        return compiler.session.result(compiler.evaluated(model, select))
 
     return _staged(model, compiler.session, call_model(model, rendering, read))
 
@@ -94,10 +93,8 @@ def _staged(model: Model, session: Session, table: pa.Table) -> str:
     for name, column in zip(table.column_names, table.columns, strict=True):
         type_ = "text" if pa.types.is_null(column.type) else column_type(column.type)
         if pa.types.is_nested(column.type):
-            type_, column = (
-                "json",
-                pa.array([None if v is None else json_text(v) for v in column.to_pylist()], pa.string()),
-            )
+            texts = [None if value is None else json_text(value) for value in column.to_pylist()]
+            type_, column = "json", pa.array(texts, pa.string())
         if type_ is None or name in types:
             raise DataError(f"{model.place.path}: the column {name} is repeated, or {column.type} has no SQL type.")
         types[name] = type_

@@ -21,6 +21,7 @@ from asset_lib.models.build.snapshots import snapshot
 from asset_lib.models.build.staleness import Staleness
 from asset_lib.models.build.streaming import streaming_table
 from asset_lib.models.build.tables import table, view
+from asset_lib.models.compile.walk import reachable
 from asset_lib.models.project.config import HOOKS
 from asset_lib.models.project.files import as_list
 from asset_lib.models.project.nodes import CHECKS_ONLY, Model
@@ -123,16 +124,13 @@ def _empty_upstream(model: Model, run: ModelRun) -> str | None:
     graph = run.graph
     with run.pipeline.destination.read(model.target.dataset) as session:
         warehouse = WarehouseState(session)
-        waiting, seen = [model], {model}
-        for reader in waiting:
-            for each in graph.inputs(reader):
-                upstream = graph.names.model(each)
-                if upstream and upstream not in seen and not warehouse.exists(each):
-                    waiting.append(upstream)
-                    seen.add(upstream)
-                loaders = [graph.names.resources[name] for name in graph.names.loaders(each)]
-                for loader in (loader for loader in loaders if loader.table):
-                    family = warehouse.family(each._replace(name=str(loader.table)))
-                    if family and not family.established:
-                        return loader.name
+
+        def unbuilt_inputs(reader: Model) -> list[Model]:
+            return [m for each in graph.inputs(reader) if (m := graph.names.model(each)) and not warehouse.exists(each)]
+
+        for each in (each for reader in reachable([model], unbuilt_inputs) for each in graph.inputs(reader)):
+            for loader in (graph.names.resources[name] for name in graph.names.loaders(each)):
+                family = warehouse.family(each._replace(name=loader.table)) if loader.table else None
+                if family and not family.established:
+                    return loader.name
     return None

@@ -6,14 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from asset_lib.destinations.base import CommitAgain
-from asset_lib.models.build.change_tracking import (
-    LoadCounts,
-    TrackedTable,
-    counts_table,
-    select_on,
-    tracked_table,
-    under_contract,
-)
+from asset_lib.models.build.change_tracking import LoadCounts, TrackedTable, counts_table, select_on, tracked_table
 from asset_lib.models.build.contracts import contracted
 from asset_lib.models.build.live_compiler import LiveCompiler
 from asset_lib.models.build.model_build import DROP_HISTORY, ModelBuild
@@ -24,6 +17,7 @@ from asset_lib.models.compile.streams import check_stream, stream_of
 from asset_lib.models.project.files import as_list
 from asset_lib.models.project.settings import BATCH_ID
 from asset_lib.schema.description import TableName
+from asset_lib.schema.naming import OUR_PREFIX
 from asset_lib.write.merge import merge
 
 
@@ -31,6 +25,7 @@ def streaming_table(build: ModelBuild) -> None:
     """Runs the select on the loads that the model has not read, and appends or merges the result."""
     session, text, keyed = build.session, build.render(), bool(build.config.get("unique_key"))
     table, views = stream_of(build.graph, build.model)
+    stream = session.at(table.dataset)
     session.columns_of(build.select)  # so that a missing table or column is reported as in any model
     stored = build.previous.extra if build.previous and build.previous.kind == build.model.kind else {}
     before = stored if build.keeps_rows else {}
@@ -58,8 +53,8 @@ def streaming_table(build: ModelBuild) -> None:
         _check_only_added(build, tracked, counts, is_same_table=same_table)
 
     def select_of(loads: str) -> str:
-        rows = tracked.of_loads(session.column_list(session.at(table.dataset).columns(table.name)), loads)
-        return _arriving(build, under_contract(build, select_on(build, text, views, {table: rows})))
+        rows = tracked.of_loads(session.column_list(stream.columns(table.name)), loads)
+        return _arriving(build, contracted(build, select_on(build, text, views, {table: rows})))
 
     edited = (
         None if anew else _edited_table(build, tracked, EditDetector(build, tracked, counts, before, compiler.queries))
@@ -79,9 +74,7 @@ def streaming_table(build: ModelBuild) -> None:
         )
     if (anew and has_counts) or edited or is_unsure:
         counts, before = LoadCounts(build, tracked, anew=True), {"epoch": stored["epoch"]}
-    nothing = select_on(
-        build, text, views, {table: f"select * from {session.at(table.dataset).table(table.name)} where false"}
-    )
+    nothing = select_on(build, text, views, {table: f"select * from {stream.table(table.name)} where false"})
     if session.value(f"select 1 from ({nothing}) s limit 1"):  # an aggregate that sqlglot does not know
         raise build.model.place.error(f"it gives rows even where {table} has none. Make it a materialized_view.")
     if not build.config.get("ignore_changes"):
@@ -125,7 +118,7 @@ def _differs(build: ModelBuild, rows: str, *, may_have_more: bool) -> bool:
 
 def _shared_columns(build: ModelBuild, rows: str) -> list[str]:
     stored, arriving = build.session.columns(build.name), build.session.columns_of(f"select * from {rows}")
-    return [build.session.quote(name) for name in arriving if name in stored and not name.startswith("_al_")]
+    return [build.session.quote(name) for name in arriving if name in stored and not name.startswith(OUR_PREFIX)]
 
 
 def _count_lacking(build: ModelBuild, rows: str, others: str, compared: list[str], operator: str) -> int:

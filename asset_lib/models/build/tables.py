@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from asset_lib.models.build.contracts import contracted
 from asset_lib.models.build.live_compiler import LiveCompiler
 from asset_lib.models.build.model_build import ModelBuild, definition_of
-from asset_lib.models.compile.rendering import Rendering
 from asset_lib.schema.description import TableName
 
 
@@ -74,5 +73,4 @@ def _revive(build: ModelBuild, name: TableName) -> bool:
     if not model or model.kind != "view" or model.target != name or model.dynamic:
         return False
     compiler = LiveCompiler(build.run, session)
-    text = Rendering(build.graph.names, model, live=compiler).text(model.code)
-    return session.revive_view(name.name, compiler.evaluated(model, text))
+    return session.revive_view(name.name, compiler.evaluated(model, compiler.text(model)))

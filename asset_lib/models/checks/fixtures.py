@@ -19,6 +19,7 @@ from asset_lib.models.project.seeds import cell_value, csv_lines, inferred_type,
 from asset_lib.normalize.scalars import json_text
 from asset_lib.schema.description import TableName
 from asset_lib.schema.engine_types import UNTYPED
+from asset_lib.schema.naming import OUR_PREFIX
 
 _TIME_TYPES = ("date", "timestamp", "timestamptz")
 
@@ -35,14 +36,16 @@ class Fixtures:
     def translated(self, sql: str) -> str:
         """The project's SQL in DuckDB's dialect."""
         dialect = self._graph.names.dialect
-        return sql if dialect == "duckdb" else _as_duckdb(sql, dialect)
+        if dialect == "duckdb":
+            return sql
+        return sqlglot.transpile(sql, read=dialect, write="duckdb", unsupported_level=sqlglot.ErrorLevel.RAISE)[0]
 
     def table(self, table: TableName, given: Entry) -> str:
         """A relation of the given rows, with the table's other columns as null."""
         session, shape = self._session, self._graph.lineage.table_shape(table)
         select = self.select(given)
         found = {name.lower(): type_ for name, type_ in session.columns_of(select).items()} if select else {}
-        if name := next((n for n in found if shape.find(n) is None and not n.startswith("_al_")), None):
+        if name := next((n for n in found if shape.find(n) is None and not n.startswith(OUR_PREFIX)), None):
             raise given.place.error(f"{table.name} has no column {name!r}. {did_you_mean(name, shape.columns)}")
         known, guessed = self.types(table), self._guessed(given)
         values = []
@@ -111,19 +114,17 @@ class Fixtures:
             types |= {name.lower(): entry["data_type"] for name, entry in owner.columns.items() if "data_type" in entry}
         return types
 
+    def _nulls(self, table: TableName) -> str:
+        nulls = {name: "null" if t == UNTYPED else f"cast(null as {t})" for name, t in self.types(table).items()}
+        items = ", ".join(f"{null} as {self._session.quote(name)}" for name, null in nulls.items())
+        return f"select {items or 'null as _al_nothing'}"
+
     def _derived(self, model: Model) -> dict[str, str]:
         """By binding its select to empty inputs."""
         if model.language == "csv":
             select = seed_select(model, self._session)
         elif model.language == "sql" and not model.dynamic:
-            empty = {}
-            for table in self._graph.inputs(model):
-                nulls = [
-                    f"cast(null as {type_}) as {self._session.quote(name)}" for name, type_ in self.types(table).items()
-                ]
-                empty[table] = f"select {', '.join(nulls) or 'null as _al_nothing'}".replace(
-                    f"cast(null as {UNTYPED})", "null"
-                )
+            empty = {table: self._nulls(table) for table in self._graph.inputs(model)}
             select = self.translated(Compiler(self._graph, empty).select(model, model.queries[0].text))
         else:
             return {}
@@ -138,10 +139,6 @@ class Fixtures:
             if any(self.types(each.table).get(each.name.lower(), UNTYPED) == UNTYPED for each in column.sources)
         }
         return {name.lower(): UNTYPED if name.lower() in untyped else type_ for name, type_ in found.items()}
-
-
-def _as_duckdb(sql: str, dialect: str) -> str:
-    return sqlglot.transpile(sql, read=dialect, write="duckdb", unsupported_level=sqlglot.ErrorLevel.RAISE)[0]
 
 
 def _text(value: Any) -> str | None:

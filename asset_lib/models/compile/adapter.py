@@ -51,9 +51,8 @@ class Relation:
     identifier = table = name
 
     def render(self) -> str:
-        return (f"{quote(self.database, self._dialect)}." if self.database else "") + relation(
-            self._table, self._dialect
-        )
+        database = f"{quote(self.database, self._dialect)}." if self.database else ""
+        return database + relation(self._table, self._dialect)
 
     __str__ = render
 

@@ -13,10 +13,12 @@ from itertools import pairwise
 from sqlglot import exp
 
 from asset_lib.schema.description import ColumnName, TableName
+from asset_lib.schema.naming import OUR_PREFIX
 
 Origins = frozenset[ColumnName]
 NOWHERE: Origins = frozenset()
-_PSEUDO_COLUMNS = {"rowid", "ctid", "xmin", "xmax", "tableoid", "user", "current_schema", "current_role", "default"}
+SYSTEM_COLUMNS = {"rowid", "ctid", "xmin", "xmax", "tableoid"}
+_PSEUDO_COLUMNS = {*SYSTEM_COLUMNS, "user", "current_schema", "current_role", "default"}
 _NOT_EXPRESSIONS = {"expressions", "from_", "joins", "with_", "laterals"}
 
 
@@ -210,4 +212,4 @@ class Tracer:
 
 
 def _is_implicit(name: str) -> bool:
-    return name in _PSEUDO_COLUMNS or name.startswith("_al_")
+    return name in _PSEUDO_COLUMNS or name.startswith(OUR_PREFIX)

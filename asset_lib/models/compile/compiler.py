@@ -27,13 +27,15 @@ class _Select:
 class Compiler:
     """Compiles without a destination. `standing_in` maps a table to a select to read in its place."""
 
-    def __init__(self, graph: Graph, standing_in: Mapping[TableName, str] | None = None) -> None:
+    def __init__(
+        self, graph: Graph, standing_in: Mapping[TableName, str] | None = None, inlined: Collection[Model] = ()
+    ) -> None:
         self._names, self._dialect, self._standing_in = graph.names, graph.names.dialect, standing_in or {}
+        self.inlined = inlined
+        """Views to read as their SQL, so that `standing_in` reaches through them."""
         self.reads: dict[TableName, None] = {}
         """The stored tables and views that the SQL compiled so far reads."""
         self.queries: list[Query] = []
-        self.inlined: Collection[Model] = ()
-        """Views to read as their SQL, so that `standing_in` reaches through them."""
         self.borrowed = False
         """Whether the SQL reads a sample, or a model outside its environment."""
 
@@ -79,10 +81,8 @@ class Compiler:
             mention = top.unbound.popleft()
             if (table := self._table(top.node, mention)) is None:
                 continue
-            model, name = (
-                self._names.model(table),
-                quote(shortened(f"_al_{table.dataset}__{table.name}"), self._dialect),
-            )
+            model = self._names.model(table)
+            name = quote(shortened(f"_al_{table.dataset}__{table.name}"), self._dialect)
             top.swaps[mention] = self._aliased(name, mention)
             if name in ctes:
                 continue
@@ -131,9 +131,9 @@ class Compiler:
         environment = self._names.environment
         return environment.sample if environment and not environment.holds(table.dataset) else None
 
-    def text(self, ephemeral: Model) -> str:
-        """The rendered SQL of a model that becomes a CTE."""
-        return ephemeral.queries[0].text
+    def text(self, model: Model) -> str:
+        """The rendered SQL of a view or an ephemeral model."""
+        return model.queries[0].text
 
     def stored_as(self, table: TableName) -> TableName:
         """The table to read for this name."""

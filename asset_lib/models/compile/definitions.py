@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from asset_lib.errors import did_you_mean
 from asset_lib.models.compile.names import Names
 from asset_lib.models.compile.rendering import Rendering
-from asset_lib.models.project.config import Config, folder_layers
+from asset_lib.models.project.config import HISTORIES, Config, folder_layers
 from asset_lib.models.project.files import Code, Entry, Place
 from asset_lib.models.project.nodes import Model, Node, Source
 from asset_lib.models.project.packages import File, Package, Project
@@ -118,7 +118,7 @@ class Definitions:
         default = "incremental" if "partition_by" in config else "table" if file.language == "python" else "view"
         kind = config.setdefault("materialized", default)
         if (kind == "seed") != (file.language == "csv") or (
-            file.language == "python" and kind not in ("table", "incremental", "snapshot", "scd2")
+            file.language == "python" and kind not in ("table", "incremental", *HISTORIES)
         ):
             raise config.at("materialized").error(f"a {file.language} file cannot be materialized as {kind!r}.")
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
-from itertools import pairwise
+from itertools import pairwise, product
 
 from asset_lib.definitions.environment import Environment
 from asset_lib.errors import ConfigError
@@ -16,10 +16,11 @@ from asset_lib.models.compile.definitions import Definitions
 from asset_lib.models.compile.dependencies import Dependencies
 from asset_lib.models.compile.lineage import Lineage
 from asset_lib.models.compile.names import Names
+from asset_lib.models.compile.walk import reachable
 from asset_lib.models.project.config import Config, hooks
 from asset_lib.models.project.files import Code
 from asset_lib.models.project.nodes import CHECKS_ONLY, DataTest, Model, Node
-from asset_lib.models.project.packages import Package, Project
+from asset_lib.models.project.packages import Project
 from asset_lib.models.project.settings import LATE_ROWS
 from asset_lib.schema.description import CheckInfo, ColumnInfo, Step, TableInfo, TableName
 
@@ -46,8 +47,8 @@ class Graph:
         self.ordered = self._ordered()
         """The models, ephemeral ones included, each after those it reads."""
         self.steps = {model.name: model for model in self.ordered if model.kind != "ephemeral"}
-        self._through: dict[Node, dict[TableName, None]] = {}
-        for model in self.ordered:
+        self._inputs: dict[Node, list[TableName]] = {}
+        for model in self.ordered:  # in this order, so that a long chain of ephemeral models does not recurse
             self.inputs(model)
         self.parents: dict[str, list[str]] = {name: [] for name in names.resources}
         """By step: those whose tables it reads."""
@@ -77,13 +78,13 @@ class Graph:
 
     def inputs(self, node: Node) -> list[TableName]:
         """What it reads, looking through ephemeral models."""
-        if node not in self._through:
+        if node not in self._inputs:
             found: dict[TableName, None] = {}
             for table in [*node.reads, *(node.hook_reads if isinstance(node, Model) else ())]:
                 model = self.names.model(table)
                 found |= dict.fromkeys(self.inputs(model) if model and model.kind == "ephemeral" else [table])
-            self._through[node] = found
-        return list(self._through[node])
+            self._inputs[node] = list(found)
+        return list(self._inputs[node])
 
     def _writers(self, tables: Iterable[TableName], but: str = "") -> list[str]:
         found = []
@@ -94,13 +95,7 @@ class Graph:
 
     def ancestors(self, step: str) -> set[str]:
         """All the steps that must finish before this one."""
-        found: set[str] = set()
-        waiting = [step]
-        while waiting:
-            new = set(self.needs[waiting.pop()]) - found
-            found |= new
-            waiting += new
-        return found
+        return set(reachable(self.needs[step], self.needs.__getitem__))
 
     def _attach(self, test: DataTest) -> None:
         """A test runs with the step that it tests, or with a later one whose table it reads too."""
@@ -148,7 +143,10 @@ class Graph:
     def _add_run_hooks(self, dependencies: Dependencies) -> None:
         """A host runs each step on its own, so `on-run-start` and `on-run-end` are steps too."""
         built = [name for name, model in self.steps.items() if model.kind not in CHECKS_ONLY]
-        for project, package, key in self._run_hooks():
+        packages = [(project, package) for project in self.projects for package in project.packages.values()]
+        for (project, package), key in product(packages, ("on-run-start", "on-run-end")):
+            if not package.settings.get(key):
+                continue
             place = package.settings.at(key)
             name = key.replace("-", "_") + (f"_{package.name}" if package is not self.projects[0].root else "")
             step = self._add_step(name, "operation", Node(name, project, package, Code("", place), Config(place)))
@@ -158,11 +156,6 @@ class Graph:
             for earlier, later in ((name, each) if key == "on-run-start" else (each, name) for each in built):
                 self.parents[later].append(earlier)
                 self.needs[later].append(earlier)
-
-    def _run_hooks(self) -> Iterator[tuple[Project, Package, str]]:
-        for project in self.projects:
-            for package in project.packages.values():
-                yield from ((project, package, k) for k in ("on-run-start", "on-run-end") if package.settings.get(k))
 
     def tags(self, step: str) -> tuple[str, ...]:
         """A model's own tags, or for a loaded table those of its sources."""

@@ -11,10 +11,12 @@ from asset_lib.models.compile.compiler import Compiler
 from asset_lib.models.compile.data_tests import is_built_in, test_sql
 from asset_lib.models.compile.graph import Graph
 from asset_lib.models.compile.rendering import Rendering
+from asset_lib.models.project.config import HISTORIES
 from asset_lib.models.project.files import Place, as_list
 from asset_lib.models.project.nodes import DataTest, Model, Node
 from asset_lib.models.project.settings import history_columns, is_enforced
 from asset_lib.schema.description import Step, TableName
+from asset_lib.schema.naming import OUR_PREFIX
 
 FORMAT_VERSION = 1
 _COLUMN_SETTINGS = ("unique_key", "partition_by", "version", "updated_at", "check_cols")
@@ -100,12 +102,12 @@ def _problems(graph: Graph) -> Iterator[str]:
 def _unknown(graph: Graph, table: TableName, column: object, place: Place) -> Iterator[str]:
     shape = graph.lineage.table_shape(table)
     name = str(column).strip('"').lower()
-    if re.fullmatch(r"\w+", name) and not name.startswith("_al_") and shape.find(name) is None:
+    if re.fullmatch(r"\w+", name) and not name.startswith(OUR_PREFIX) and shape.find(name) is None:
         yield f"{place}: {table.name} has no column {name!r}. {did_you_mean(name, shape.columns)}"
 
 
 def _column_problems(graph: Graph, model: Model) -> Iterator[str]:
-    for key in _COLUMN_SETTINGS if model.kind in ("incremental", "snapshot", "scd2") else ():
+    for key in _COLUMN_SETTINGS if model.kind in ("incremental", *HISTORIES) else ():
         for column in (each for each in as_list(model.config.get(key)) if each != "all"):
             yield from _unknown(graph, model.target, column, model.config.at(key))
     for name, entry in model.columns.items():
@@ -120,7 +122,7 @@ def _table_problems(graph: Graph, node: Node) -> Iterator[str]:
     """A name in one of the pipeline's own schemas that nothing writes is usually a typo."""
     names = graph.names
     for table, place in node.reads.items():
-        if names.model(table) or table.name.startswith("_al_") or table in graph.hand_written:
+        if names.model(table) or table.name.startswith(OUR_PREFIX) or table in graph.hand_written:
             continue
         root = table.name.partition("__")[0]
         unlisted = table.dataset == names.dataset and root in names.pipeline.known and table.name not in names.loaded

@@ -11,7 +11,7 @@ from asset_lib.load.run import PipelineContext
 from asset_lib.models.project.nodes import Model, Node, Source
 from asset_lib.models.project.sql import Mention
 from asset_lib.schema.description import TableInfo, TableName
-from asset_lib.schema.naming import snake_case
+from asset_lib.schema.naming import OUR_PREFIX, snake_case
 
 
 def _folded(table: Sequence[str]) -> tuple[str, ...]:
@@ -122,7 +122,7 @@ class Names:
         model = self._by_name.get(name.lower()) or self.model(TableName(self.dataset, name))
         sources = {each.table for (_, table), each in self.sources.items() if table.lower() == name.lower()}
         other = self._loaded(name) or (sources.pop() if len(sources) == 1 else None)
-        if name.startswith("_al_"):
+        if name.startswith(OUR_PREFIX):
             other = TableName(self.dataset, name)
         return model.target if model and not (model is reader and other) else other
 

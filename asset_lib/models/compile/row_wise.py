@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from sqlglot import exp
 
+from asset_lib.models.compile.columns import SYSTEM_COLUMNS
 from asset_lib.models.project.sql import Query, is_cte
 from asset_lib.schema.description import TableName
 
@@ -17,7 +18,6 @@ _CLAUSES = {
     "limit": "a limit",
     "offset": "an offset",
 }
-_PHYSICAL_COLUMNS = {"rowid", "ctid", "xmin", "xmax", "tableoid"}
 _Ctes = Mapping[str, bool]
 """Whether each CTE in reach reads the table."""
 
@@ -30,7 +30,7 @@ def why_not_row_wise(query: Query, table: TableName, *, allow_distinct: bool = F
     """What keeps a compiled select from working row by row. It completes the sentence "it has ..."."""
     if query.tree is None:
         return "SQL that cannot be parsed"
-    if any(column.name.lower() in _PHYSICAL_COLUMNS for column in query.tree.find_all(exp.Column)):
+    if any(column.name.lower() in SYSTEM_COLUMNS for column in query.tree.find_all(exp.Column)):
         return "a system column"
     try:
         return None if _Walk(table, allow_distinct).reads(query.tree, {}) else f"no rows from {table}"

@@ -10,6 +10,7 @@ from asset_lib.models.project.config import HOOKS
 from asset_lib.models.project.nodes import Model
 from asset_lib.models.project.settings import is_enforced
 from asset_lib.schema.description import TableName
+from asset_lib.schema.naming import OUR_PREFIX
 
 
 def beneath_views(graph: Graph, model: Model) -> dict[TableName, set[Model]]:
@@ -40,12 +41,12 @@ def _is_plain_view(model: Model) -> bool:
 def stream_of(graph: Graph, model: Model) -> tuple[TableName, set[Model]]:
     """The table whose loads it reads, and the views between. Any other table is only looked up."""
     tables, names = beneath_views(graph, model), graph.names
-    streams = [
-        table
-        for table in tables
-        if names.loaders(table)
-        or (upstream.kind == "streaming_table" if (upstream := names.model(table)) else table.name[:4] != "_al_")
-    ]
+
+    def may_have_loads(table: TableName) -> bool:
+        upstream = names.model(table)
+        return upstream.kind == "streaming_table" if upstream else not table.name.startswith(OUR_PREFIX)
+
+    streams = [table for table in tables if names.loaders(table) or may_have_loads(table)]
     if given := model.config.get("stream"):
         named = [table for table in streams if given in (table.name, str(table))]
         if len(named) != 1:

@@ -10,7 +10,7 @@ from asset_lib.destinations import Destination
 from asset_lib.load.run import PipelineContext
 from asset_lib.models.compile.graph import Graph
 from asset_lib.models.compile.streams import check_stream
-from asset_lib.models.project.config import HOOKS
+from asset_lib.models.project.config import HISTORIES, HOOKS
 from asset_lib.models.project.nodes import CHECKS_ONLY, Model
 from asset_lib.models.project.packages import Project
 
@@ -38,7 +38,7 @@ def _problem(graph: Graph, model: Model, destination: Destination) -> str | None
         return f"the {hook} of {model.name} cannot run: it takes only selects. Remove the hook."
     if can.file_partitions and not all(map(_FOLDER_NAME.fullmatch, model.target)):
         return f"{model.target} cannot name a folder. Use letters, digits, _ and - in its alias and schema."
-    needed = "scd2" if model.kind in ("snapshot", "scd2") else "merge" if model.config.get("unique_key") else None
+    needed = "scd2" if model.kind in HISTORIES else "merge" if model.config.get("unique_key") else None
     if needed and needed not in can.dispositions and model.kind not in ("table", "view"):
         return f"{model.name} cannot be built: it needs {needed}. Make it a table, or change the destination."
     if model.kind in ("streaming_table", "materialized_view") and can.remote_engine:

@@ -10,6 +10,7 @@ from asset_lib.errors import did_you_mean
 from asset_lib.models.project.files import Code, Entry, Place, as_list
 
 HOOKS = ("pre_hook", "post_hook")
+HISTORIES = ("snapshot", "scd2")
 _INERT = {"meta", "docs", "group", "access", "persist_docs", "event_time", "description", "unlogged", "fast"}
 _COMMON = {"materialized", "enabled", "tags", "schema", "alias", "contract", "indexes", "full_refresh", *HOOKS, *_INERT}
 SETTINGS = {
@@ -105,7 +106,7 @@ class Config(dict[str, Any]):
         keyed, strategy = bool(self.get("unique_key")), self.get("incremental_strategy")
         for key in ("partition_by", "version"):
             yield key in self and key not in SETTINGS[kind], key, f"{key} has no meaning in a {kind} model."
-        yield kind in ("snapshot", "scd2") and not keyed, "materialized", f"a {kind} needs a unique_key."
+        yield kind in HISTORIES and not keyed, "materialized", f"a {kind} needs a unique_key."
         yield "version" in self and not keyed, "version", "version picks between rows of one key: add a unique_key."
         yield (
             strategy == "append" and ("partition_by" in self or "version" in self),
@@ -122,12 +123,8 @@ class Config(dict[str, Any]):
             "contract",
             "an ephemeral model has no table to hold a contract.",
         )
-        for key in ("ignore_deletes", "ignore_changes"):
-            yield (
-                kind == "incremental" and key in self and "partition_by" not in self,
-                key,
-                f"{key} needs partition_by.",
-            )
+        for key in ("ignore_deletes", "ignore_changes") if kind == "incremental" else ():
+            yield key in self and "partition_by" not in self, key, f"{key} needs partition_by."
         yield len(self.get("delimiter", ",")) != 1, "delimiter", "delimiter is one character."
 
 

@@ -74,7 +74,8 @@ def _is_time(form: str, text: str) -> bool:
         return False
 
 
-def _nulls(session: Session, types: Mapping[str, str]) -> str:
+def null_row(session: Session, types: Mapping[str, str]) -> str:
+    """A select of nulls, by which the engine tells its own names for these types."""
     return "select " + ", ".join(f"cast(null as {type_}) as {session.quote(name)}" for name, type_ in types.items())
 
 
@@ -97,7 +98,7 @@ def seed_select(model: Model, session: Session) -> str:
         name = unknown[0]
         raise model.config.at("column_types").error(f"{model.ref} has no column {name!r}. {did_you_mean(name, header)}")
     types = {name: declared.get(name) or inferred_type([record[name] for record in records]) for name in header}
-    for name, type_ in session.columns_of(_nulls(session, declared)).items() if declared else ():
+    for name, type_ in session.columns_of(null_row(session, declared)).items() if declared else ():
         for cell in (each[name] for each in records):
             if cell is not None and _is_cut(cell, type_.lower()):
                 raise model.place.error(f"{cell!r} does not fit {name}, which is {type_}. Change its column_types.")

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cache
-from itertools import groupby
 
 from sqlglot import Dialect, ParseError, TokenError, exp
 from sqlglot.tokenizer_core import Token, TokenType
@@ -76,10 +75,9 @@ class Query:
             tokens = reader.tokenize(text)
         except TokenError:
             tokens, self.problem = [], ("a quote or a comment is never closed", 0)
-        groups = [
-            list(each) for ends, each in groupby(tokens, lambda t: t.token_type == TokenType.SEMICOLON) if not ends
-        ]
-        self.statements = _statements(text, tokens)
+        split = list(_statements(text, tokens))
+        groups = [words for words, _ in split]
+        self.statements = [span for _, span in split]
         """Where each starts and ends."""
         self.verbs = [each[0].text.upper() for each in groups]
         self.is_select = len(groups) == 1 and self.verbs[0] in _QUERY_STARTS
@@ -182,16 +180,18 @@ def is_cte(table: exp.Table) -> bool:
     return False
 
 
-def _statements(text: str, tokens: list[Token]) -> list[tuple[int, int]]:
-    spans, start, has_words = [], 0, False
+def _statements(text: str, tokens: list[Token]) -> Iterator[tuple[list[Token], tuple[int, int]]]:
+    """The tokens of each that has any, and its span, which takes in the comments around them."""
+    start, words = 0, []
     for token in tokens:
         if token.token_type != TokenType.SEMICOLON:
-            has_words = True
+            words.append(token)
             continue
-        if has_words:
-            spans.append((start, token.start))
-        start, has_words = token.end + 1, False
-    return [*spans, (start, len(text))] if has_words else spans
+        if words:
+            yield words, (start, token.start)
+        start, words = token.end + 1, []
+    if words:
+        yield words, (start, len(text))
 
 
 def _is_volatile(tokens: list[Token], place: int) -> bool:

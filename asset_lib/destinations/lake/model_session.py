@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
+from asset_lib.destinations.duckdb.dialect import DuckDBDialect
 from asset_lib.destinations.lake.dataset import Dataset, is_private
 from asset_lib.destinations.lake.session import LakeSession
 from asset_lib.destinations.user_functions import UserFunction
@@ -16,13 +17,9 @@ from asset_lib.schema.description import TableName
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_OUR_NAMES = {
-    "varchar": "text",
-    "boolean": "bool",
-    "blob": "binary",
-    "timestamp with time zone": "timestamp",
-    "timestamp": "timestamp_ntz",
-}
+# No lake has nanoseconds, and DuckDB reports a timestamptz by its long name.
+_OUR_NAMES = {theirs: ours for ours, theirs in DuckDBDialect.types.items() if not ours.endswith("_ns")}
+_OUR_NAMES["timestamp with time zone"] = _OUR_NAMES.pop("timestamptz")
 _NATIVE = re.compile(r"bigint|double|date|decimal\(\d+,\d+\)")
 # What a Python model or a template asks for. There is nothing in it to compute.
 _WHOLE_TABLE = re.compile(r'select \* from "[^"]+"\."[^"]+"\s*')
