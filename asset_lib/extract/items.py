@@ -15,13 +15,14 @@ from asset_lib.normalize.scalars import conversion_hint
 
 Marker = Checkpoint | Truncate | Unreadable
 _FIRST_ROWS, _MOST_ROWS, _TARGET_BYTES = 64, 4096, 16 << 20
-_WATCHED_ROWS, _WATCHED_IN_PAGE = 256, 32
+_WATCHED_ROWS, _WATCHED_IN_PAGE, _SAMPLE_EVERY = 256, 32, 128
 
 
 class _Copier:
     """Copies records, since a resource may fill and yield the same objects again and again.
 
-    Copying what is nested in them is slow, so it goes on past the first records only if one of those was changed.
+    Copying what is nested in them is slow, so it goes on past the first records only if one of those was changed or
+    yielded again. Otherwise a sample of the records is watched for as long as they wait.
     """
 
     def __init__(self) -> None:
@@ -31,21 +32,48 @@ class _Copier:
         self.deep = True
 
     def copies(self, records: list[dict[Any, Any]]) -> Iterable[dict[Any, Any]]:
-        with suppress(RecursionError, ValueError):  # the load reports a record that holds itself
+        with suppress(RecursionError):  # the load reports a record that holds itself
             if self.deep and not self._refills:
-                self._watch(records)
+                self._decide(records)
             if self.deep and len(records) < _WATCHED_ROWS:  # a longer list is passed on before the next is asked for
                 return list(map(_deep_copy, records))
         return map(dict.copy, records)
 
-    def _watch(self, records: list[dict[Any, Any]]) -> None:
+    def _decide(self, records: list[dict[Any, Any]]) -> None:
+        earlier, self._watched = self._watched, _snapshots(records[:_WATCHED_IN_PAGE])
         self._yields += 1
-        self._refills = True  # stands if the comparison fails, as that of a new array does
-        self._refills = any(now != then for now, then in self._watched)
+        shared = {id(each) for each, _ in earlier} & {id(each) for each, _ in self._watched}
+        self._refills = bool(shared) or _changed(earlier)
         self.deep = self._refills or self._yields <= 2 or self._rows < _WATCHED_ROWS
         self._rows += len(records)
-        values = (each for record in records[:_WATCHED_IN_PAGE] for each in record.values())
-        self._watched = [(each, _deep_copy(each)) for each in values if type(each) in (dict, list)]
+
+    def watch(self, waiting: list[dict[Any, Any]]) -> None:
+        if not self.deep:
+            with suppress(RecursionError):
+                self._watched += _snapshots(waiting)
+
+    def release(self) -> None:
+        """Called as the waiting records are passed on."""
+        if self.deep:
+            return
+        if _changed(self._watched):
+            raise DataError(
+                "The resource changed an object or list in a record that it had already yielded, so earlier rows "
+                "would get later values. Make a new one for each record, or yield copy.deepcopy(record)."
+            )
+        self._watched = []
+
+
+def _snapshots(records: list[dict[Any, Any]]) -> list[tuple[Any, Any]]:
+    """Each nested object, and a copy of it."""
+    return [(each, _deep_copy(each)) for record in records for each in record.values() if type(each) in (dict, list)]
+
+
+def _changed(snapshots: list[tuple[Any, Any]]) -> bool:
+    try:
+        return any(now != then for now, then in snapshots)
+    except (ValueError, TypeError):  # a new array or NA cannot be compared
+        return True
 
 
 def _deep_copy(value: Any) -> Any:
@@ -88,7 +116,7 @@ class Chunker:
 
     def _gathered(self, items: Iterable[Any]) -> Iterator[Chunk | Marker]:
         pending, copier = self._pending, self._copier
-        enough = min(self._rows, self._left or self._rows)
+        due = 1  # one test serves both sampling and flushing, since this loop runs for every record
         for item in items:
             if type(item) is dict and not copier.deep:
                 pending.append(item.copy())
@@ -98,9 +126,13 @@ class Chunker:
                     yield from self._flush()
             else:
                 yield from self._other(item)
-            if len(pending) >= enough:
-                yield from self._flush()
+                due = min(due, len(pending) + _SAMPLE_EVERY)
+            if len(pending) >= due:
                 enough = min(self._rows, self._left or self._rows)
+                if len(pending) >= enough:
+                    yield from self._flush()
+                copier.watch(pending[-1:])
+                due = min(enough, len(pending) + _SAMPLE_EVERY) if pending else 1
         yield from self._flush()
 
     def _other(self, item: Any, inside_list: bool = False) -> Iterator[Chunk | Marker]:
@@ -119,6 +151,8 @@ class Chunker:
                 yield from self._other(each, inside_list=True)
                 if len(self._pending) >= self._rows:
                     yield from self._flush()
+                if len(self._pending) % _SAMPLE_EVERY == 1:
+                    self._copier.watch(self._pending[-1:])
         else:
             # The value itself stays out of the message: it may be personal or secret.
             raise DataError(
@@ -127,6 +161,7 @@ class Chunker:
             )
 
     def _flush(self) -> Iterator[Records]:
+        self._copier.release()
         start = 0
         while start < len(self._pending):
             rows = self._pending[start : start + self._rows]
