@@ -69,7 +69,8 @@ class Roles:
         self._found: dict[Path, None] = {}
         self._present: set[str] = set()
         self._clashes: set[frozenset[Path]] = set()
-        self._rows_seen = False
+        self.has_rows = False
+        """Whether any row has been checked that is no deletion."""
 
     def check_rows(self, root: Frame) -> RowOutcomes:
         """Skips rows outside the window, and rejects those with no usable key, version or window value."""
@@ -78,11 +79,10 @@ class Roles:
         self._clashes |= root.clashes
         flag = resource.delete_flag or ""
         outcomes = RowOutcomes(np.ones(root.size, np.bool_), deleted_rows(flag, self._values(flag, root), root.size))
-        self._rows_seen |= not outcomes.deleted.all()
+        self.has_rows |= not outcomes.deleted.all()
         ordered = {name: self._read(name, root) for name in self._ordered}
+        self.check_window_kind()
         if self.window and self.range:
-            self._check_window_kind(self.range, self.window)
-        if self.window and self.range:  # the check may have dropped the window
             values = ordered[self.range]
             outcomes.keep &= values.inside(self.window) | ~values.present
             lacking = ~values.present & ~values.unreadable & ~outcomes.deleted
@@ -123,7 +123,11 @@ class Roles:
             self.orders[name] = order
         return OrderedValues.of(values, root.size, self.orders.get(name))
 
-    def _check_window_kind(self, name: str, window: Window) -> None:
+    def check_window_kind(self) -> None:
+        """Once the field's kind is known: a cursor ignores a window of another, and `partition_by` refuses it."""
+        name, window = self.range, self.window
+        if not (name and window):
+            return
         order, wanted = self.orders.get(name), "time" if window.is_time else "number"
         if order is None or order == wanted:
             return
@@ -151,7 +155,7 @@ class Roles:
         """Refuses a load in which an option names a field that is misspelt, or that the source has renamed."""
         resource, found = self._resource, [".".join(path) for path in self._found]
         options = {name: "primary_key" for name in self.key if self._found}
-        if self._rows_seen:
+        if self.has_rows:
             ordering = ("partition_by", "cursor") if borrowed_version else ("partition_by", "version", "cursor")
             options |= {name: option for option in ordering if (name := getattr(resource, option))}
         for name, option in options.items():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from contextlib import closing
+from copy import copy, deepcopy
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -13,6 +14,7 @@ from asset_lib.definitions.context import Context, WrongGuess
 from asset_lib.definitions.markers import Checkpoint, Truncate, Unreadable
 from asset_lib.definitions.report import LoadReport
 from asset_lib.definitions.resources import Resource
+from asset_lib.errors import Error
 from asset_lib.extract.cursor import ZONE_MARGIN
 from asset_lib.extract.extraction import Extracted, Extraction
 from asset_lib.extract.items import Chunker
@@ -28,6 +30,7 @@ from asset_lib.load.rules import with_table_version
 from asset_lib.load.run import Run, RunsItself
 from asset_lib.load.stored_state import StoredState
 from asset_lib.load.work import Work
+from asset_lib.normalize.chunks import Chunk
 from asset_lib.normalize.flatten import Flattener
 from asset_lib.schema.contract import VARIANT_CHECK
 from asset_lib.schema.model import Family
@@ -107,6 +110,11 @@ class Attempt:
         self._stored_fields = frozenset(name for family in families.values() for name in _top_level_names(family))
         self._progress = Progress(work, position)
         self._roles = Roles(resource, work.window, paths, position.orders, self._progress.clock)
+        self._first_state = deepcopy(self._progress.state)
+        self._window_in_doubt = bool(
+            work.window and not (resource.partition_by or resource.reads_once or self._cursor_order(position))
+        )
+        """Nothing has shown yet that the cursor is of the window's kind."""
         self._secrets = Secrets(work.run.secrets)
         self._report = LoadReport(resource.name, window=work.window, partition=work.partition)
         self._clock = time.perf_counter()
@@ -133,9 +141,7 @@ class Attempt:
         with self._secrets.masking():
             key = self._secrets.get(resource.pii_secret) if resource.pii and resource.pii_secret else None
             scrubber = Scrubber(resource.pii, key) if resource.pii else None
-            capabilities = work.run.pipeline.destination.capabilities
-            flattener = Flattener(resource.declared, resource.max_nesting, capabilities, one_table=bool(resource.table))
-            extraction = Extraction(resource, self._roles, flattener, scrubber, self._keep_records)
+            extraction = self._extraction(self._roles, scrubber)
             chunker = Chunker(work.limit)
             checkpoints = not (resource.is_whole or work.limit is not None or work.run.full_refresh)
             self._make_way()
@@ -154,13 +160,50 @@ class Attempt:
                             self._show_progress(extraction.extracted)
                 work.cut_short = chunker.cut_short
                 self._commit(extraction, ctx, scrubber, None)
-            except Exception:
+            except Exception as error:
                 if self._was_refused():
                     raise _FoundFileHeld from None
+                if not isinstance(error, WrongGuess) and not (isinstance(error, Error) and error.retryable):
+                    self._settle_window(after_failure=True)
                 raise
             finally:
                 extraction.extracted.spool.close()
         return self._report
+
+    def _extraction(self, roles: Roles, scrubber: Scrubber | None) -> Extraction:
+        resource, capabilities = self._resource, self._work.run.pipeline.destination.capabilities
+        flattener = Flattener(resource.declared, resource.max_nesting, capabilities, one_table=bool(resource.table))
+        return Extraction(resource, roles, flattener, scrubber, self._keep_records)
+
+    def _settle_window(self, *, after_failure: bool = False) -> None:
+        """A source that is given a time for a number may fail or find nothing, so this reads a little with no window.
+
+        Only the cursor's kind is kept of that read.
+        """
+        in_doubt, self._window_in_doubt = self._window_in_doubt and not self._roles.has_rows, False
+        if not in_doubt or self._work.limit == 0:
+            return
+        roles = Roles(self._resource, None, self._roles.paths, {}, copy(self._progress.clock))
+        extraction, ctx = self._extraction(roles, None), self._context()
+        ctx.start = ctx.end = ctx.window = ctx.checkpoint = None
+        ctx.state, ctx.may_guess = self._first_state, False
+        try:
+            with closing(extraction.extracted.spool), closing(Chunker(None).chunks(self._resource.read(ctx))) as items:
+                for chunk in (item for item in items if isinstance(item, Chunk)):
+                    extraction.add(chunk)
+                    if roles.has_rows:
+                        break
+        except Exception as error:
+            # Code that cannot take `None` for a bound is written for windows.
+            if after_failure or isinstance(error, TypeError | AttributeError):
+                return
+            error.add_note(
+                f"Resource {self._resource.name!r} had no rows in {self._work.window}, so it was read with no window, "
+                "to learn whether its cursor is of that kind. To skip that read, set initial_value."
+            )
+            raise
+        self._roles.orders |= roles.orders
+        self._roles.check_window_kind()
 
     def _make_way(self) -> None:
         """Called before the source's code runs, since that may open the destination's own file."""
@@ -196,6 +239,7 @@ class Attempt:
     def _commit(
         self, extraction: Extraction, ctx: Context, scrubber: Scrubber | None, checkpoint: Checkpoint | None
     ) -> None:
+        self._settle_window()
         if self._was_refused():
             raise _FoundFileHeld
         self._was_refused = lambda: False
@@ -232,20 +276,11 @@ class Attempt:
             ctx.log.warning(
                 "%s: %d rejected, and kept in _al_rejected with the reason", report.name, report.rows_rejected
             )
-        resource, window = self._resource, self._work.window
-        if window and not resource.partition_by and not self._roles.orders and not self._report.rows_read:
-            ctx.log.warning(
-                "%s: nothing in %s. If the cursor %r is of another kind than this window, set initial_value, "
-                "and the window will be ignored",
-                report.name,
-                window,
-                resource.cursor,
-            )
         if self._progress.clock.is_after(self._roles.future, datetime.now(UTC) + ZONE_MARGIN):
             ctx.log.warning(
                 "%s: %s has values in the future, up to %s. They are loaded, and do not move the cursor",
                 report.name,
-                resource.cursor,
+                self._resource.cursor,
                 self._roles.future,
             )
         warnings = {VARIANT_CHECK, *(each.name for each in self._resource.expectations if each.action == "warn")}

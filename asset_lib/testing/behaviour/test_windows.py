@@ -131,3 +131,51 @@ def test_a_key_and_a_window_together_make_the_partition(db):
     assert db.column("select _al_partition from t order by 1") == ["2024-03-01|eu", "2024-03-01|us", "2024-03-02|eu"]
     db.load([{"total": 1}], write_disposition="replace", partitioned=True, partition="eu", full_refresh=True)
     assert db.column("select _al_partition from t") == ["eu"]
+
+
+def numbered(ctx):
+    ctx.state["reads"] = ctx.state.get("reads", 0) + 1
+    yield al.Checkpoint("begun")
+    if not isinstance(ctx.start, datetime) and not ctx.checkpoint:
+        yield from ({"u": n, "reads": ctx.state["reads"]} for n in (1, 2))
+
+
+@pytest.mark.parametrize(
+    "read",
+    [numbered, lambda ctx: [{"u": n, "reads": 1} for n in (1, 2) if n > (ctx.start or 0)]],
+    ids=["gives nothing", "fails"],
+)
+def test_a_source_that_cannot_use_a_time_for_its_numeric_cursor_is_read_without_the_window(db, read):
+    report = db.load(read, cursor="u", window=days(1))
+    assert (report.window, report.cursor) == (None, 2)
+    assert db.rows("select u, reads from t order by u") == [(1, 1), (2, 1)]
+
+
+def test_an_empty_first_window_loads_nothing_and_looks_at_the_source_once(db):
+    starts, acknowledged = [], []
+
+    def read(ctx):
+        starts.append(ctx.start and ctx.start.day)
+        while ctx.start is None:
+            ctx.after_commit(lambda: acknowledged.append(True))
+            yield {"u": day(9)}
+
+    for n in (1, 2):
+        report = db.load(read, cursor="u", window=days(n))
+        assert (report.rows_read, report.cursor, report.window) == (0, None, days(n))
+    assert (starts, acknowledged, db.records()) == ([1, None, 2], [], [])
+
+
+def test_a_source_that_needs_its_window_may_have_an_empty_first_one(duck):
+    assert duck.load(lambda ctx: [{"u": day(9)}][ctx.end.day :], cursor="u", window=days(1)).window == days(1)
+
+
+def test_an_empty_first_window_fails_if_the_cursors_kind_cannot_be_learnt(duck):
+    def read(ctx):
+        if ctx.start is None:
+            raise ConnectionError("no answer")
+        return []
+
+    with pytest.raises(ConnectionError, match="set initial_value"):
+        duck.load(read, cursor="u", window=days(1))
+    assert duck.load(read, cursor="u", initial_value="2024-01-01", window=days(1)).rows_read == 0
