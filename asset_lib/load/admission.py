@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from asset_lib.definitions.resources import Resource
+from asset_lib.destinations import Session
 from asset_lib.errors import DataError, StateConflict, Violation
 from asset_lib.extract.arrivals import Arrivals
 from asset_lib.extract.extraction import Extracted, Rejection
 from asset_lib.extract.ordering import OrderedValues
 from asset_lib.extract.roles import Roles
 from asset_lib.load.migration import planned_changes
-from asset_lib.load.respelling import respelt
+from asset_lib.load.respelling import Respeller
+from asset_lib.load.scopes import refuse_doubtful_removal, spares_others
 from asset_lib.load.screening import Finding, contract_findings, expectation_findings, variant_findings
 from asset_lib.load.staging import Stager
 from asset_lib.load.value_probe import ValueProbe
@@ -26,9 +28,10 @@ from asset_lib.schema.evolve import Evolution, Shape
 from asset_lib.schema.model import Family, Field, Layout
 from asset_lib.schema.naming import ID, RECORD, Path, spelling_key
 from asset_lib.schema.plan import LoadFacts, Plan
-from asset_lib.schema.types import TIMESTAMPS
+from asset_lib.schema.types import TIMESTAMPS, order_of_type
 from asset_lib.state.catalog import Catalog
 from asset_lib.window import Window
+from asset_lib.write.fields import first_incomparable
 
 
 def contract_for(resource: Resource, family: Family | None) -> Contract:
@@ -92,8 +95,10 @@ def admit(
 
     known = pipeline.known.get(arrivals.table)
     typed = [(name,) for name, type_ in resource.source_types.items() if type_]
-    arrivals, spellings = respelt(arrivals, [each for each in (stored, known) if each], typed)
-    facts = _facts(work, roles, stored, spellings)
+    replaces_all = _replaces_all(work, stored)
+    respeller = Respeller(arrivals, [each for each in (stored, known) if each], typed, replaces_all=replaces_all)
+    arrivals, spellings = respeller.arrivals, respeller.root_fields
+    facts = _facts(resource, roles, spellings, replaces_all)
     for path in facts.key:
         _check_key_spelling(arrivals, path)
     capabilities = pipeline.destination.capabilities_in(catalog.session)
@@ -127,6 +132,10 @@ def admit(
         admission.plan = planned(admission.admitted)
         found = list(contract_findings(admission.admitted, admission.plan))
     admission.findings += [*found, *variant_findings(admission.admitted, admission.plan)]
+    respeller.record(admission.plan.family)
+    _check_stored_text(catalog.session, work, roles, admission.plan.family, {} if replaces_all else layout)
+    if stored:
+        refuse_doubtful_removal(catalog, work, stored)
     for change in planned_changes(layout, admission.plan):
         if change.type == "text" and change.previous_type in ("bigint", "bool"):
             work.run.logger.warning(
@@ -146,6 +155,28 @@ def _check_key_spelling(arrivals: Arrivals, key: Path) -> None:
             f"Some records for {arrivals.table} have {'.'.join(others[0])!r} in place of the key {'.'.join(key)!r}, "
             "but these are two fields, since other records have both. Give every record its key with add_map."
         )
+
+
+def _check_stored_text(session: Session, work: Work, roles: Roles, family: Family, kept: Layout) -> None:
+    """Text that was stored before its field became a cursor or version must be comparable too. It is checked once."""
+    stored = kept.get(family.name, {})
+    orders = {
+        found.path: roles.orders.get(name) or order_of_type(found.main.type)
+        for name in (roles.range, work.resource.version_field)
+        if name and (found := family.field_for(name))
+    }
+    for each in family.root.fields.values():
+        texts = [column.name for column in each.columns if column.type == "text"]
+        order = orders.get(each.path) if texts and orders.get(each.path) != "text" else None
+        unchecked = [name for name in texts if stored.get(name) == "text" and order != each.text_compares_as]
+        for name in unchecked:
+            if order and (value := session.value(first_incomparable(session, family.name, name, order))):
+                raise DataError(
+                    f"{family.name}.{name} holds {value!r}, which is not a {order}, but resource "
+                    f"{work.resource.name!r} compares rows by that field. Correct or delete the stored rows "
+                    "that hold such values, or run a full refresh, which rejects them."
+                )
+        each.text_compares_as = order
 
 
 def _check_dates_stay_inside(arrivals: Arrivals, plan: Plan, along: Field, window: Window) -> None:
@@ -169,18 +200,22 @@ def _paths(roles: Roles, options: Iterable[str | None], spellings: Mapping[Path,
     return [spellings.get(path, path) for name in options if name and (path := roles.paths.get(name))]
 
 
-def _facts(work: Work, roles: Roles, stored: Family | None, spellings: Mapping[Path, Path]) -> LoadFacts:
-    resource = work.resource
-    in_part = work.window or work.partition or work.replay or work.cut_short or list(work.run.siblings(resource))
+def _replaces_all(work: Work, stored: Family | None) -> bool:
+    shared = work.run.siblings(work.resource) or spares_others(work)
+    in_part = work.window or work.partition or work.replay or work.cut_short or shared
     # Tombstones and patches outlive a replace, and hold keys and versions of the old types.
     side_tables = stored and stored.extra.keys() - {stored.name}
+    return work.resource.write_disposition == "replace" and not (in_part or side_tables)
+
+
+def _facts(resource: Resource, roles: Roles, spellings: Mapping[Path, Path], replaces_all: bool) -> LoadFacts:
     return LoadFacts(
         needed=_paths(roles, roles.paths, spellings),
         key=_paths(roles, roles.key, spellings),
         ordered=_paths(roles, (resource.cursor, resource.version, resource.partition_by), spellings),
         tested={word for each in resource.expectations for word in each.words},
         source_types={spellings.get((name,), (name,)): type_ for name, type_ in resource.source_types.items()},
-        replaces_all=resource.write_disposition == "replace" and not (in_part or side_tables),
+        replaces_all=replaces_all,
     )
 
 

@@ -8,6 +8,7 @@ from asset_lib.definitions.resources import Resource
 from asset_lib.destinations import Session
 from asset_lib.errors import ConfigError, StateConflict
 from asset_lib.extract.pii import is_digest, treatment_of
+from asset_lib.load.scopes import names_of
 from asset_lib.load.table_fields import TableFields
 from asset_lib.load.work import Work
 from asset_lib.schema.model import Family
@@ -22,7 +23,11 @@ def with_table_version(resource: Resource, family: Family | None) -> Resource:
 
 def _borrows_version(resource: Resource, family: Family) -> bool:
     versionless = resource.write_disposition == "merge" and not resource.version_field
-    return versionless and bool(family.version) and resource.name not in family.keyed_by
+    return versionless and bool(family.version) and not _owns_key(resource, family)
+
+
+def _owns_key(resource: Resource, family: Family) -> bool:
+    return any(name in family.keyed_by for _, name in names_of(resource, ""))
 
 
 def adopt_rules(family: Family, work: Work, fields: TableFields, *, empty: bool) -> bool:
@@ -32,14 +37,14 @@ def adopt_rules(family: Family, work: Work, fields: TableFields, *, empty: bool)
     version = resource.version_field and fields.column(resource.version_field)
     if not empty:
         _check_history(family, disposition, version)
-    family.disposition = disposition
+    family.disposition = family.writers[work.owner] = disposition
     if disposition == "append":
         return False  # a merge that shares the table still needs its deletions
     if _borrows_version(resource, family):
         raise StateConflict(f"Another run has just given {family.name} a version field. Run this again.")
     changed = (key, version) != (family.key, family.version)
     clashes = key != family.key or family.version not in (None, version)
-    if clashes and not empty and disposition != "replace" and family.keyed_by and resource.name not in family.keyed_by:
+    if clashes and not empty and disposition != "replace" and family.keyed_by and not _owns_key(resource, family):
         raise ConfigError(
             f"{', '.join(family.keyed_by)} loads {family.name} by the key {', '.join(family.key)}"
             + (f" and the version {family.version}" if family.version else "")

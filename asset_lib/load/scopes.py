@@ -2,27 +2,82 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from asset_lib.definitions.markers import Truncate
+from asset_lib.definitions.resources import Resource
 from asset_lib.destinations import Rows
 from asset_lib.errors import ConfigError, DataError, did_you_mean
 from asset_lib.load.table_fields import TableFields
 from asset_lib.load.work import Work
 from asset_lib.schema.model import Family
-from asset_lib.schema.naming import ID, LOAD_ID, PARTITION, table_name
+from asset_lib.schema.naming import ID, LOAD_ID, PARTITION, VALID_TO, table_name
 from asset_lib.state.catalog import WRITES, Catalog
 from asset_lib.write.fields import identity, in_window
+from asset_lib.write.history import CURRENT
 from asset_lib.write.target import Write
 
 
-def loads_of(catalog: Catalog, work: Work) -> str:
-    """A condition on loads: this resource's, under its present name or one that it is declared to have had."""
-    pipeline, resource = work.run.pipeline.name, work.resource
+def names_of(resource: Resource, pipeline: str) -> list[tuple[str, str]]:
+    """Its pipeline and name, then those that it is declared to have had."""
     former = [each.rpartition("/") for each in resource.renamed_from or ()]
-    owners = [(pipeline, resource.name), *((of or pipeline, table_name(name)) for of, _, name in former)]
+    return [(pipeline, resource.name), *((of or pipeline, table_name(name)) for of, _, name in former)]
+
+
+def _loads_by(catalog: Catalog, owners: Iterable[tuple[str, str]]) -> str:
     return f"({' or '.join(catalog.where(pipeline=of, resource=name) for of, name in owners)})"
+
+
+def loads_of(catalog: Catalog, work: Work) -> str:
+    """A condition on loads: this resource's, under any of its names."""
+    return _loads_by(catalog, names_of(work.resource, work.run.pipeline.name))
+
+
+def spares_others(work: Work) -> bool:
+    """Whether a replace or snapshot has declared that no other name's rows are its own."""
+    return work.resource.is_whole and work.resource.renamed_from == ()
+
+
+def refuse_doubtful_removal(catalog: Catalog, work: Work, stored: Family) -> None:
+    """Fails a replace or snapshot that would remove the rows of a former name, or else of another resource.
+
+    What another pipeline adds to the table is in no doubt: a replace is then the table's full reload.
+    """
+    resource, pipeline, session = work.resource, work.run.pipeline.name, catalog.session
+    if not resource.is_whole or work.replay or spares_others(work):
+        return
+    settled = {*names_of(resource, pipeline), *((pipeline, each.name) for each in work.run.siblings(resource))}
+    others = [
+        (of, name)
+        for owner, disposition in stored.writers.items()
+        for of, _, name in [owner.rpartition("/")]
+        if (of, name) not in settled and (of == pipeline or disposition == resource.write_disposition)
+    ]
+    columns = stored.table_layout(stored.root)
+    if not others or (work.partition and PARTITION not in columns):
+        return
+    rows = [catalog.loaded_by(_loads_by(catalog, others)), CURRENT if VALID_TO in columns else "true"]
+    if work.partition:
+        rows.append(catalog.where(**{PARTITION: work.partition}))
+    if work.window:
+        rows.append(in_window(session, stored.field_for(resource.partition_by or resource.cursor), work.window))
+    if names := _loaders(catalog, work, f"{session.table(stored.name)} where {_all_of(rows)}"):
+        raise ConfigError(
+            f"Resource {resource.name!r} would remove the rows that {', '.join(names)} loaded into {stored.name}, so "
+            "nothing was written. If that is this resource under a former name, set "
+            f"renamed_from={[*(resource.renamed_from or ()), *names]} to replace them. "
+            "If it is another, set renamed_from=[] to keep them."
+        )
+
+
+def _loaders(catalog: Catalog, work: Work, rows: str) -> list[str]:
+    """Who loaded these rows, as `renamed_from` would name them."""
+    found = catalog.session.fetch(
+        f"select distinct pipeline, resource from {catalog.session.table(WRITES)} "
+        f"where load_id in (select {LOAD_ID} from {rows}) order by 1, 2"
+    )
+    return [name if of == work.run.pipeline.name else f"{of}/{name}" for of, name in found]
 
 
 def doubtful_loads(catalog: Catalog, work: Work) -> str | None:
@@ -32,6 +87,9 @@ def doubtful_loads(catalog: Catalog, work: Work) -> str | None:
         return None
     present = catalog.session.one_of("resource", [each.name for each in pipeline.resources])
     alike = f"{where(resource=resource.name)} or {where(pipeline=pipeline.name)} and not ({present})"
+    if former := names_of(resource, pipeline.name)[1:]:  # a name that never loaded anything may be misspelt
+        known = f"select 1 from {catalog.session.table(WRITES)} w where {_loads_by(catalog, former)}"
+        alike += f" or not {where(pipeline=pipeline.name)} and not exists ({known})"
     return f"({alike}) and not {loads_of(catalog, work)}"
 
 
@@ -42,20 +100,16 @@ class Scopes:
         self._partition = catalog.where(**{PARTITION: work.partition}) if work.partition else "true"
 
     def own(self) -> str:
-        """In the run's window and partition, and not brought by the pipeline's other resources."""
-        work, tests = self._work, [self._partition]
-        if work.run.siblings(work.resource):
-            tests.append(f"not {self._catalog.loaded_by(self._siblings())}")
+        """In the run's window and partition, and not brought by what is known to be another resource."""
+        work, catalog, tests = self._work, self._catalog, [self._partition]
+        if spares_others(work):
+            tests.append(f"not {catalog.loaded_by(f'not {loads_of(catalog, work)}')}")
+        elif siblings := [(work.run.pipeline.name, each.name) for each in work.run.siblings(work.resource)]:
+            tests.append(f"not {catalog.loaded_by(_loads_by(catalog, siblings))}")
         if work.window:
             along = self._fields.find(work.resource.partition_by or work.resource.cursor)
             tests.append(in_window(self._session, along, work.window))
         return _all_of(tests)
-
-    def _siblings(self) -> str:
-        """A condition on loads."""
-        work = self._work
-        names = self._session.one_of("resource", [each.name for each in work.run.siblings(work.resource)])
-        return f"{self._catalog.where(pipeline=work.run.pipeline.name)} and {names}"
 
     def earlier(self) -> str | None:
         """The rows that an appended row may be a repeat of."""
@@ -87,11 +141,7 @@ class Scopes:
         )
         new = f"select print from ({arriving}) a except all select print from ({ours}) s"
         equal = f"select id from ({write.fingerprints(doubtful, arriving=False)}) d where print in ({new})"
-        if found := session.fetch(
-            f"select distinct pipeline, resource from {session.table(WRITES)} "
-            f"where load_id in (select {LOAD_ID} from {write.stored} where {ID} in ({equal})) order by 1, 2"
-        ):
-            names = [name if of == work.run.pipeline.name else f"{of}/{name}" for of, name in found]
+        if names := _loaders(catalog, work, f"{write.stored} where {ID} in ({equal})"):
             raise ConfigError(
                 f"Resource {work.resource.name!r} brings rows that equal those which {', '.join(names)} loaded into "
                 f"{self._family.name}, so nothing was written. If that is this resource under a former name, set "

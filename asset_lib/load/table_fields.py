@@ -31,9 +31,7 @@ class TableFields:
         self.key_options = [*dict.fromkeys((*resource.primary_key, *own))] if keyed else []
 
     def find(self, option: str | None) -> Field | None:
-        known = self._family.root.fields
-        path = option and (self._family.option_paths.get(option) or find_path(option, known))
-        return known.get(path) if path else None
+        return self._family.field_for(option)
 
     def column(self, option: str) -> str:
         found = self.find(option)

@@ -18,6 +18,7 @@ from asset_lib.schema.naming import (
     Path,
     TablePath,
     distinct,
+    find_path,
     plain_name,
 )
 
@@ -49,6 +50,8 @@ class Field:
     """The type and conversion rules of `main` for which no stored variant value was found to fit."""
     trimmed: bool = False
     """Whether decimals that format 1 stored as text, because of their trailing zeros, have been moved."""
+    text_compares_as: str | None = None
+    """`time` or `number`, if all its stored text is known to spell one."""
 
     @property
     def columns(self) -> list[Column]:
@@ -63,6 +66,8 @@ class Table:
     untyped: set[Path] = field(default_factory=set)
     """Fields seen only as null or empty."""
     seen: bool = True
+    aliases: dict[Path, Path] = field(default_factory=dict)
+    """Other spellings whose values are stored under one of its fields or lists, each with that one."""
 
     @property
     def columns(self) -> dict[str, str]:
@@ -102,6 +107,8 @@ class Family:
     """Our columns that only some root tables have, and the side tables of deleted keys and patches."""
     pii: dict[str, str] | None = None
     """How each pii rule that has matched a field treats it. `None` in a table from before these were recorded."""
+    writers: dict[str, str] = field(default_factory=dict)
+    """The disposition of each `pipeline/resource` that has loaded it. Format 1 recorded none."""
 
     def __post_init__(self) -> None:
         self.tables.setdefault((), Table(self.name))
@@ -120,6 +127,11 @@ class Family:
         name = plain_name(path)
         alike = (child for child in self.children(parent) if plain_name(child.path[-1]) == name)
         return self.tables.get((*parent.path, path)) or next(alike, None)
+
+    def field_for(self, option: str | None) -> Field | None:
+        """The root field that a key, cursor or version option means."""
+        path = option and (self.option_paths.get(option) or find_path(option, self.root.fields))
+        return self.root.fields.get(path) if path else None
 
     def add_child(self, parent: Table, path: Path, taken: Iterable[str] = ()) -> Table:
         names = {*taken, *(table.name for table in self.tables.values())}
@@ -184,6 +196,7 @@ class Family:
             "version_order": self.version_order,
             "extra": self.extra,
             "pii": self.pii,
+            "writers": self.writers,
         }
 
     @classmethod
@@ -206,6 +219,7 @@ class Family:
             version_order=stored["version_order"],
             extra=stored["extra"],
             pii=stored.get("pii"),
+            writers=stored.get("writers", {}),
         )
 
 
@@ -225,12 +239,18 @@ def table_to_json(table: Table, *, with_state: bool = False) -> dict[str, Any]:
         | ({"emptied": list(map(_column_to_json, each.emptied))} if with_state and each.emptied else {})
         | ({"variants_checked_for": each.variants_checked_for} if with_state and each.variants_checked_for else {})
         | ({"trimmed": True} if with_state and each.trimmed else {})
+        | ({"text_compares_as": each.text_compares_as} if with_state and each.text_compares_as else {})
         for each in table.fields.values()
     ]
     return (
         {"name": table.name, "source": [list(path) for path in table.path], "columns": columns}
         | ({"untyped": sorted(map(list, table.untyped))} if table.untyped else {})
         | ({} if table.seen else {"seen": False})
+        | (
+            {"aliases": [list(map(list, pair)) for pair in table.aliases.items()]}
+            if with_state and table.aliases
+            else {}
+        )
     )
 
 
@@ -246,6 +266,7 @@ def table_from_json(stored: dict[str, Any]) -> Table:
             list(map(_column_from_json, column.get("emptied", ()))),
             column.get("variants_checked_for"),
             column.get("trimmed", False),
+            column.get("text_compares_as"),
         )
         for column in stored["columns"]
     ]
@@ -255,6 +276,7 @@ def table_from_json(stored: dict[str, Any]) -> Table:
         {each.path: each for each in fields},
         set(map(tuple, stored.get("untyped", ()))),
         stored.get("seen", True),
+        {tuple(alias): tuple(path) for alias, path in stored.get("aliases", ())},
     )
 
 

@@ -12,6 +12,10 @@ from asset_lib.window import Window
 from asset_lib.write.target import Expression
 
 ORDER_TYPES = {"time": "timestamp", "number": "decimal(38,9)", "text": "text"}
+_SPELLINGS = {
+    "time": "[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])([T ][0-9]{2}:[0-9]{2}[-+:.0-9Z ]*)?",
+    "number": "[-+]?[0-9]+([.][0-9]*)?([eE][-+]?[0-9]+)?",
+}
 
 
 def identity(session: Session, field: Field) -> Expression:
@@ -45,6 +49,13 @@ def ordered(session: Session, field: Field, order: str) -> Expression | None:
     fraction = f"regexp_replace(coalesce({''.join(f'{each}, ' for each in texts)}''), {pattern}, {group})"
     nanoseconds = f"rpad(substring({fraction}, 7, 3), 3, '0')" if texts else None
     return Expression(sql, ORDER_TYPES[order], tuple(column.name for column in columns), nanoseconds)
+
+
+def first_incomparable(session: Session, table: str, column: str, order: str) -> str:
+    """A select of a value in this text column that `ordered` could not read."""
+    name = session.quote(column)
+    misfit = f"{name} <> '' and not {session.matches(name, _SPELLINGS[order])}"
+    return f"select {name} from {session.table(table)} where {misfit} limit 1"
 
 
 def in_window(session: Session, field: Field | None, window: Window) -> str:

@@ -195,3 +195,14 @@ def test_another_table_name_starts_from_the_beginning(db):
         values += [len(values), len(values) + 1]
         db.load(since, table_name=table, cursor="u")
         assert db.column(f"select u from {table} order by u") == values
+
+
+@pytest.mark.parametrize("options", [{}, {"write_disposition": "merge", "primary_key": "id"}], ids=["append", "merge"])
+@pytest.mark.parametrize(("stored", "good"), [("soon", 5), ("soon", day(1)), ("0000-00-00", "2024-03-01")])
+def test_a_stored_value_that_a_new_cursor_cannot_compare_is_named(db, options, stored, good):
+    db.load([{"id": 1, "u": stored}, {"id": 2, "u": good}, {"id": 3, "u": ""}], **options)
+    with pytest.raises(al.DataError, match=f"t.u holds '{stored}'.*full refresh"):
+        db.load([{"id": 1, "u": good}], cursor="u", **options)
+    with db.pipeline().destination.write(db.dataset, ["t"]) as session:
+        session.delete("t", "id = 1")
+    assert db.load([{"id": 1, "u": good}], cursor="u", **options).rows_loaded == 1

@@ -102,6 +102,19 @@ def test_a_renamed_pipeline_does_not_append_its_rows_again(db):
     assert db.column("select u from t") == [1]
 
 
+def test_a_misspelt_former_name_doubles_nothing(db):
+    load_in(db, "shop")
+    with pytest.raises(al.ConfigError, match="shop/t"):
+        db.load([{"u": 1}], name="sales", table_name="t", cursor="u", renamed_from="shop/tt")
+
+
+def test_a_renamed_resource_may_change_its_key(db):
+    db.load([{"id": 1, "line": 1}], **MERGE)
+    options = {**MERGE, "primary_key": ["id", "line"], "table_name": "t", "renamed_from": "t"}
+    db.load([{"id": 1, "line": 2}], name="lines", **options)
+    assert db.column("select line from t order by 1") == [1, 2]
+
+
 def test_two_pipelines_in_one_run_of_a_host_keep_their_equal_rows(db):
     for name in ("eu", "us", "eu"):
         al.Pipeline(name, [al.resource([{"u": 1}], name="t")], destination=db.url, dataset=db.dataset).run(run_id="one")
@@ -113,6 +126,53 @@ def test_another_pipelines_equal_rows_are_its_own(db):
         rows = al.resource([{"u": 1}], name=name, table_name="t", cursor="u")
         al.Pipeline(name, [rows], destination=db.url, dataset=db.dataset).run()
     assert db.column("select u from t") == [1, 1]
+
+
+def load_whole(db, owner, rows=None, window=None, **options):
+    pipeline, name = owner.split("/")
+    rows = al.resource(rows or [{"id": owner}], name=name, table_name="t", **options)
+    db.pipeline(rows)  # skips where the disposition is not offered
+    al.Pipeline(pipeline, [rows], destination=db.url, dataset=db.dataset).run(window=window)
+
+
+@pytest.mark.parametrize("second", ["shop/us", "store/eu", "store/us"])
+@pytest.mark.parametrize(
+    ("options", "current"),
+    [({"write_disposition": "replace"}, "true"), ({**MERGE, "write_disposition": "scd2"}, "_al_valid_to is null")],
+    ids=["replace", "snapshot"],
+)
+def test_another_pipeline_objects_rows_are_removed_only_on_request(db, options, current, second):
+    ids = f"select id from t where {current} order by id"
+    load_whole(db, "shop/eu", **options)
+    with pytest.raises(al.ConfigError, match=r"renamed_from=\['(shop/)?eu'\].*renamed_from=\[\]"):
+        load_whole(db, second, **options)
+    for owner in (second, "shop/eu", second):
+        load_whole(db, owner, renamed_from=[], **options)
+    assert db.column(ids) == ["shop/eu", second]
+    load_whole(db, second, renamed_from="shop/eu", **options)
+    load_whole(db, second, **options)
+    assert db.column(ids) == [second]
+
+
+def test_a_replace_need_not_name_a_resource_whose_rows_are_outside_its_window(db):
+    options = {"write_disposition": "replace", "partition_by": "u"}
+    load_whole(db, "shop/old", [{"u": day(1)}], days(1), **options)
+    load_whole(db, "shop/new", [{"u": day(2)}], days(2), **options)
+    with pytest.raises(al.ConfigError, match="renamed_from"):
+        load_whole(db, "shop/new", [{"u": day(1)}], days(1), **options)
+    assert len(db.records()) == 2
+
+
+def test_a_replace_reloads_a_table_that_another_pipeline_adds_to(db):
+    load_whole(db, "hourly/orders", **MERGE)
+    load_whole(db, "nightly/orders", write_disposition="replace", primary_key="id")
+    assert db.column("select id from t") == ["nightly/orders"]
+
+
+def test_a_replace_that_spares_other_rows_does_not_clear_them_for_a_new_type(db):
+    load_whole(db, "shop/eu", [{"n": 1.5}], write_disposition="replace")
+    load_whole(db, "shop/us", [{"n": True}], write_disposition="replace", renamed_from=[])
+    assert db.value("select max(n) from t") == 1.5
 
 
 @pytest.mark.parametrize(

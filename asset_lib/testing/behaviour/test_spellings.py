@@ -80,3 +80,31 @@ def test_another_field_spelt_like_the_key_does_not_stand_in_for_it(duck):
         duck.load([{"id": 2}, {"ID": 8}], write_disposition="merge", primary_key="id")
     with pytest.raises(al.DataError, match="No record has 'id', and 'ID' is another field"):
         duck.load([{"ID": 8}], write_disposition="merge", primary_key="id")
+
+
+@pytest.mark.parametrize("together", [True, False])
+@pytest.mark.parametrize("form", [lambda n: n, lambda n: [n], lambda n: [{"x": n}]], ids=["field", "list", "objects"])
+def test_spellings_that_share_stored_values_are_not_parted(db, form, together):
+    records = [{"userId": form(1)}, {"user_id": form(2)}]
+    for part in [records] if together else [records[:1], records[1:]]:
+        db.load(part)
+    both = {"userId": form(3), "user_id": form(4)}
+    with pytest.raises(al.DataError, match=r"'user_?[iI]d' and 'user_?[iI]d'.*add_map.*full refresh"):
+        db.load([both])
+    assert len(db.records()) == 2
+    assert db.load([*records, both], full_refresh=True).rows_loaded == 3
+
+
+def test_spellings_that_share_a_column_keep_it_while_they_agree(db):
+    db.load([{"userId": 1}, {"user_id": 2}])
+    db.load([{"userId": 3, "user_id": 3}, {"userId": 4, "user_id": None}, {"userId": None, "user_id": 5}])
+    db.load([{"userId": 6, "UserID": 60}])
+    db.load([{"userId": 7}])
+    assert db.column("select user_id from t order by 1") == [1, 2, 3, 4, 5, 6, 7]
+
+
+def test_a_replace_may_part_the_spellings_of_its_old_rows(db):
+    db.load([{"userId": 1}, {"user_id": 2}], write_disposition="replace")
+    db.load([{"userId": 3, "user_id": 4}], write_disposition="replace")
+    db.load([{"userId": 5, "user_id": 6}])
+    assert [sorted(record.values()) for record in db.records()] == [[3, 4], [5, 6]]
