@@ -39,9 +39,8 @@ class CursorClock:
     def __init__(self, field: str, began: datetime) -> None:
         self.began = began
         name = snake_case(field)
-        self.named_as_counter = bool(_COUNTER_NAME.search(name))
         self._is_period = bool(_PERIOD_NAME.search(name))
-        self._may_be_time = bool(self._is_period or _TIME_NAME.search(name)) and not self.named_as_counter
+        self._may_be_time = bool(self._is_period or _TIME_NAME.search(name)) and not _COUNTER_NAME.search(name)
         self._as_number: Clock | None = None
 
     def calibrate(self, value: Any) -> None:

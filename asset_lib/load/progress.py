@@ -25,9 +25,6 @@ class Progress:
     def __init__(self, work: Work, stored: Position) -> None:
         self._work, resource = work, work.resource
         self.clock = CursorClock(resource.cursor or "", work.started_at)
-        known = resource.cursor in stored.orders or resource.initial_value is not None or resource.lookback
-        if work.window and work.window.is_time and self.clock.named_as_counter and not (known or resource.partition_by):
-            work.window = None  # a source that is given a time for an id may answer with no rows, for ever
         self._seen = self._current(stored)
         self._next = self._seen
         self.state = deepcopy(self._seen.state)

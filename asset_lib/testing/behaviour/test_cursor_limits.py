@@ -159,7 +159,7 @@ def test_an_iterator_with_a_numeric_cursor_ignores_a_window_of_time(db):
     assert (report.rows_loaded, report.window, report.cursor) == (2, None, 2)
 
 
-def test_a_cursor_named_as_a_counter_is_not_asked_for_a_window_of_time(db):
+def test_a_counter_ignores_a_window_of_time_from_its_first_run(db):
     def read(ctx):
         return [] if isinstance(ctx.start, datetime) else [{"event_id": 7}]
 
