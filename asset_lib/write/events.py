@@ -2,7 +2,8 @@
 
 An event has its key (`key_0`, ...), a `version`, an `id` (its order of arrival), `deleted`, an `origin`
 ('new', 'row' or 'tombstone') and `trails`: it is a deletion that came with no version, so it took that of
-the row it found, and sorts just after it.
+the row it found, and sorts just after it. Where times are stored as text, `nanoseconds` has the digits that
+`version` lacks.
 """
 
 from __future__ import annotations
@@ -15,8 +16,6 @@ from asset_lib.destinations.statements import Delete, Insert
 from asset_lib.schema.naming import DELETED, shortened
 from asset_lib.write.equality import equal_pairs
 from asset_lib.write.target import Expression, Write
-
-NEWEST_FIRST = "version desc nulls last, trails desc, id desc, origin = 'new' desc"
 
 
 class Correctable(NamedTuple):
@@ -54,7 +53,31 @@ def tombstones_table(root: str) -> str:
 
 def event_columns(key: Sequence[Expression], version: Expression | None) -> dict[str, str]:
     keys = {f"key_{number}": part.type for number, part in enumerate(key)}
-    return {**keys, "version": version.type if version else "bigint", "id": "bigint", "trails": "bool"}
+    finer = {"nanoseconds": "text"} if version and version.nanoseconds else {}
+    return {**keys, "version": version.type if version else "bigint", "id": "bigint", "trails": "bool", **finer}
+
+
+def digits(write: Write, sql: str = "nanoseconds") -> str:
+    """One more item for a list of columns, if events have `nanoseconds`."""
+    return f", {sql}" if write.version and write.version.nanoseconds else ""
+
+
+def stored_digits(alias: str) -> str:
+    """Those of a side table, whose older rows have none."""
+    return f"coalesce({alias}.nanoseconds, '000')"
+
+
+def timeline_order(write: Write) -> str:
+    return f"version nulls first{digits(write)}, trails"
+
+
+def history_slot(write: Write) -> str:
+    """What a history has one row for."""
+    return f"{key_list(write)}, version{digits(write)}, trails"
+
+
+def newest_first(write: Write) -> str:
+    return f"version desc nulls last{digits(write, 'nanoseconds desc')}, trails desc, id desc, origin = 'new' desc"
 
 
 def key_list(write: Write, alias: str = "") -> str:
@@ -74,27 +97,30 @@ def gather(write: Write, feed: Feed, stored_where: str = "true", withdrawn: str 
     """Returns the relation of events. The stored rows whose ids `withdrawn` selects count as having no version."""
     session, keys = write.session, key_list(write)
     version = write.version.sql if write.version else session.cast("null", "bigint")
-    shape = f"{key_values(write)}, {version} as version, {write.row_id} as id, false as trails"
+    finer = digits(write, f"{write.version and write.version.nanoseconds} as nanoseconds")
+    rest = f"{write.row_id} as id, false as trails{finer}"
+    shape = f"{key_values(write)}, {version} as version, {rest}"
     arriving = [
         f"select {shape}, {DELETED if feed.deletes and write.root.source else 'false'} as deleted from {write.staged()}"
     ]
     for where, as_of in feed.truncations:
         older = f"where ({where}) and ({version} is null or {version} < {as_of})"
         arriving.append(
-            f"select distinct {keys}, {as_of}, 0, false, true from (select {key_values(write)} "
+            f"select distinct {keys}, {as_of}, 0, false{digits(write, session.literal('000'))}, true "
+            f"from (select {key_values(write)} "
             f"from {write.stored} {older} "
             f"union all select {key_values(write)} from {write.staged()} {older}) t"
         )
     new = session.scratch(" union all ".join(arriving))
     if withdrawn:
         counted = f"case when {write.row_id} not in ({withdrawn}) then {version} end"
-        shape = f"{key_values(write)}, {counted} as version, {write.row_id} as id, false as trails"
+        shape = f"{key_values(write)}, {counted} as version, {rest}"
     stored = f"(select {shape}, false as deleted, 'row' as origin from {write.numbered} where {stored_where})"
     known = [] if write.empty else [stored]
     if feed.tombstones:
         known.append(
-            f"(select {keys}, version, id, trails, true as deleted, 'tombstone' as origin "
-            f"from {session.table(feed.tombstones)})"
+            f"(select {keys}, version, id, trails{digits(write, stored_digits('t') + ' as nanoseconds')}, "
+            f"true as deleted, 'tombstone' as origin from {session.table(feed.tombstones)} t)"
         )
     events = f"select *, 'new' as origin from {new}" + "".join(
         f" union all select * from {relation} k where exists (select 1 from {new} n where {same_key(write, 'k', 'n')})"
@@ -111,15 +137,18 @@ def _with_borrowed_versions(write: Write, events: str) -> str:
     # and the deletion belongs before all the rows that follow it.
     arrival = f"partition by {keys} order by id rows between"
     onward, following = f"{arrival} current row and unbounded following", "case when not deleted then version end"
-    return (
+    borrowed = (
         f"select {keys}, case when not borrows then version when earlier = later then soonest else earlier end "
         "as version, id, "
-        f"case when borrows then earlier is not null and not {repeated} else trails end as trails, "
+        f"case when borrows then earlier is not null and not {repeated} else trails end as trails{digits(write)}, "
         "deleted, origin from (select *, deleted and version is null and origin = 'new' as borrows, "
         f"max(version) over ({arrival} unbounded preceding and current row) as earlier, "
         f"max({following}) over ({onward}) as later, min({following}) over ({onward}) as soonest "
         f"from ({events}) e) e"
     )
+    found = f"max(nanoseconds) over (partition by {keys}, version order by id rows unbounded preceding)"
+    finer = digits(write, f"case when trails and origin = 'new' then {found} else nanoseconds end as nanoseconds")
+    return f"select {keys}, version, id, trails{finer}, deleted, origin from ({borrowed}) e"
 
 
 def pick_winners(write: Write, events: str, slot: str, feed: Feed) -> str:
@@ -127,10 +156,7 @@ def pick_winners(write: Write, events: str, slot: str, feed: Feed) -> str:
 
     A stored row wins in place of an arriving one of equal content, so a repeated load changes nothing.
     """
-    session = write.session
-    order = NEWEST_FIRST
-    if write.version and write.version.nanoseconds:
-        events, order = _with_nanoseconds(write, events), order.replace("id desc", "nanoseconds desc, id desc")
+    session, order = write.session, newest_first(write)
     ranked = session.scratch(
         f"select *, row_number() over (partition by {slot} order by {order}) = 1 as newest, "
         f"max(case when origin = 'row' then id end) over (partition by {slot}) as ours, "
@@ -149,29 +175,16 @@ def pick_winners(write: Write, events: str, slot: str, feed: Feed) -> str:
     )
 
 
-def _with_nanoseconds(write: Write, events: str) -> str:
-    """A tombstone has none, so it ties with the newest row of its microsecond."""
-    assert write.version
-    digits = f"select {key_values(write)}, {write.row_id} as id, {write.version.nanoseconds} as digits from"
-    same_row = "{0}.id = e.id and " + same_key(write, "{0}", "e")
-    return (
-        f"(select e.*, coalesce(n.digits, s.digits, max(coalesce(n.digits, s.digits)) "
-        f"over (partition by {key_list(write, 'e')}, e.version), '000') as nanoseconds from {events} e "
-        f"left join ({digits} {write.staged()}) n on e.origin = 'new' and {same_row.format('n')} "
-        f"left join ({digits} {write.numbered}) s on e.origin = 'row' and {same_row.format('s')})"
-    )
-
-
 def keep_tombstones(write: Write, events: str, slot: str, feed: Feed) -> None:
     """Keeps the newest deletion of each slot."""
     if not feed.tombstones or not write.session.may_find(f"select 1 from {events} e where deleted and origin = 'new'"):
         return
     # A stored row that wins in place of an equal arriving one keeps its old id, and must still win the tie next time.
     newest = (
-        f"select {key_list(write)}, version, trails, "
+        f"select {key_list(write)}, version, trails{digits(write)}, "
         "case when version = our_version and winner <= id then winner - 1 else id end as id from ("
         f"select *, max(case when wins and origin = 'row' then id end) over (partition by {slot}) as winner, "
-        f"row_number() over (partition by {slot}, deleted order by {NEWEST_FIRST}) as place "
+        f"row_number() over (partition by {slot}, deleted order by {newest_first(write)}) as place "
         f"from {events} e) e where deleted and place = 1"
     )
     rewrite_side_table(write, feed.tombstones, list(event_columns(write.key, write.version)), events, newest)

@@ -38,8 +38,11 @@ def without_padding(sql: str, type_: str) -> str | None:
 def ordered(session: Session, field: Field, order: str) -> Expression | None:
     """For comparing, as `extract.ordering` does."""
     columns = [c for c in field.columns if order == "text" or c.type == "text" or order_of_type(c.type) == order]
+    # Side tables keep their column of nanoseconds, once the field has had text.
+    had_text = order == "time" and any(column.type == "text" for column in field.emptied)
+    nanoseconds = session.cast(session.literal("000"), "text") if had_text else None
     if len(columns) == 1 and order_of_type(columns[0].type) == order:
-        return Expression(session.quote(columns[0].name), columns[0].type, (columns[0].name,))
+        return Expression(session.quote(columns[0].name), columns[0].type, (columns[0].name,), nanoseconds)
     if not columns:
         return None
     sql = _first(_read(session, column, ORDER_TYPES[order]) for column in columns)
@@ -47,7 +50,7 @@ def ordered(session: Session, field: Field, order: str) -> Expression | None:
     texts = [session.quote(column.name) for column in columns if column.type == "text" and order == "time"]
     pattern, group = session.literal(r"^[^.]*[.]?(\d*).*$"), session.literal(r"\1")
     fraction = f"regexp_replace(coalesce({''.join(f'{each}, ' for each in texts)}''), {pattern}, {group})"
-    nanoseconds = f"rpad(substring({fraction}, 7, 3), 3, '0')" if texts else None
+    nanoseconds = f"rpad(substring({fraction}, 7, 3), 3, '0')" if texts else nanoseconds
     return Expression(sql, ORDER_TYPES[order], tuple(column.name for column in columns), nanoseconds)
 
 

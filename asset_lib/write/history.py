@@ -6,7 +6,17 @@ from datetime import UTC, datetime
 
 from asset_lib.schema.naming import VALID_FROM, VALID_TO
 from asset_lib.write.corrections import withdraw_corrected
-from asset_lib.write.events import Feed, gather, keep_tombstones, key_list, key_values, pick_winners, same_key
+from asset_lib.write.events import (
+    Feed,
+    gather,
+    history_slot,
+    keep_tombstones,
+    key_list,
+    key_values,
+    pick_winners,
+    same_key,
+    timeline_order,
+)
 from asset_lib.write.patches import fill_omitted
 from asset_lib.write.target import Write
 
@@ -19,13 +29,13 @@ def versioned_history(write: Write, feed: Feed) -> None:
         return
     session, keys = write.session, key_list(write)
     write.found_by_id = not write.empty
-    slot = f"{keys}, version, trails"
+    slot = history_slot(write)
     withdrawn = withdraw_corrected(write, feed, history=True)
     events = gather(write, feed, f"{write.row_id} not in ({withdrawn})" if withdrawn else "true")
     if feed.patches:
         events = fill_omitted(write, events, feed, history=True)
     results = pick_winners(write, events, slot, feed)
-    following = f"over (partition by {keys} order by version nulls first, trails)"
+    following = f"over (partition by {keys} order by {timeline_order(write)})"
     timeline = session.scratch(
         f"select id, origin, deleted, version as valid_from, lead(version) {following} as valid_to, "
         f"lead(deleted) {following} as then_deleted from {results} r where wins"

@@ -7,7 +7,18 @@ That is enough to slot a late version in between.
 from __future__ import annotations
 
 from asset_lib.schema.naming import ID, INDEX, LOAD_ID, PARENT_ID, ROOT_ID, SET_FIELDS, shortened
-from asset_lib.write.events import NEWEST_FIRST, Feed, event_columns, key_list, rewrite_side_table, same_key
+from asset_lib.write.events import (
+    Feed,
+    digits,
+    event_columns,
+    history_slot,
+    key_list,
+    newest_first,
+    rewrite_side_table,
+    same_key,
+    stored_digits,
+    timeline_order,
+)
 from asset_lib.write.target import Part, Write
 
 
@@ -21,7 +32,7 @@ def fill_omitted(write: Write, events: str, feed: Feed, *, history: bool) -> str
     if write.root.source is None:
         return events
     session, root, keys = write.session, write.root, key_list(write)
-    slot = f"{keys}, version, trails" if history else keys
+    slot = history_slot(write) if history else keys
     events = session.scratch(f"select * from {events} e")
     steps = _steps(write, events, session.table(feed.patches), history)
     donors, donor_of = _donors(write, steps, slot, feed)
@@ -52,12 +63,12 @@ def fill_omitted(write: Write, events: str, feed: Feed, *, history: bool) -> str
         )
     _swap(write, root, filled)
 
-    numbered = f"select *, row_number() over (partition by {slot}, fields order by {NEWEST_FIRST}) as place"
+    numbered = f"select *, row_number() over (partition by {slot}, fields order by {newest_first(write)}) as place"
     newest = f"select * from ({numbered} from {steps} where not deleted) p where place = 1"
     rewrite_side_table(write, feed.patches, [*event_columns(write.key, write.version), "fields"], events, newest)
     return (
         f"(select * from {events} where deleted or origin <> 'new' "
-        f"union all select {keys}, version, new_id, false, false, 'new' from {donors})"
+        f"union all select {keys}, version, new_id, false{digits(write)}, false, 'new' from {donors})"
     )
 
 
@@ -65,13 +76,16 @@ def _steps(write: Write, events: str, patches: str, history: bool) -> str:
     """Every version in order, with the `fields` it set (null: all) and the `holder` row of its values."""
 
     def event(alias: str) -> str:
-        return f"{key_list(write, alias)}, {alias}.version, {alias}.id, {alias}.trails"
+        finer = digits(write, f"{stored_digits(alias)} as nanoseconds")
+        return f"{key_list(write, alias)}, {alias}.version, {alias}.id, {alias}.trails{finer}"
 
     same_row = same_key(write, "p", "e")
     # A history has no null versions, and many of one key, among which only `=` can be looked up.
     same_version = "p.version = e.version" if history else write.session.same("p.version", "e.version")
+    if history and digits(write):
+        same_version += f" and {stored_digits('p')} = e.nanoseconds"
     return write.session.scratch(
-        f"select *, row_number() over (order by {key_list(write)}, version nulls first, trails, id, origin = 'new') "
+        f"select *, row_number() over (order by {key_list(write)}, {timeline_order(write)}, id, origin = 'new') "
         "as step from ("
         f"select {event('e')}, e.deleted, e.origin, s.{SET_FIELDS} as fields, e.id as holder "
         f"from {events} e join {write.staged()} s on s.{ID} = e.id where e.origin = 'new' and not e.deleted "

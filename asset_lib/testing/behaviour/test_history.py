@@ -1,6 +1,7 @@
 from itertools import permutations
 
 import pyarrow as pa
+import pytest
 
 import asset_lib as al
 from asset_lib.testing.warehouse import day
@@ -70,3 +71,32 @@ def test_a_rejected_row_is_not_taken_for_a_missing_one(db):
     db.load([{"id": 1, "n": 1}, {"id": 2, "n": 1}], **options)
     db.load([{"id": 1, "n": "bad"}], **options)
     assert db.column("select id from t where _al_valid_to is null") == [1]
+
+
+def at(nanoseconds):
+    return f"2024-03-01T12:00:00.000000{nanoseconds}Z"
+
+
+@pytest.mark.parametrize("options", [{}, {"keep_omitted": True}], ids=["whole", "patches"])
+@pytest.mark.parametrize("loads", [[[100, 200, 300]], [[300], [100], [200], [100, 300]]], ids=["together", "apart"])
+def test_versions_within_one_microsecond_are_all_kept(db, loads, options):
+    for load in loads:
+        db.load([{"id": 1, "u": at(n), "n": n} for n in load], **VERSIONED, **options)
+    assert db.rows("select n, _al_valid_to is null from t order by n") == [(100, False), (200, False), (300, True)]
+
+
+@pytest.mark.parametrize("version", [{"u": at(200)}, {}], ids=["versioned", "key only"])
+def test_a_deletion_keeps_its_place_within_a_microsecond(db, version):
+    first, last = ({"id": 1, "u": at(n), "n": n} for n in (100, 300))
+    for row in (first, {"id": 1, "gone": True, **version}, first):
+        db.load([row], **VERSIONED)
+    assert db.rows("select n, _al_valid_to is null from t") == [(100, False)]
+    db.load([last], **VERSIONED)
+    assert db.rows("select n, _al_valid_to is null from t order by n") == [(100, False), (300, True)]
+
+
+def test_a_late_patch_keeps_its_place_within_a_microsecond(db):
+    options = {**VERSIONED, "write_disposition": "merge", "keep_omitted": True}
+    for row in ({"u": at(200), "a": "new"}, {"u": at(100), "a": "old", "b": "old"}):
+        db.load([{"id": 1, **row}], **options)
+    assert db.rows("select a, b from t") == [("new", "old")]
