@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +28,11 @@ class TableAccess(Dialect, ABC):
 
     def expect_rows(self, count: int) -> None:
         """A load says that its work grows only with so many rows. A distant engine may then turn `batching` on."""
+
+    @property
+    def is_verified(self) -> bool:
+        """What it has read is known to be current."""
+        return True
 
     def lock(self) -> None:
         """Work that is costly to do again calls this first. An engine that can then makes other writers wait."""
@@ -128,6 +133,9 @@ class TableAccess(Dialect, ABC):
     def add_columns(self, table: str, columns: Mapping[str, str]) -> None:
         for column, type_ in columns.items():
             self.execute(f"alter table {self.table(table)} add column {self.quote(column)} {self.sql_type(type_)}")
+
+    def prepare_to_retype(self, tables: Iterable[str]) -> None:
+        """A hint that these tables belong together, and that columns of some will be converted."""
 
     def convert_column(self, table: str, column: str, type_: str) -> None:
         self.execute(

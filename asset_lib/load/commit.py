@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from asset_lib.definitions.report import CheckResult, LoadReport, TableReport
-from asset_lib.destinations import Session
+from asset_lib.destinations import CommitAgain, Session
 from asset_lib.destinations.statements import Delete, Pending
 from asset_lib.errors import ConfigError, ContractViolation, Violation
 from asset_lib.extract.extraction import Extracted
@@ -74,6 +74,8 @@ class _Commit:
         catalog.create()
         work.has_doubtful_loads = self._state.has_doubtful_loads
         latest = max((family.data_version for family in self._state.families.values()), default="")
+        if catalog.has_older_rows and not session.is_verified:
+            raise CommitAgain("An older release may be writing, so its records are read under the lock.")
         self._report = LoadReport(work.resource.name, new_load_id(latest), work.window, work.partition)
         self._report.data_version = latest
 
@@ -171,7 +173,7 @@ class _Commit:
         if tally.changed or changes:
             family.data_version = report.data_version = report.load_id
             report.changed = True
-        if family != admission.stored:
+        if family != admission.stored or self._catalog.has_older_rows:
             self._catalog.save_family(family, new=family.name not in self._state.families)
         self._catalog.tables.update(family.layout())
         report.schema_changes += changes

@@ -27,6 +27,8 @@ def apply_plan(session: Session, stored: Family | None, layout: Layout, plan: Pl
     # A view on views is listed after them, in its last mention.
     listed = [view for table in dict.fromkeys(change.table for change in retyped) for view in session.views_on(table)]
     views = list(dict.fromkeys(reversed(listed)))[::-1]
+    if retyped:
+        session.prepare_to_retype(layout)
     removed = {table: session.send(Delete(table, "true")) for table in sorted(plan.cleared)}
     layout = {table: dict(columns) for table, columns in layout.items()}
     for move in plan.set_aside:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
-from functools import cache, cached_property
+from functools import cache
 
+from asset_lib.caching import cached_property
 from asset_lib.load.rejected import rejected_from
 from asset_lib.load.scopes import doubtful_loads
 from asset_lib.load.work import Work

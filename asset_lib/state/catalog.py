@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from typing import Any
 
+from asset_lib.caching import cached_property
 from asset_lib.destinations import Rows, Session
 from asset_lib.destinations.statements import Delete, Insert, Pending
 from asset_lib.errors import DestinationError
@@ -58,6 +58,8 @@ class Catalog:
     def __init__(self, session: Session, *, at_once: bool = False) -> None:
         """With `at_once`, `ask` need not wait for the list of tables, and so shares its request."""
         self.session = session
+        self.has_older_rows = False
+        """Among those read, which a release that raises no revision may still be writing."""
         expected = session.expected_tables() if at_once else set()
         self.expected = expected if expected >= TABLES.keys() else self.tables
 
@@ -108,6 +110,7 @@ class Catalog:
                 f"{self.session.dataset}.{table} is in format {newest}, and this asset-lib reads up to "
                 f"{FORMAT_VERSION}. Upgrade asset-lib."
             )
+        self.has_older_rows |= table == SCHEMAS and any(row[0] < FORMAT_VERSION for row in rows)
         return [row[1:] for row in rows]
 
     def add(self, table: str, rows: list[dict[str, Any]]) -> None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
+from asset_lib.caching import cached_property
 from asset_lib.destinations.statements import Insert, Pending
 from asset_lib.schema.naming import VALID_FROM, VALID_TO
 from asset_lib.write.target import Write

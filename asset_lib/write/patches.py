@@ -21,6 +21,8 @@ from asset_lib.write.events import (
 )
 from asset_lib.write.target import Part, Write
 
+_FEW_FIELDS = 100
+
 
 def patches_table(root: str) -> str:
     return shortened(f"_al_patches__{root}")
@@ -100,11 +102,13 @@ def _steps(write: Write, events: str, patches: str, history: bool) -> str:
 def _donors(write: Write, steps: str, slot: str, feed: Feed) -> tuple[str, dict[str, str]]:
     """For each row to write, the step that each group of fields comes from; and each field's group."""
     session = write.session
-    patterns = [fields for (fields,) in session.fetch(f"select distinct fields from {steps} where fields is not null")]
-    groups: dict[tuple[bool, ...], tuple[str, list[str]]] = {}
+    # Fields that were always set together share a group. For a few, finding those is not worth a request.
+    apart = session.batching and len(feed.tokens or ()) <= _FEW_FIELDS
+    patterns = [] if apart else session.fetch(f"select distinct fields from {steps} where fields is not null")
+    groups: dict[object, tuple[str, list[str]]] = {}
     donor_of = {}
     for name, tokens in (feed.tokens or {}).items():
-        set_by = tuple(any(token in pattern for token in tokens) for pattern in patterns)
+        set_by = name if apart else tuple(any(token in fields for token in tokens) for (fields,) in patterns)
         donor_of[name] = groups.setdefault(set_by, (f"donor_{len(groups)}", tokens))[0]
     picks = "".join(
         f", max(case when fields is null{''.join(f' or strpos(fields, {session.literal(t)}) > 0' for t in tokens)} "

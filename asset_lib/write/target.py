@@ -82,7 +82,9 @@ class Write:
     def staged(self, part: Part | None = None) -> str:
         part = part or self.root
         if part.staged is None:
-            source = part.source or f"(select * from {self.session.table(part.name)} where false)"
+            cast, quote = self.session.cast, self.session.quote
+            nulls = (f"{cast('null', type_)} as {quote(name)}" for name, type_ in part.columns.items())
+            source = part.source or f"(select {', '.join(nulls)} from {self.session.table(part.name)} where false)"
             relation = self.session.stage(source) if isinstance(source, Rows) else source
             part.staged = relation if part.source else self.session.scratch(f"select * from {relation} nothing")
         return part.staged

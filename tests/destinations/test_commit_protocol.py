@@ -2,7 +2,7 @@
 
 import os
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from datetime import UTC, datetime
 
 import pytest
@@ -10,7 +10,7 @@ import pytest
 import asset_lib as al
 from asset_lib.destinations.postgres.connection import PostgresConnection
 from asset_lib.destinations.postgres.session import PostgresSession
-from asset_lib.destinations.server import ServerSession
+from asset_lib.destinations.server import RevisionMoved, ServerSession
 from asset_lib.state.catalog import Catalog
 from asset_lib.testing.warehouse import Warehouse, days
 from tests.destinations.warehouse import PostgresAsWarehouse, WarehouseSession
@@ -78,12 +78,12 @@ def test_a_small_load_reads_once_and_then_sends_its_writes_and_its_record(wareho
     assert "commit" in record
 
 
-def test_a_window_and_omitted_fields_stay_within_eight_requests(warehouse):
+def test_a_window_and_omitted_fields_cost_no_more_requests(warehouse):
     options = MERGE | {"keep_omitted": True, "window": days(1, 2)}
     warehouse.load(rows(range(10), 1), **options)
     warehouse.url.requests.clear()
     warehouse.load([{"id": 1, "u": datetime(2024, 3, 2, tzinfo=UTC)}], **options)
-    assert len(warehouse.url.requests) <= 8
+    assert len(warehouse.url.requests) == 5
     assert warehouse.rows("select n, (select count(*) from t__xs) from t where id = 1") == [(1, 10)]
 
 
@@ -224,7 +224,8 @@ def test_ddl_after_a_write_rolls_back_and_repeats_it(warehouse):
     assert warehouse.column("select n from t") == [2]
 
 
-def test_a_repeat_that_gives_another_answer_starts_over(warehouse, postgres):
+@pytest.mark.parametrize("asks", [True, False], ids=["a question", "the commit"])
+def test_a_repeat_that_gives_another_answer_starts_over(warehouse, postgres, asks):
     warehouse.load([{"n": 1}, {"n": 2}])
     counts = []
 
@@ -232,7 +233,79 @@ def test_a_repeat_that_gives_another_answer_starts_over(warehouse, postgres):
         counts.append(session.delete("t", "n <> 2"))
         if len(counts) == 1:
             postgres.execute(f"insert into {warehouse.dataset}.t (n) values (3)")
-        session.value(f"select 1 from {session.scratch('select 1 as one')}")
+        scratch = session.scratch("select 1 as one")
+        if asks:
+            session.value(f"select 1 from {scratch}")
 
     warehouse.url.transact(warehouse.dataset, ["t"], work)
     assert counts == [1, 2]
+
+
+def test_a_column_of_the_users_own_is_not_taken_over(warehouse):
+    warehouse.load([{"id": 1}])
+    warehouse.execute(f"alter table {warehouse.dataset}.t add note text default 'by hand'")
+    with pytest.raises(al.ConfigError, match="did not fill"):
+        warehouse.load([{"id": 2, "note": 7}])
+    assert warehouse.column("select note from t") == ["by hand"]
+
+
+def test_a_retype_leaves_the_old_tables_whole_until_it_is_published(warehouse, monkeypatch, postgres):
+    warehouse.load([{"n": 1.5, "xs": [1]}], write_disposition="replace")
+    once_before(monkeypatch, WarehouseSession, "swap", kill)
+    with pytest.raises(Killed):
+        warehouse.load([{"n": True, "xs": [2]}], write_disposition="replace")
+    joined = f"select n, value from {warehouse.dataset}.t, {warehouse.dataset}.t__xs"
+    assert (postgres.execute(joined), warehouse.rows(joined)) == ([(1.5, 1)], [(True, 2)])
+
+
+def test_a_conflict_while_publishing_is_tried_again_without_the_load(warehouse, monkeypatch, postgres):
+    def conflict():
+        raise RevisionMoved
+
+    warehouse.load([{"n": 1}])
+    once_before(monkeypatch, WarehouseSession, "swap", conflict)
+    warehouse.load([{"n": 0.5}])
+    assert postgres.execute(f"select n from {warehouse.dataset}.t order by 1") == [(0.5,), (1,)]
+
+
+def test_a_column_that_a_rival_adds_does_not_fail_a_scratch_table(warehouse):
+    def work(session):
+        copy = session.scratch(f"select * from {session.table('t')}")
+        session.columns("t")  # which makes the scratch table, and leaves it to be filled
+        warehouse.execute(f"alter table {warehouse.dataset}.t add column if not exists more text")
+        return session.value(f"select n from {copy}")
+
+    warehouse.load([{"n": 1}])
+    assert warehouse.url.transact(warehouse.dataset, ["t"], work) == 1
+
+
+def test_no_request_holds_more_rows_than_its_limit(warehouse, monkeypatch):
+    monkeypatch.setattr(ServerSession, "most_inline_bytes", 30_000)
+    warehouse.load([{"kind": n, "text": "x" * 20_000} for n in range(5)], table_name="t_{kind}")
+    assert 20_000 < max(sum(map(len, request)) for request in warehouse.url.requests) < 40_000
+    assert warehouse.value("select length(text) from t_4") == 20_000
+
+
+@pytest.mark.parametrize("destination", ["postgres"], indirect=True)
+def test_a_table_of_the_last_release_is_read_under_the_lock(db, monkeypatch):
+    """That release takes the lock, but raises no revision."""
+    db.load([{"n": 1}], cursor="n")
+    db.execute(f"update {db.dataset}._al_schemas set format_version = 1")
+    locked, claim = [], ServerSession._claim
+    monkeypatch.setattr(ServerSession, "_claim", lambda session: (locked.append(session.is_verified), claim(session)))
+    db.load([], cursor="n")
+    assert (all(locked), bool(locked), db.column("select format_version from _al_schemas")) == (True, True, [2])
+
+
+@pytest.mark.parametrize("destination", ["postgres"], indirect=True)
+def test_threads_that_start_over_do_not_block_each_other(db, postgres):
+    def loads(thread):
+        for n in range(10):
+            db.load(rows([100 * thread + n], 1) if thread % 2 else [], **MERGE)
+
+    db.load(rows([0], 1), **MERGE)
+    with ThreadPoolExecutor(4) as pool:
+        stuck = wait([pool.submit(loads, thread) for thread in range(4)], 120).not_done
+        while stuck and not all(each.done() for each in stuck):
+            postgres.execute("select pg_terminate_backend(pid) from pg_locks where not granted")
+    assert (stuck, db.value("select count(*) from t")) == (set(), 21)

@@ -82,9 +82,9 @@ class WarehouseSession(DraftSession):
 
     def swap(self, draft, table, *, drops):
         draft, old = (f"{self.quote(self.dataset)}.{self.quote(name)}" for name in (draft, table))
-        last = f"drop table {draft}" if drops else f"alter table {draft} rename to {self.quote(table)}"
-        steps = f"lock {draft}; drop table if exists {old}; {last}"
-        return f"do $swap$ begin {steps}; exception when undefined_table then null; end $swap$"
+        copy = "" if drops else f"create table {old} as table {draft};"  # as `create or replace table ... clone` is
+        steps = f"lock {draft}; drop table if exists {old}; {copy}"
+        return f"do $swap$ begin {steps} exception when undefined_table then null; end $swap$"
 
     def describe(self, select):
         driver = self._script.connection.driver

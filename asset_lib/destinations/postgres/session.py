@@ -101,7 +101,7 @@ class PostgresSession(PostgresDialect, ServerSession):
 
     @property
     def is_verified(self) -> bool:
-        return self._is_locked or super().is_verified
+        return self._is_locked or bool(self._check and self._check.rows is not None) or super().is_verified
 
     def guarded(self, update: str, rows: int) -> str:
         return self._block(
@@ -129,6 +129,7 @@ class PostgresSession(PostgresDialect, ServerSession):
             exists = f"to_regclass({self.literal(table)}) is not null"
             self._script.queue(self._block(f"begin if {exists} then analyze {table}; end if; end"))
         raise_if_stopped()
+        self._is_committing = True
         self._script.queue("select 1")  # fails if an error was swallowed, where a commit would quietly roll back
         self._script.queue("commit")
         self._script.flush()

@@ -82,8 +82,10 @@ class ServerDestination(Destination):
                         session.lock()
                     return _until_current(session, work)
             except Exception as error:
-                unsure = session is not None and not session.is_verified and not getattr(error, "retryable", False)
-                if session and unsure and self._was_outdated(session, locks):
+                if session is None or session.is_verified or getattr(error, "retryable", False):
+                    raise
+                may_have_met_ddl = is_first and session.meets_foreign_ddl and isinstance(error, DestinationError)
+                if may_have_met_ddl or self._was_outdated(session, locks):
                     raise CommitAgain(str(error)) from error
                 raise
 

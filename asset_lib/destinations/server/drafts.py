@@ -10,9 +10,9 @@ import json
 import os
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import ClassVar, NamedTuple, NoReturn
 
+from asset_lib.destinations.base import retry_on_conflict
 from asset_lib.destinations.interruption import raise_if_stopped
 from asset_lib.destinations.server.revisions import COLUMNS, REVISIONS
 from asset_lib.destinations.server.script import Connection, Reply, RevisionMoved
@@ -34,6 +34,7 @@ class Draft(NamedTuple):
 
 class DraftSession(ServerSession):
     begin: ClassVar[str] = "begin"
+    meets_foreign_ddl = True
     create_dataset: ClassVar[str] = "create schema if not exists {}"
 
     def __init__(self, connection: Connection, dataset: str, locks: Sequence[str] | None) -> None:
@@ -51,7 +52,10 @@ class DraftSession(ServerSession):
 
     @abstractmethod
     def swap(self, draft: str, table: str, *, drops: bool) -> str:
-        """One statement that puts the draft in the table's place, or drops both. With no draft it does nothing."""
+        """One statement that replaces the table by a copy of the draft, or drops it. With no draft it does nothing.
+
+        Several sessions may run it, at once too, so it must not rename or exchange. The draft is dropped after it.
+        """
 
     @abstractmethod
     def describe(self, select: str) -> dict[str, str]:
@@ -95,20 +99,33 @@ class DraftSession(ServerSession):
         publication = [(draft.name, table, draft.drops) for table, draft in self._drafts.items()]
         if publication:
             self._change(self._revision.noting(json.dumps(publication)))
+        self._script.finish_repeating()
         # If the answer is lost, the commit may be there, and then its drafts must be.
+        self._is_committing = True
         unused, self._made = sorted({*self._made} - {name for name, _, _ in publication}), []
         for statement in ["commit"] * bool(self._check) + [f"drop table if exists {name}" for name in self._scratch]:
             self._script.queue(statement)
         self._script.flush()
         self._script.forget()
-        self._publish(publication)
         self._drop(unused)
-        with suppress(RevisionMoved):  # the session that it met is publishing the same drafts
-            self._script.flush()
+        self._publish(publication)
 
-    def _publish(self, publication: Iterable[tuple[str, str, bool]]) -> None:
-        for draft, table, drops in publication:
-            self._ahead(self.swap(draft, table, drops=drops))
+    def _publish(self, publication: Sequence[tuple[str, str, bool]]) -> None:
+        def attempt() -> None:
+            for draft, table, drops in publication:
+                self._ahead(self.swap(draft, table, drops=drops))
+                self._drop([draft])
+            self._script.flush(only_ahead=True)
+
+        try:
+            retry_on_conflict(attempt)
+        except Exception as error:  # a conflict too, which must not make the committed work run again
+            tables = ", ".join(table for _, table, _ in publication)
+            raise DestinationError(
+                f"A commit to {self.dataset} stands, but its new {tables} could not be put in place: {error} "
+                "Remove what prevents that, and run again.",
+                retryable=True,
+            ) from error
 
     def _drop(self, names: Sequence[str]) -> None:
         for name in names:
@@ -138,7 +155,6 @@ class DraftSession(ServerSession):
         if not recorded:
             return listed - drafts
         self._publish(sorted(recorded))
-        self._script.flush(only_ahead=True)
         if self._asked_early:
             raise RevisionMoved
         return self._published_tables()
@@ -205,17 +221,23 @@ class DraftSession(ServerSession):
             self._draft(name, {"nothing": "bigint"}, drops=True)
 
     def add_columns(self, table: str, columns: Mapping[str, str]) -> None:
-        for name, type_ in columns.items():
-            self._ahead(
-                f"alter table {self.table(table)} add column if not exists {self.column_definitions({name: type_})}"
-            )
-        if not columns or table in self._drafts:
+        if not columns:
             return
-        # A writer that did not commit may have left a column of this name and of another type. It holds only nulls.
+        added = (f"add column if not exists {self.column_definitions(dict([each]))}" for each in columns.items())
+        self._ahead(f"alter table {self.table(table)} {', '.join(added)}")
+        # A writer that did not commit may have left an empty column of this name, and of another type.
+        counts = ", ".join(f"count({self.quote(name)})" for name in columns)
+        (values,) = self.fetch(f"select {counts} from {self.table(table)}")
+        if taken := [name for name, count in zip(columns, values, strict=True) if count]:
+            raise ConfigError(f"{self.dataset}.{table} has a column {taken[0]} that asset-lib did not fill. Rename it.")
         nulls = {name: f"{self.cast('null', type_)} as {self.quote(name)}" for name, type_ in columns.items()}
         wanted, found = self.columns_of(f"select {', '.join(nulls.values())}"), self.columns(table)
         if misfits := {name: nulls[name] for name in wanted if found[name] != wanted[name]}:
             self._redraft(table, found | wanted, misfits)
+
+    def prepare_to_retype(self, tables: Iterable[str]) -> None:
+        for table in tables:
+            self._redraft(table, self.columns(table), {})
 
     def convert_column(self, table: str, column: str, type_: str) -> None:
         self._redraft(table, self.columns(table) | {column: type_}, {column: self.cast(self.quote(column), type_)})
@@ -226,7 +248,7 @@ class DraftSession(ServerSession):
     def replace_table(self, name: str, select: str) -> int:
         columns = self.columns_of(select)
         self._draft(name, columns)
-        return self.insert(name, list(columns), f"select * from ({select}) s")
+        return self.insert(name, list(columns), f"select {self.column_list(columns)} from ({select}) s")
 
     def script(self, statement: str) -> NoReturn:
         raise ConfigError(f"This destination runs only selects, and this is none: {statement.strip()[:80]}")

@@ -67,6 +67,8 @@ class Script:
         self.requests = 0
         self.changes = 0
         """How many statements so far may have changed a table, or waited for one."""
+        self.inline_bytes = 0
+        """Of the rows that are written out in the next request."""
         self._ahead: list[Reply] = []
         self._waiting: list[Reply] = []
         self._transaction: list[Reply] | None = None
@@ -96,6 +98,8 @@ class Script:
         if not replies:
             return
         self.requests += 1
+        if not self._waiting:
+            self.inline_bytes = 0
         self.connection.send(replies)
         for reply in replies:
             reply.request = self.requests
@@ -110,6 +114,10 @@ class Script:
             self.ahead("rollback")
             self._waiting[:0] = [Reply(each.sql, repeats=each) for each in self._transaction]
             self._transaction = []
+
+    def finish_repeating(self) -> None:
+        """Before a commit, which could not be taken back if a repeated statement gave another answer."""
+        self.flush(only_ahead=not any(reply.repeats for reply in self._waiting))
 
     def forget(self) -> None:
         """Of all that has not been sent, and of the transaction."""

@@ -23,7 +23,11 @@ class ServerSession(Session):
 
     empty_temporary: ClassVar[str] = "create temporary table {name} ({columns})"
     most_inline_values: ClassVar[int] = 20_000
+    """In one statement."""
     most_inline_bytes: ClassVar[int] = 1 << 20
+    """In one request, as Arrow holds them."""
+    meets_foreign_ddl: ClassVar[bool] = False
+    """A rival can change a table's columns between two of its statements, with no new revision."""
 
     def __init__(self, connection: Connection, dataset: str, locks: Sequence[str] | None) -> None:
         """With no `locks`, it only reads."""
@@ -40,6 +44,7 @@ class ServerSession(Session):
     def _begin_try(self) -> None:
         self._revision = Revision(self, self._locks or ())
         self._check: Reply | None = None
+        self._is_committing = False
         self._listing: tuple[int, Reply] | None = None
 
     @abstractmethod
@@ -62,8 +67,8 @@ class ServerSession(Session):
 
     @property
     def is_verified(self) -> bool:
-        """What it has read is known to be current."""
-        return self._check is not None and self._check.rows is not None
+        """What it has read is known to be current, or its commit may have been made: so an error is final."""
+        return self._is_committing
 
     @property
     def revision_seen(self) -> object:
@@ -179,10 +184,11 @@ class ServerSession(Session):
 
     def _by_size(self, rows: Rows) -> tuple[list[pa.RecordBatch], Iterator[pa.RecordBatch] | None]:
         """The batches, either as few enough to go in the request itself, or as many."""
-        batches, held, values, size = rows.batches(), [], 0, 0
+        batches, held, values, size = rows.batches(), [], 0, self._script.inline_bytes
         for batch in filter(len, batches):
             held.append(batch)
             values, size = values + batch.num_rows * batch.num_columns, size + batch.nbytes
             if values > self.most_inline_values or size > self.most_inline_bytes:
                 return [], chain(held, batches)
+        self._script.inline_bytes = size
         return held, None
