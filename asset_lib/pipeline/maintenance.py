@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from asset_lib.definitions.context import NOTES
 from asset_lib.definitions.resources import Resource
 from asset_lib.destinations import Session
 from asset_lib.load.rejected import rejected_from
@@ -48,7 +49,12 @@ def stored_state(pipeline: PipelineContext, resources: Sequence[Resource]) -> li
     with pipeline.destination.read(pipeline.dataset) as session:
         catalog = Catalog(session)
         return [
-            {"resource": each.name, "partition": key or None, "cursor": position.cursor, "state": position.state}
+            {
+                "resource": each.name,
+                "partition": key or None,
+                "cursor": position.cursor,
+                "state": {name: value for name, value in position.state.items() if name != NOTES},
+            }
             for each in resources
             for key, position in sorted(catalog.positions(pipeline.name, each.name).items())
         ]

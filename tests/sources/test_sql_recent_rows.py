@@ -231,6 +231,7 @@ def test_the_rows_that_are_read_again_follow_how_many_arrive(lite, duck):
         (note,) = Position.decode(duck.value("select content from _al_state")).state[NOTES]["recent_rows"]
         sizes.append(len(note["fingerprints"]) // 4)
     assert sizes == [12, 8, 6, 44, 24]
+    assert pipeline.state()[0]["state"] == {}
     lite.execute(insert([651]))
     assert pipeline.run()["t"].rows_loaded == 1
 

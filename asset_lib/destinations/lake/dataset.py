@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
 
+from asset_lib.caching import cached_property
 from asset_lib.destinations.lake.log import Log
 from asset_lib.destinations.lake.other_tools import check_writable
 from asset_lib.destinations.lake.rebase import rebased

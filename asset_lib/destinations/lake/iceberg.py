@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 from datetime import date
-from functools import cached_property
 from typing import Any
 
 from pyiceberg import manifest, transforms
@@ -27,6 +26,7 @@ from pyiceberg.typedef import Record
 from pyiceberg.types import IcebergType, NestedField
 from sqlalchemy.exc import DatabaseError, IntegrityError
 
+from asset_lib.caching import cached_property
 from asset_lib.destinations.lake.tables import (
     WRITER,
     Change,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from functools import cached_property
 
+from asset_lib.caching import cached_property
 from asset_lib.destinations import Session
 from asset_lib.destinations.checksums import Checksums
 from asset_lib.destinations.user_functions import UserFunction

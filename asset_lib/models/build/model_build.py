@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
+from asset_lib.caching import cached_property
 from asset_lib.definitions.report import LoadReport
 from asset_lib.destinations import Session
 from asset_lib.load.work import new_load_id
