@@ -120,8 +120,6 @@ def test_a_large_load_is_uploaded_while_another_holds_the_lock(db, monkeypatch, 
     db.load(rows([0], 1), **MERGE)
     at_the_lock = threading.Event()
     with ThreadPoolExecutor(1) as pool, db.pipeline().destination.write(db.dataset, ["t"]) as holder:
-        holder.lock()
-        holder.execute(f"comment on table {holder.table('t')} is 'held'")
         once_before(monkeypatch, ServerSession, "_claim", at_the_lock.set)
         loading = pool.submit(db.load, rows(range(600), 2), **MERGE)
         assert at_the_lock.wait(60)

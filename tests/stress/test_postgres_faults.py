@@ -116,10 +116,7 @@ def test_a_dropped_connection(db, server, case, when):
 
 
 def test_a_connection_dropped_while_waiting_for_another_load(db, server):
-    writing = db.pipeline().destination.write(db.dataset, ["t"])
-    with surviving(db, {}) as load, ThreadPoolExecutor(1) as pool, writing as session:
-        session.lock()
-        session.tables()
+    with surviving(db, {}) as load, ThreadPoolExecutor(1) as pool, db.pipeline().destination.write(db.dataset, ["t"]):
         loading = pool.submit(load)
         until_waiting(server, 1)
         server.execute("select pg_terminate_backend(pid) from pg_locks where not granted")

@@ -50,9 +50,14 @@ class ServerDestination(Destination):
         self._last_listed[dataset] = session.listed
 
     @contextmanager
-    def write(self, dataset: str, locks: Sequence[str]) -> Iterator[ServerSession]:
+    def write(self, dataset: str, locks: Sequence[str], lock_first: bool = True) -> Iterator[ServerSession]:
+        """Only a caller that can start over, as `transact` does, may go without `lock_first`."""
         with self._transaction(dataset, locks) as session:
-            session.expected = self._last_listed.get(dataset, ())
+            if lock_first:
+                session.lock()
+                session.tables()
+            else:
+                session.expected = self._last_listed.get(dataset, ())
             yield session
 
     @contextmanager
@@ -76,10 +81,7 @@ class ServerDestination(Destination):
         def attempt() -> T:
             is_first, session = not next(tries), None
             try:
-                with self.write(dataset, locks) as session:
-                    if not is_first:
-                        session.expected = ()
-                        session.lock()
+                with self.write(dataset, locks, not is_first) as session:
                     return _until_current(session, work)
             except Exception as error:
                 if session is None or session.is_verified or getattr(error, "retryable", False):
