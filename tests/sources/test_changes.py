@@ -231,6 +231,19 @@ def test_excluded_generated_and_toasted_key_columns(pg, duck):
     assert_equal(pg, duck, "id, v, twice")
 
 
+def test_a_history_reports_a_large_value_that_is_no_longer_known(pg, duck):
+    pg.execute(TABLE)
+    pipeline = copy_of(pg, duck, write_disposition="scd2")
+    pipeline.run()
+    pg.execute("update t set id = 11 where id = 1")
+    assert pipeline.run()["t"].rows_rejected == 0
+    pg.execute("update t set id = 12 where id = 2")
+    pg.execute("update t set big = 'later' where id = 12")
+    assert not pipeline.run()["t"].checks["no_rejected_rows"].passed
+    assert "left big out of a change" in pipeline.rejected()["reason"][0].as_py()
+    assert_equal(pg, duck, where="_al_valid_to is null")
+
+
 def test_tables_that_cannot_be_captured_are_refused_before_they_are_published(pg, duck):
     pg.execute(
         f"{TABLE}; create table keyless (id int); create table deferred (id int primary key deferrable);"

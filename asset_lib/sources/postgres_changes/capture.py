@@ -79,7 +79,8 @@ def prepare_capture(
             publication = Publication(connection, name)
             published = publication.publish(table.relation)
             chosen = choose_slot(connection, publication, ctx, ctx.state or before_refresh)
-        return _Capture(ctx, server, selection, table, ReplicationSlot(server, chosen, name)).items(published)
+        history = resource.write_disposition == "scd2"
+        return _Capture(ctx, server, selection, table, ReplicationSlot(server, chosen, name), history).items(published)
 
     return replace(with_source_schema(resource, selection, Reflection(types, table.key)), data=read)
 
@@ -99,8 +100,10 @@ class _Capture:
         selection: TableSelection,
         table: CapturedTable,
         slot: ReplicationSlot,
+        history: bool,
     ) -> None:
         self._ctx, self._server, self._selection, self._table, self._slot = ctx, server, selection, table, slot
+        self._history = history
 
     @property
     def _position(self) -> int:
@@ -203,7 +206,7 @@ class _Capture:
         decoder, start = Decoder(self._table.oid), self._position
         count, last, size, place, transaction = 0, start, 0, 0, None
         with self._server.reading() as connection, closing(self._slot.peek(until, most)) as messages:
-            changes = Changes(connection, self._selection, self._table)
+            changes = Changes(connection, self._selection, self._table, history=self._history)
             for data in messages:
                 count, size, place = count + 1, size + len(data), place + 1
                 match decoder.decode(data):

@@ -11,6 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from asset_lib.definitions.markers import Unreadable
 from asset_lib.destinations.postgres.dialect import quote
 from asset_lib.errors import SourceError
 from asset_lib.schema.arrow_types import arrow_type
@@ -40,16 +41,19 @@ class _Group:
 class Changes:
     """Gathers rows by the columns that they set. Their versions keep them in order."""
 
-    def __init__(self, connection: Connection, selection: TableSelection, table: CapturedTable) -> None:
+    def __init__(
+        self, connection: Connection, selection: TableSelection, table: CapturedTable, *, history: bool
+    ) -> None:
         self._connection, self._selection, self._table = connection, selection, table
         self._read_now = {column.name: column for column in table.relation.columns}
         self._columns: dict[str, PostgresColumn] = {}
         self._computed: dict[str, Generated] = {}
         self._needed: list[str] = []
-        self._may_read_table = False
+        self._may_read_table, self._history = False, history
+        self._doubts: list[Unreadable] = []
         self._groups: dict[tuple[str, ...], _Group] = {}
 
-    def set_columns(self, layout: TableColumns) -> Iterator[pa.RecordBatch]:
+    def set_columns(self, layout: TableColumns) -> Iterator[pa.RecordBatch | Unreadable]:
         yield from self.flush()
         self._columns = {
             name: column_of(self._connection, name, *type_)
@@ -95,7 +99,7 @@ class Changes:
     def _filled(self, values: Values, names: Iterable[str], transaction: Begin) -> Values:
         """Fetches those of `names` that the message left out, as unchanged TOAST values.
 
-        If the row has changed or moved again since, a later message sets that right.
+        If the row has changed or moved again since, a later message sets the copy right, but not a history.
         """
         if not (lacking := [name for name in names if name not in values]):
             return values
@@ -108,12 +112,21 @@ class Changes:
         if connection.execute(unfinished, [str(transaction.xid)]).fetchone():
             raise SourceError("A change is in the WAL, but its commit has not ended. Run this again.", retryable=True)
         listed = ", ".join(printed(quote(name)) for name in lacking)
-        select = f"select {listed} from {self._table.relation.sql} where ".replace("%", "%%")
+        select = f"select cast(xmin as text), {listed} from {self._table.relation.sql} where ".replace("%", "%%")
         select += " and ".join(f"{quote(name).replace('%', '%%')} = %s" for name in key)
         found = connection.execute(select, [values[name] for name in key]).fetchone()
-        return values | dict(zip(lacking, found or [None] * len(lacking), strict=True))
+        writer, *large = found or [None] * (1 + len(lacking))
+        if self._history and writer != str(transaction.xid):
+            reason = (
+                f"Postgres left {', '.join(lacking)} out of a change, and the row has changed since, so that version "
+                f"may show a later value. To prevent this, give {self._selection} replica identity full."
+            )
+            self._doubts.append(Unreadable(f"the change committed at {transaction.committed_at.isoformat()}", reason))
+        return values | dict(zip(lacking, large, strict=True))
 
-    def flush(self) -> Iterator[pa.RecordBatch]:
+    def flush(self) -> Iterator[pa.RecordBatch | Unreadable]:
+        doubts, self._doubts = self._doubts, []
+        yield from doubts
         groups, self._groups = self._groups, {}
         # A delete, which has fewer columns, goes before the insert of the same version: a map may give them one key.
         for names, group in sorted(groups.items(), key=lambda item: len(item[0])):
