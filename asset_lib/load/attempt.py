@@ -160,11 +160,9 @@ class Attempt:
                             self._show_progress(extraction.extracted)
                 work.cut_short = chunker.cut_short
                 self._commit(extraction, ctx, scrubber, None)
-            except Exception as error:
+            except Exception:
                 if self._was_refused():
                     raise _FoundFileHeld from None
-                if not isinstance(error, WrongGuess) and not (isinstance(error, Error) and error.retryable):
-                    self._settle_window(after_failure=True)
                 raise
             finally:
                 extraction.extracted.spool.close()
@@ -175,8 +173,8 @@ class Attempt:
         flattener = Flattener(resource.declared, resource.max_nesting, capabilities, one_table=bool(resource.table))
         return Extraction(resource, roles, flattener, scrubber, self._keep_records)
 
-    def _settle_window(self, *, after_failure: bool = False) -> None:
-        """A source that is given a time for a number may fail or find nothing, so this reads a little with no window.
+    def _settle_window(self) -> None:
+        """A source that is given a time for a number may find nothing, so this reads a little with no window.
 
         Only the cursor's kind is kept of that read.
         """
@@ -194,8 +192,8 @@ class Attempt:
                     if roles.has_rows:
                         break
         except Exception as error:
-            # Code that cannot take `None` for a bound is written for windows.
-            if after_failure or isinstance(error, TypeError | AttributeError):
+            # A source that cannot go without a bound is written for windows. One that may work next time shows nothing.
+            if not (error.retryable if isinstance(error, Error) else isinstance(error, ConnectionError | TimeoutError)):
                 return
             error.add_note(
                 f"Resource {self._resource.name!r} had no rows in {self._work.window}, so it was read with no window, "

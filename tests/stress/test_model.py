@@ -57,7 +57,7 @@ class Loader(RuleBasedStateMachine):
 
     def run(self, load, checkpoint_at=None):
         def source(ctx):
-            if "cursor" in self.options:
+            if "cursor" in self.options and (ctx.window or not load.window):  # not the look at an empty first window
                 assert ctx.start == self.model.start(load)
             for number, record in enumerate(load.records):
                 if number == checkpoint_at:

@@ -140,13 +140,8 @@ def numbered(ctx):
         yield from ({"u": n, "reads": ctx.state["reads"]} for n in (1, 2))
 
 
-@pytest.mark.parametrize(
-    "read",
-    [numbered, lambda ctx: [{"u": n, "reads": 1} for n in (1, 2) if n > (ctx.start or 0)]],
-    ids=["gives nothing", "fails"],
-)
-def test_a_source_that_cannot_use_a_time_for_its_numeric_cursor_is_read_without_the_window(db, read):
-    report = db.load(read, cursor="u", window=days(1))
+def test_a_source_that_cannot_use_a_time_for_its_numeric_cursor_is_read_without_the_window(db):
+    report = db.load(numbered, cursor="u", window=days(1))
     assert (report.window, report.cursor) == (None, 2)
     assert db.rows("select u, reads from t order by u") == [(1, 1), (2, 1)]
 
@@ -168,6 +163,15 @@ def test_an_empty_first_window_loads_nothing_and_looks_at_the_source_once(db):
 
 def test_a_source_that_needs_its_window_may_have_an_empty_first_one(duck):
     assert duck.load(lambda ctx: [{"u": day(9)}][ctx.end.day :], cursor="u", window=days(1)).window == days(1)
+
+
+def test_a_source_that_refuses_to_go_without_a_window_may_have_an_empty_first_one(duck):
+    def read(ctx):
+        if ctx.window is None:
+            raise ValueError("a window is required")
+        return []
+
+    assert duck.load(read, cursor="u", window=days(1)).window == days(1)
 
 
 def test_an_empty_first_window_fails_if_the_cursors_kind_cannot_be_learnt(duck):
