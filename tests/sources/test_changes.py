@@ -63,7 +63,9 @@ def test_the_copy_follows_each_kind_of_change(pg, db, disposition):
         ("begin; insert into t values (9); rollback", 0),
     ]:
         pg.execute(change)
-        assert pipeline.run()["t"].rows_read == rows
+        report = pipeline.run()["t"]
+        unknown = disposition == "scd2" and "id = 5" in change  # the large value of the version that was row 5
+        assert (report.rows_read, report.rows_rejected) == (rows + unknown, unknown)
         assert_equal(pg, db, where="_al_valid_to is null" if disposition == "scd2" else "true")
 
 
