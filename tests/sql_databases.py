@@ -48,7 +48,7 @@ class MariaDBServer:
 def running_mariadb():
     program = require(shutil.which("mariadbd", path=f"{os.environ['PATH']}:/usr/sbin"), "mariadb-server")
     with tempfile.TemporaryDirectory(prefix="asset-lib-mariadb-") as folder:
-        options = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=8M"]
+        options = ["--no-defaults", f"--datadir={folder}/data", f"--tmpdir={folder}", "--innodb-log-file-size=8M"]
         options += ["--innodb-flush-log-at-trx-commit=0"]
         if os.geteuid() == 0:
             options.append("--user=root")
