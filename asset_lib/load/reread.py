@@ -43,9 +43,8 @@ def settle_rereads(
 
 def _missing_rows(write: Write, where: str) -> str:
     """A relation with the `id` of each stored row that no arriving one equals. Repeats count one by one."""
-    numbered = "select id, print, row_number() over (partition by print order by id) as repeat from ({}) p"
-    stored = numbered.format(write.fingerprints(where, arriving=False))
-    arriving = numbered.format(write.fingerprints("true", arriving=True))
+    stored = write.counted_fingerprints(where, arriving=False)
+    arriving = write.counted_fingerprints("true", arriving=True)
     return write.session.scratch(
         f"select s.id from ({stored}) s left join ({arriving}) a on a.print = s.print and a.repeat = s.repeat "
         "where a.id is null"

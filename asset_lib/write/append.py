@@ -19,10 +19,9 @@ def append(write: Write, earlier: str | None, along: Expression | None = None) -
         write.insert()
         return None
     suspects = _overlapping(write, along, write.stored, earlier) if along else "true"
-    numbered = "select id, print, row_number() over (partition by print order by id) as repeat from ({}) p"
     matches = session.scratch(
-        f"select a.id as arriving, s.id from ({numbered.format(write.fingerprints(suspects, arriving=True))}) a "
-        f"join ({numbered.format(write.fingerprints(earlier, arriving=False))}) s "
+        f"select a.id as arriving, s.id from ({write.counted_fingerprints(suspects, arriving=True)}) a "
+        f"join ({write.counted_fingerprints(earlier, arriving=False)}) s "
         "on s.print = a.print and s.repeat = a.repeat"
     )
     write.insert(f"select _al_id from {write.staged()} except distinct select arriving from {matches}")

@@ -57,27 +57,28 @@ def event_columns(key: Sequence[Expression], version: Expression | None) -> dict
     return {**keys, "version": version.type if version else "bigint", "id": "bigint", "trails": "bool", **finer}
 
 
-def digits(write: Write, sql: str = "nanoseconds") -> str:
+def nanoseconds_item(write: Write, sql: str = "nanoseconds") -> str:
     """One more item for a list of columns, if events have `nanoseconds`."""
     return f", {sql}" if write.version and write.version.nanoseconds else ""
 
 
-def stored_digits(alias: str) -> str:
+def stored_nanoseconds(alias: str) -> str:
     """Those of a side table, whose older rows have none."""
     return f"coalesce({alias}.nanoseconds, '000')"
 
 
 def timeline_order(write: Write) -> str:
-    return f"version nulls first{digits(write)}, trails"
+    return f"version nulls first{nanoseconds_item(write)}, trails"
 
 
 def history_slot(write: Write) -> str:
     """What a history has one row for."""
-    return f"{key_list(write)}, version{digits(write)}, trails"
+    return f"{key_list(write)}, version{nanoseconds_item(write)}, trails"
 
 
 def newest_first(write: Write) -> str:
-    return f"version desc nulls last{digits(write, 'nanoseconds desc')}, trails desc, id desc, origin = 'new' desc"
+    finer = nanoseconds_item(write, "nanoseconds desc")
+    return f"version desc nulls last{finer}, trails desc, id desc, origin = 'new' desc"
 
 
 def key_list(write: Write, alias: str = "") -> str:
@@ -97,7 +98,7 @@ def gather(write: Write, feed: Feed, stored_where: str = "true", withdrawn: str 
     """Returns the relation of events. The stored rows whose ids `withdrawn` selects count as having no version."""
     session, keys = write.session, key_list(write)
     version = write.version.sql if write.version else session.cast("null", "bigint")
-    finer = digits(write, f"{write.version and write.version.nanoseconds} as nanoseconds")
+    finer = nanoseconds_item(write, f"{write.version and write.version.nanoseconds} as nanoseconds")
     rest = f"{write.row_id} as id, false as trails{finer}"
     shape = f"{key_values(write)}, {version} as version, {rest}"
     arriving = [
@@ -106,7 +107,7 @@ def gather(write: Write, feed: Feed, stored_where: str = "true", withdrawn: str 
     for where, as_of in feed.truncations:
         older = f"where ({where}) and ({version} is null or {version} < {as_of})"
         arriving.append(
-            f"select distinct {keys}, {as_of}, 0, false{digits(write, session.literal('000'))}, true "
+            f"select distinct {keys}, {as_of}, 0, false{nanoseconds_item(write, session.literal('000'))}, true "
             f"from (select {key_values(write)} "
             f"from {write.stored} {older} "
             f"union all select {key_values(write)} from {write.staged()} {older}) t"
@@ -118,8 +119,9 @@ def gather(write: Write, feed: Feed, stored_where: str = "true", withdrawn: str 
     stored = f"(select {shape}, false as deleted, 'row' as origin from {write.numbered} where {stored_where})"
     known = [] if write.empty else [stored]
     if feed.tombstones:
+        kept = nanoseconds_item(write, f"{stored_nanoseconds('t')} as nanoseconds")
         known.append(
-            f"(select {keys}, version, id, trails{digits(write, stored_digits('t') + ' as nanoseconds')}, "
+            f"(select {keys}, version, id, trails{kept}, "
             f"true as deleted, 'tombstone' as origin from {session.table(feed.tombstones)} t)"
         )
     events = f"select *, 'new' as origin from {new}" + "".join(
@@ -140,14 +142,17 @@ def _with_borrowed_versions(write: Write, events: str) -> str:
     borrowed = (
         f"select {keys}, case when not borrows then version when earlier = later then soonest else earlier end "
         "as version, id, "
-        f"case when borrows then earlier is not null and not {repeated} else trails end as trails{digits(write)}, "
+        f"case when borrows then earlier is not null and not {repeated} else trails end as trails"
+        f"{nanoseconds_item(write)}, "
         "deleted, origin from (select *, deleted and version is null and origin = 'new' as borrows, "
         f"max(version) over ({arrival} unbounded preceding and current row) as earlier, "
         f"max({following}) over ({onward}) as later, min({following}) over ({onward}) as soonest "
         f"from ({events}) e) e"
     )
     found = f"max(nanoseconds) over (partition by {keys}, version order by id rows unbounded preceding)"
-    finer = digits(write, f"case when trails and origin = 'new' then {found} else nanoseconds end as nanoseconds")
+    finer = nanoseconds_item(
+        write, f"case when trails and origin = 'new' then {found} else nanoseconds end as nanoseconds"
+    )
     return f"select {keys}, version, id, trails{finer}, deleted, origin from ({borrowed}) e"
 
 
@@ -181,7 +186,7 @@ def keep_tombstones(write: Write, events: str, slot: str, feed: Feed) -> None:
         return
     # A stored row that wins in place of an equal arriving one keeps its old id, and must still win the tie next time.
     newest = (
-        f"select {key_list(write)}, version, trails{digits(write)}, "
+        f"select {key_list(write)}, version, trails{nanoseconds_item(write)}, "
         "case when version = our_version and winner <= id then winner - 1 else id end as id from ("
         f"select *, max(case when wins and origin = 'row' then id end) over (partition by {slot}) as winner, "
         f"row_number() over (partition by {slot}, deleted order by {newest_first(write)}) as place "

@@ -9,14 +9,14 @@ from __future__ import annotations
 from asset_lib.schema.naming import ID, INDEX, LOAD_ID, PARENT_ID, ROOT_ID, SET_FIELDS, shortened
 from asset_lib.write.events import (
     Feed,
-    digits,
     event_columns,
     history_slot,
     key_list,
+    nanoseconds_item,
     newest_first,
     rewrite_side_table,
     same_key,
-    stored_digits,
+    stored_nanoseconds,
     timeline_order,
 )
 from asset_lib.write.target import Part, Write
@@ -70,7 +70,7 @@ def fill_omitted(write: Write, events: str, feed: Feed, *, history: bool) -> str
     rewrite_side_table(write, feed.patches, [*event_columns(write.key, write.version), "fields"], events, newest)
     return (
         f"(select * from {events} where deleted or origin <> 'new' "
-        f"union all select {keys}, version, new_id, false{digits(write)}, false, 'new' from {donors})"
+        f"union all select {keys}, version, new_id, false{nanoseconds_item(write)}, false, 'new' from {donors})"
     )
 
 
@@ -78,14 +78,14 @@ def _steps(write: Write, events: str, patches: str, history: bool) -> str:
     """Every version in order, with the `fields` it set (null: all) and the `holder` row of its values."""
 
     def event(alias: str) -> str:
-        finer = digits(write, f"{stored_digits(alias)} as nanoseconds")
+        finer = nanoseconds_item(write, f"{stored_nanoseconds(alias)} as nanoseconds")
         return f"{key_list(write, alias)}, {alias}.version, {alias}.id, {alias}.trails{finer}"
 
     same_row = same_key(write, "p", "e")
     # A history has no null versions, and many of one key, among which only `=` can be looked up.
     same_version = "p.version = e.version" if history else write.session.same("p.version", "e.version")
-    if history and digits(write):
-        same_version += f" and {stored_digits('p')} = e.nanoseconds"
+    if history and nanoseconds_item(write):
+        same_version += f" and {stored_nanoseconds('p')} = e.nanoseconds"
     return write.session.scratch(
         f"select *, row_number() over (order by {key_list(write)}, {timeline_order(write)}, id, origin = 'new') "
         "as step from ("

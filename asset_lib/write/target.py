@@ -154,6 +154,11 @@ class Write:
         prints = self.fingerprints(scope, arriving=False, hash_sql=self.session.checksum)
         return self.session.ask(f"select count(*), {self.session.cast('sum(print)', 'text')} from ({prints}) p")
 
+    def counted_fingerprints(self, where: str, *, arriving: bool) -> str:
+        """As `fingerprints`, with `repeat` counting the equal rows, so that each can be matched once."""
+        prints = self.fingerprints(where, arriving=arriving)
+        return f"select id, print, row_number() over (partition by print order by id) as repeat from ({prints}) p"
+
     def fingerprints(self, where: str, *, arriving: bool, hash_sql: str | None = None) -> str:
         """A select of `id` and `print`, which is equal for root rows of equal content, children included.
 

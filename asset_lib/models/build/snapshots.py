@@ -101,9 +101,9 @@ def _stage_starts(write: ModelWrite, date: str) -> None:
     )
     seen = "last"
     if history.type.lower().startswith(("date", "timestamp")):
-        step = " + interval '1 microsecond'" if history.type.lower() != "date" else ""
+        after = "last" if history.type.lower() == "date" else session.next_instant.format("last")
         now = session.literal(datetime.now(UTC))
-        seen = f"greatest(cast({now} as {history.type}), cast(last{step} as {history.type}))"
+        seen = f"greatest(cast({now} as {history.type}), cast({after} as {history.type}))"
     arriving = f"select {write.row_id} as id, {key_values(write)}, cast({date} as {history.type}) as own"
     starts = (
         f"select id, case when last is null or own > last then own else {seen} end as moment "
