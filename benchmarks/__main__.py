@@ -12,7 +12,8 @@ from benchmarks.agreement import summary
 from benchmarks.inputs import Inputs
 from benchmarks.measure import Contender, Sample, emptied, measure
 from benchmarks.results import Result, publish, table
-from benchmarks.workloads import Workload, workloads
+from benchmarks.workload import Workload
+from benchmarks.workloads import workloads
 
 ONCE_IF_SECONDS = 30
 """A contender that is only shown for comparison, and takes this long, runs once."""
@@ -80,8 +81,8 @@ def _empty_destination(workload: Workload, inputs: Inputs, folder: Path) -> dict
             inputs.postgres.execute(statement)
         url = inputs.postgres.url("target")
         return {"to": url if workload.destination == "postgres" else inputs.at_a_distance(url)}
-    urls = {"duckdb": "duckdb:///out.duckdb", "delta": f"delta+file://{folder}/lake"}
-    urls["clickhouse"] = f"clickhouse+file://{folder}/clickhouse"
+    urls = {engine: f"{engine}+file://{folder}/lake" for engine in ("delta", "iceberg", "clickhouse")}
+    urls["duckdb"] = "duckdb:///out.duckdb"
     return {"to": urls[workload.destination]} if workload.destination else {}
 
 

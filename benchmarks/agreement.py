@@ -54,6 +54,12 @@ def _tables(connection: duckdb.DuckDBPyConnection, url: str, folder: Path) -> di
 
         connection.register("items", DeltaTable(f"{url.removeprefix('delta+')}/bench/items").to_pyarrow_table())
         return {"items": "items"}
+    if url.startswith("iceberg"):
+        from pyiceberg.table import StaticTable
+
+        newest = max((folder / "lake").glob("bench/items/metadata/*.metadata.json"))
+        connection.register("items", StaticTable.from_metadata(str(newest)).scan().to_arrow())
+        return {"items": "items"}
     if url.startswith("clickhouse"):
         connection.register(
             "items", al.Pipeline("bench", [], destination=url, dataset="bench").query("select * from items")

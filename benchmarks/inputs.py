@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from benchmarks import records
 from local_servers.postgres import PostgresServer, running_postgres
@@ -30,12 +31,18 @@ class Inputs:
         path.write_bytes(pickle.dumps(list(records.pages(rows))))
         return str(path)
 
+    def arrow(self, name: str, table: pa.Table) -> str:
+        path = str(self.folder / f"{name}.arrow")
+        with pa.ipc.new_file(path, table.schema) as file:
+            file.write_table(table)
+        return path
+
     def file(self, suffix: str, rows: int, start: int = 0) -> str:
         """Flat records: one block of them again and again, with new ids. Another `start` gives other quantities."""
         path = self.folder / f"{start}-{suffix}" / f"items.{suffix}"
         path.parent.mkdir(exist_ok=True)
         with duckdb.connect() as connection:
-            connection.register("block", pa.Table.from_pylist(list(records.generate("flat", _BLOCK))))
+            connection.register("block", pa.Table.from_pylist(list(records.generate(records.flat, _BLOCK))))
             connection.execute(
                 f"copy (select block.* replace (id + first + {start} as id, quantity + sign({start}) as quantity) "
                 f"from range(0, {rows}, {_BLOCK}) r(first), block "
@@ -67,7 +74,7 @@ class Inputs:
         return self.postgres.url()
 
     def api(self, pages: int, delay: float) -> str:
-        items = list(records.generate("flat", pages * 100))
+        items = list(records.generate(records.flat, pages * 100))
 
         class Handler(BaseHTTPRequestHandler):
             protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
@@ -94,12 +101,22 @@ class Inputs:
 
 def changes(stored: int, fields: records.Record) -> Iterator[records.Record]:
     """1,000 rows of `flat_tables`, spread evenly, with other values in these fields."""
-    block = list(records.generate("flat", _BLOCK))
+    block = list(records.generate(records.flat, _BLOCK))
     return ({**block[n % _BLOCK], "id": n, **fields} for n in range(0, stored, stored // 1000)[:1000])
 
 
-def flat_tables(rows: int) -> Iterator[pa.Table]:
-    """For filling a table quickly."""
-    block = pa.Table.from_pylist(list(records.generate("flat", _BLOCK)))
+def revised_text(rows: int, first: int) -> pa.Table:
+    """Rows from id `first` on. Unless that is 0, every second one has another status than in `flat_tables`."""
+    table = pa.concat_tables(flat_tables(first + rows, typed=True))[first:]
+    status = pc.if_else(pc.equal(pc.bit_wise_and(table["id"], 1), 1), "changed", table["status"])
+    return table.set_column(table.column_names.index("status"), "status", status) if first else table
+
+
+def flat_tables(rows: int, typed: bool = False) -> Iterator[pa.Table]:
+    """For filling a table quickly. If `typed`, times are timestamps and not text."""
+    block = pa.Table.from_pylist(list(records.generate(records.flat, _BLOCK)))
+    if typed:
+        times = block["updated_at"].cast(pa.timestamp("us", "UTC"))
+        block = block.drop_columns("updated_at").append_column("updated_at", times)
     for first in range(0, rows, _BLOCK):
         yield block.set_column(0, "id", pa.array(range(first, first + _BLOCK)))[: rows - first]

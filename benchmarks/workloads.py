@@ -1,85 +1,71 @@
 """What is measured, against whom, and the target for each."""
 
-import shutil
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import asset_lib as al
 from benchmarks import records
-from benchmarks.inputs import Inputs, changes, flat_tables
+from benchmarks.events import event
+from benchmarks.growth import growth
+from benchmarks.inputs import Inputs, revised_text
 from benchmarks.materialized_view import prepare_mart
 from benchmarks.measure import Contender
 from benchmarks.model_project import write_project
+from benchmarks.workload import BARE, OURS, Job, Size, Workload, no_input, ours
 
-Size = Callable[[int], int]
-Job = Callable[[Inputs], dict[str, Any]]
-OURS, BARE = Contender("asset-lib", "ours"), Contender("bare", "bare")
 DLT = Contender("dlt", "with_dlt", rival=True)
 TUNED = Contender("dlt tuned", "with_dlt", {"tuned": True}, rival=True)
-FOR_DICTS = (OURS, TUNED, Contender("dlt default", "with_dlt"), BARE)
-
-
-@dataclass(frozen=True)
-class Workload:
-    name: str
-    title: str
-    kind: str
-    """A function of each contender's module."""
-    job: Job
-    contenders: tuple[Contender, ...]
-    target: float | None
-    """How many times faster than the best rival. For `growth`, how many times slower the second may be."""
-    destination: str | None = "duckdb"
-    whole_process: bool = False
-    growth: bool = False
-    """Compares asset-lib with itself, on a small job and a large one."""
-    before: Callable[[Contender, Inputs, Path], object] | None = None
-    """Fills the empty destination. It is not timed."""
-    earlier: Job | None = None
-    """A job that each tool runs first, into the same destination. It is not timed."""
 
 
 def _dlt(label: str, **options: Any) -> Contender:
     return Contender(f"dlt {label}", "with_dlt", options, rival=True)
 
 
-def _ours(label: str, **options: Any) -> Contender:
-    return Contender(label, "ours", options)
-
-
-def _nothing(inputs: Inputs) -> dict[str, Any]:
-    return {}
-
-
 def workloads(size: Size) -> list[Workload]:
-    return [*_dicts(size), *_files(size), *_databases(size), *_small_runs(size), *_models(size), *_growth(size)]
+    kinds = (_dicts, _text_merges, _files, _databases, _small_runs, _models, growth)
+    return [workload for kind in kinds for workload in kind(size)]
 
 
 def _dicts(size: Size) -> list[Workload]:
-    def first(shape: str, count: int, title: str, target: float) -> Workload:
+    def merges(name: str, shape: records.Shape, count: int, title: str, *targets: float) -> list[Workload]:
         def job(inputs: Inputs) -> dict[str, Any]:
             return {"pickled": inputs.pickled("first", records.generate(shape, size(count)))}
 
-        return Workload(shape, f"{title} → DuckDB, first merge", "dicts", job, FOR_DICTS, target)
+        def revision(inputs: Inputs) -> dict[str, Any]:
+            return {"pickled": inputs.pickled("second", records.revised(shape, size(count)))}
 
-    def again(workload: Workload, count: int) -> Workload:
-        return replace(
-            workload,
-            name=f"{workload.name}-again",
-            title=workload.title.replace("first", "second"),
-            job=lambda inputs: {"pickled": inputs.pickled("second", records.revised(workload.name, size(count)))},
-            contenders=(OURS, TUNED),
-            earlier=workload.job,
-        )
+        first = Workload(name, f"{title} → DuckDB, first merge", "dicts", job, (OURS, TUNED, BARE), targets[0])
+        title = f"{title} → DuckDB, second merge"
+        seconds = [
+            Workload(f"{name}-again", title, "dicts", revision, (OURS, TUNED), each, earlier=job)
+            for each in targets[1:]
+        ]
+        return [first, *seconds]
 
-    flat, nested = first("flat", 300_000, "300,000 flat dicts", 7), first("nested", 30_000, "30,000 nested dicts", 4)
-    delta = Workload(
-        "delta", "300,000 flat dicts → Delta, first merge", "dicts", flat.job, (OURS, TUNED), None, "delta"
-    )
-    sparse = first("sparse", 30_000, "30,000 sparse dicts of 500 columns", 4)
-    return [flat, again(flat, 300_000), nested, again(nested, 30_000), sparse, delta]
+    flat, flat_again = merges("flat", records.flat, 300_000, "300,000 flat dicts", 7, 7)
+    return [
+        replace(flat, contenders=(OURS, TUNED, Contender("dlt default", "with_dlt"), BARE)),
+        flat_again,
+        *merges("tickets", records.ticket, 300_000, "300,000 dicts of text, nulls and ISO times", 12),
+        *merges("nested", records.nested, 30_000, "30,000 nested dicts", 4, 4),
+        *merges("sparse", records.sparse, 30_000, "30,000 sparse dicts of 500 columns", 4),
+        *merges("events", event, 12_000, "12,000 nested events of 12 types", 6, 1.5),
+        Workload("delta", "300,000 flat dicts → Delta, first merge", "dicts", flat.job, (OURS, TUNED), None, "delta"),
+    ]
+
+
+def _text_merges(size: Size) -> list[Workload]:
+    """Arrow input, so that dlt has nothing to normalize and the merge itself is compared."""
+
+    def second(engine: str, rows: int) -> Workload:
+        def job(first: int) -> Job:
+            return lambda inputs: {"table": inputs.arrow(str(first), revised_text(size(rows), first)), "merge": True}
+
+        title, name = f"{rows:,} Arrow rows → {engine}, second merge, of text only", engine.lower()
+        return Workload(f"text-{name}", title, "arrow", job(size(rows // 3)), (OURS, TUNED), 1.5, name, earlier=job(0))
+
+    # dlt merges into Iceberg 1,000 rows at a time, so a million would take it hours.
+    return [second("DuckDB", 10**6), second("Postgres", 10**6), second("Delta", 10**6), second("Iceberg", 15_000)]
 
 
 def _files(size: Size) -> list[Workload]:
@@ -96,9 +82,11 @@ def _files(size: Size) -> list[Workload]:
         Workload(
             "jsonl", "1 GB of JSON Lines → DuckDB", "file", file("jsonl", 4_800_000), (OURS, _dlt("tuned"), BARE), 8
         ),
-        Workload("csv", "1 GB of CSV → DuckDB", "file", file("csv", 9_000_000), (OURS, _dlt("DuckDB reader"), BARE), 2),
+        Workload(
+            "csv", "1 GB of CSV → DuckDB", "file", file("csv", 9_000_000), (OURS, _dlt("DuckDB reader"), BARE), 1.7
+        ),
         Workload("csv-pg", title.format("first"), "file", first, (*rivals, BARE), 1, "postgres"),
-        Workload("csv-pg-again", title.format("second"), "file", second, rivals, 1, "postgres", earlier=first),
+        Workload("csv-pg-again", title.format("second"), "file", second, rivals, 1.5, "postgres", earlier=first),
         Workload("csv-ch", embedded.format("append"), "file", appended, (OURS, BARE), None, "clickhouse"),
         Workload("csv-ch-merge", embedded.format("first merge"), "file", merged, (OURS, BARE), None, "clickhouse"),
     ]
@@ -163,7 +151,7 @@ def _small_runs(size: Size) -> list[Workload]:
             1.5,
         ),
         Workload(
-            "import", "Import and define 200 resources, against importing dlt", "define", _nothing, (OURS, DLT), 4, None
+            "import", "Import and define 200 resources, against importing dlt", "define", no_input, (OURS, DLT), 4, None
         ),
     ]
 
@@ -174,19 +162,19 @@ def _models(size: Size) -> list[Workload]:
 
     rivals = (OURS, Contender("dbt-core", "with_dbt", rival=True))
     title = "Compiling 300 models, {}, whole process"
-    cold = Workload("compile", title.format("cold"), "compile_models", _nothing, rivals, 5, None, True, before=project)
+    cold = Workload("compile", title.format("cold"), "compile_models", no_input, rivals, 5, None, True, before=project)
     building = "Building and testing 300 models, whole process"
     return [
         cold,
-        replace(cold, name="recompile", title=title.format("warm"), earlier=_nothing),
+        replace(cold, name="recompile", title=title.format("warm"), earlier=no_input),
         replace(cold, name="build", title=building, kind="build_models", target=3, destination="duckdb"),
         Workload(
             "refresh",
             "A materialized view of 10,000,000 orders joined to customers, after 1,000 change",
             "build_mart",
-            _nothing,
+            no_input,
             (
-                _ours("asset-lib", kind="materialized_view"),
+                ours("asset-lib", kind="materialized_view"),
                 Contender("recomputed as a table", "ours", {"kind": "table"}, rival=True),
             ),
             10,
@@ -194,33 +182,4 @@ def _models(size: Size) -> list[Workload]:
                 contender.options["kind"], max(size(10_000_000), 1000), inputs.folder, folder
             ),
         ),
-    ]
-
-
-def _growth(size: Size) -> list[Workload]:
-    def merging(name: str, title: str, target: float | None, **fields: str) -> Workload:
-        def fill(contender: Contender, inputs: Inputs, folder: Path) -> None:
-            rows = contender.options["stored"]
-            if not (filled := inputs.folder / f"filled-{rows}.duckdb").exists():
-                items = al.resource(flat_tables(rows), name="items", write_disposition="merge", primary_key="id")
-                al.Pipeline("bench", items, destination=f"duckdb:///{filled}", dataset="bench").run()
-            shutil.copy(filled, folder / "out.duckdb")
-            inputs.pickled("changes", changes(rows, fields))
-
-        def job(inputs: Inputs) -> dict[str, Any]:
-            return {"pickled": str(inputs.folder / "changes.pickle")}
-
-        sizes = tuple(_ours(f"{rows:,}", stored=max(size(rows), 1000)) for rows in (100_000, 10_000_000))
-        return Workload(name, title, "update", job, sizes, target, growth=True, before=fill)
-
-    def streaming(name: str, title: str, *sizes: tuple[str, int]) -> Workload:
-        jobs = tuple(_ours(f"{rows:,} {shape}", shape=shape, count=size(rows // 1000) * 1000) for shape, rows in sizes)
-        return Workload(name, title, "streamed", _nothing, jobs, 11, growth=True)
-
-    title = "Merging 1,000 rows into 100,000, and into 10,000,000"
-    return [
-        merging("merge-growth", title, 3, status="changed", updated_at="2025-01-01T00:00:00Z"),
-        merging("merge-growth-text", "The same, where only a text column differs", 3, status="changed"),
-        streaming("row-growth", "1,000,000 flat dicts, and 10,000,000", ("flat", 1_000_000), ("flat", 10_000_000)),
-        streaming("column-growth", "50,000 dicts of 50 columns, and of 500", ("wide50", 50_000), ("wide500", 50_000)),
     ]

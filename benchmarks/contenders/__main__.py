@@ -14,6 +14,8 @@ started = time.perf_counter()
 module = importlib.import_module(f"benchmarks.contenders.{tool}")
 if "pickled" in job:
     job["pages"] = pickle.loads(Path(job.pop("pickled")).read_bytes())
+if "table" in job:
+    job["table"] = importlib.import_module("pyarrow.ipc").open_file(Path(job["table"]).read_bytes()).read_all()
 if not job.pop("cold") and kind != "define":
     module.warm_up()
     for use in {kind, urlsplit(job.get("to", "")).scheme}:

@@ -7,7 +7,7 @@ import duckdb
 import pyarrow as pa
 from adbc_driver_postgresql import dbapi
 
-IMPORTS = {"file": ["pyarrow.csv"], "clickhouse+file": ["chdb"]}
+IMPORTS = {"file": ["pyarrow.csv"], "clickhouse+file": ["chdb"], "delta+file": ["deltalake"]}
 
 
 def _create(rows: Any, to: str, select: str = "select * from arriving") -> None:
@@ -28,6 +28,12 @@ def warm_up() -> None:
 
 def dicts(pages: Any, to: str) -> None:
     _create(pa.Table.from_struct_array(pa.array(list(chain.from_iterable(pages)))), to)
+
+
+def arrow(table: pa.Table, to: str) -> None:
+    from deltalake import write_deltalake
+
+    write_deltalake(to.removeprefix("delta+"), table)
 
 
 def file(path: str, to: str, merge: bool = False) -> None:

@@ -12,15 +12,17 @@ IMPORTS = {
     "api": ["asset_lib.sources.rest.client"],
     "endpoints": ["asset_lib.sources.rest.client"],
     "build_mart": ["asset_lib.models.running", "asset_lib.models.build.runner"],
+    "build_models": ["asset_lib.cli", "asset_lib.models.running", "asset_lib.models.build.runner"],
     "postgresql": ["psycopg"],
     "delta+file": ["deltalake"],
+    "iceberg+file": ["pyiceberg.catalog.sql", "pyiceberg.io.pyarrow"],
     "clickhouse+file": ["chdb"],
 }
 """What a kind of job or a destination imports, which is done before the clock starts."""
 
 
-def _run(resources: Any, to: str, expected_rows: int | None = None) -> None:
-    loaded = al.Pipeline("bench", resources, destination=to, dataset="bench").run()["items"].rows_loaded
+def _run(resources: Any, to: str, expected_rows: int | None = None, run_id: str | None = None) -> None:
+    loaded = al.Pipeline("bench", resources, destination=to, dataset="bench").run(run_id=run_id)["items"].rows_loaded
     if expected_rows not in (None, loaded):
         raise SystemExit(f"{loaded} rows were loaded, not {expected_rows}")
 
@@ -37,8 +39,26 @@ def dicts(pages: Any, to: str, expected_rows: int | None = None) -> None:
 
 def streamed(shape: str, count: int, to: str) -> None:
     """Makes its records as it goes, from one page, so that neither they nor their making count for much."""
-    page = list(records.generate(shape, 1000))
+    page = list(records.generate(records.flat if shape == "flat" else records.wide(int(shape[4:])), 1000))
     dicts(([{**row, "id": row["id"] + n} for row in page] for n in range(0, count, 1000)), to, count)
+
+
+def arrow(table: Any, to: str, merge: bool = False) -> None:
+    _run(al.resource(table, name="items", **(MERGE if merge else {})), to, None if merge else len(table))
+
+
+def append_with_children(count: int, to: str, repeated: bool) -> None:
+    import numpy as np
+    import pyarrow as pa
+
+    lines = pa.StructArray.from_arrays([np.arange(3 * count) % 7], ["quantity"])
+    rows = pa.table({"id": np.arange(count), "lines": pa.ListArray.from_arrays(np.arange(count + 1) * 3, lines)})
+    _run(al.resource(rows, name="items"), to, 0 if repeated else count, run_id="the same")
+
+
+def small_loads(first: int, count: int, to: str) -> None:
+    for n in range(first, first + count):
+        _run(al.resource(records.increment(n * 10, False), name="items"), to, 10)
 
 
 def file(path: str, to: str, merge: bool = False) -> None:
@@ -90,7 +110,7 @@ def compile_models() -> None:
     _command("compile")
 
 
-def build_models(to: str) -> None:
+def build_models(to: str, count: int | None = None) -> None:
     _command("run")
 
 
@@ -107,6 +127,6 @@ def define() -> None:
 
 def many(count: int, to: str) -> None:
     def table(name: str) -> al.Resource:
-        return al.resource(lambda: records.generate("flat", 20), name=name, **MERGE)
+        return al.resource(lambda: records.generate(records.flat, 20), name=name, **MERGE)
 
     _run([table("items"), *(table(f"items_{n}") for n in range(1, count))], to)

@@ -18,6 +18,11 @@ IMPORTS = {
     "endpoints": ["dlt.sources.rest_api"],
     "postgresql": ["dlt.destinations.impl.postgres.postgres", "adbc_driver_postgresql.dbapi"],
     "delta+file": ["dlt.common.libs.deltalake", "dlt.destinations.impl.filesystem.filesystem"],
+    "iceberg+file": [
+        "dlt.common.libs.pyiceberg",
+        "dlt.destinations.impl.filesystem.filesystem",
+        "pyiceberg.catalog.sql",
+    ],
 }
 
 
@@ -31,8 +36,9 @@ def _run(source: Any, to: str, tuned: bool, file_rows: int = 100_000, **options:
         options.setdefault("loader_file_format", "parquet")
     if to.startswith("duckdb"):
         destination = dlt.destinations.duckdb(to.removeprefix("duckdb:///"))
-    elif to.startswith("delta"):
-        destination, options["table_format"] = dlt.destinations.filesystem(to.removeprefix("delta+")), "delta"
+    elif "+file:" in to:
+        options["table_format"], _, folder = to.partition("+")
+        destination = dlt.destinations.filesystem(folder)
     else:
         destination = dlt.destinations.postgres(to)
     name = "warm" if "warm" in to else "pipeline"
@@ -47,6 +53,10 @@ def dicts(pages: Any, to: str, tuned: bool = False) -> None:
     _run(
         dlt.resource(iter(pages), name="items", **(DISTINCT if tuned else MERGE)), to, tuned, sum(map(len, pages)) // 2
     )
+
+
+def arrow(table: Any, to: str, tuned: bool, merge: bool) -> None:
+    _run(dlt.resource(table.to_batches(), name="items", **DISTINCT), to, tuned, 500_000)
 
 
 def file(path: str, to: str, merge: bool = False, **options: Any) -> None:
@@ -123,6 +133,6 @@ def define() -> None:
 
 def many(count: int, to: str, **options: Any) -> None:
     def table(name: str) -> Any:
-        return dlt.resource((row for row in records.generate("flat", 20)), name=name, **DISTINCT)
+        return dlt.resource((row for row in records.generate(records.flat, 20)), name=name, **DISTINCT)
 
     _run([table("items"), *(table(f"items_{n}") for n in range(1, count))], to, False, **options)
