@@ -87,7 +87,7 @@ def _table_extra(report: al.LoadReport, table: al.TableReport) -> dict[str, Any]
     if len(changes) > _MOST_CHANGES:
         changes[_MOST_CHANGES:] = [f"and {len(changes) - _MOST_CHANGES} more"]
     extra["schema_changes"] = changes or None
-    extra["failed_checks"] = [name for name, check in report.checks.items() if not check.passed] or None
+    extra["failed_checks"] = [check.name for check in report.failed_checks] or None
     if not table.parent:
         extra["warnings"] = [line for check in report.checks.values() for line in check.lines][:_MOST_CHANGES] or None
     return {name: value for name, value in extra.items() if value is not None}

@@ -42,17 +42,15 @@ def summarize(report: Report) -> None:
 
 def print_json(report: Report) -> None:
     for load in report.values():
-        failed = [check for check in load.checks.values() if not check.passed]
-        result = "fail" if any(check.blocks for check in failed) else "warn" if failed else "success"
         _print_line(
             asset=load.name,
-            result=result,
+            result=load.result,
             window=load.window and str(load.window),
             **{name: getattr(load, name) for name in _FIELDS},
             seconds=load.seconds,
             tables={name: table.rows_loaded for name, table in load.tables.items()},
             schema_changes=list(map(str, load.schema_changes)),
-            failed_checks={check.name: check.lines for check in failed},
+            failed_checks={check.name: check.lines for check in load.failed_checks},
         )
     for name, error in report.errors.items():
         _print_line(asset=name, result="error", message=str(error), error=type(error).__name__)

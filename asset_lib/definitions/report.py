@@ -168,6 +168,17 @@ class LoadReport:
         return round(self.extract_seconds + self.commit_seconds, 2)
 
     @property
+    def failed_checks(self) -> list[CheckResult]:
+        """Those of `checks` that did not pass."""
+        return [check for check in self.checks.values() if not check.passed]
+
+    @property
+    def result(self) -> Literal["success", "warn", "fail"]:
+        """How its checks went: `fail` if one of them blocks."""
+        failed = self.failed_checks
+        return "fail" if any(check.blocks for check in failed) else "warn" if failed else "success"
+
+    @property
     def why_skipped(self) -> str:
         """`skip_reasons` in words."""
         if len(self.skip_reasons) == 1:
@@ -212,12 +223,11 @@ class Report(Mapping[str, LoadReport]):
     def _repr_html_(self) -> str:
         rows, notes = list[list[Any]](), list[list[str]]()
         for load in self.values():
-            failed = [check for check in load.checks.values() if not check.passed]
-            result = "fail" if any(check.blocks for check in failed) else "warn" if failed else load.action or "loaded"
+            result = load.result if load.failed_checks else load.action or "loaded"
             counts = [load.rows_loaded, load.rows_skipped, load.rows_rejected, load.rows_deleted]
             rows.append([load.name, result, *counts, load.seconds, "" if load.cursor is None else load.cursor])
             rows += [[f"  {t.name}", "", t.rows_loaded, *[""] * 5] for t in load.tables.values() if t.name != load.name]
-            notes += [[load.name, f"{check.name}: {line}"] for check in failed for line in check.lines]
+            notes += [[load.name, f"{check.name}: {line}"] for check in load.failed_checks for line in check.lines]
             notes += [[load.name, str(change)] for change in load.schema_changes]
         rows += [
             [name, "error" if name in self.errors else "not run", *[""] * 6] for name in (*self.errors, *self.skipped)

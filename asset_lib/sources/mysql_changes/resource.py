@@ -105,13 +105,8 @@ def _whole_schema(
         own = {"schema": schema, "name": whole.name, "write_disposition": whole.write_disposition}
         return {name: table(name, own | {"table_name": naming.table_name(name)}) for name in names}
 
-    return WholeSchema(
-        (),
-        template.name,
-        template.description,
-        write_disposition=template.write_disposition,
-        contract=template.contract,
-        limit=template.limit,
+    return WholeSchema.like(
+        template,
         probe=probe,
         source="mysql_changes",
         schema=schema,

@@ -161,13 +161,8 @@ def _schema(url: Url, excluded: Sequence[str], options: dict[str, Any]) -> Resou
         own = {**options, "write_disposition": whole.write_disposition}
         return {name: _table(url, name, {**own, "table_name": naming.table_name(name)}) for name in names}
 
-    return _Schema(
-        (),
-        template.name,
-        template.description,
-        write_disposition=template.write_disposition,
-        contract=template.contract,
-        limit=template.limit,
+    return _Schema.like(
+        template,
         probe=_probe(url, template.name, whole={"schema": schema, "excluded": list(excluded)}),
         source=_SOURCE,
         schema=schema,

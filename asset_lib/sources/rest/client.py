@@ -22,7 +22,7 @@ from asset_lib.sources.rest.auth import Login
 from asset_lib.sources.rest.config import build
 from asset_lib.sources.rest.credential_masks import CREDENTIAL_NAME, CredentialMask, mask_credentials
 from asset_lib.sources.rest.failures import Failure
-from asset_lib.sources.rest.messages import Request, Response
+from asset_lib.sources.rest.messages import Request, Response, method_for
 from asset_lib.sources.rest.nested_lists import complete_lists
 from asset_lib.sources.rest.paging import PageReader, PageWatcher
 from asset_lib.sources.rest.rate_limits import http_date, quota_wait, retry_after
@@ -112,9 +112,10 @@ class RestClient:
         url = path if re.match("https?://", path) else self._base_url
         if path and url is not path:
             url = f"{url.rstrip('/')}/{path.lstrip('/')}"
-        method = method or ("GET" if json is None and form is None else "POST")
         texts = {name: str(value) for name, value in {**self._headers, **(headers or {})}.items() if value is not None}
-        return Request(method.upper(), url, headers=texts, json=json, form=form).with_params(params or {})
+        return Request(method_for(method, json, form), url, headers=texts, json=json, form=form).with_params(
+            params or {}
+        )
 
     def read(
         self,

@@ -118,3 +118,7 @@ def _with_member(body: Any, path: list[str], value: Any) -> Any:
         return [*body[: (at := int(path[0]))], _with_member(body[at], path[1:], value), *body[at + 1 :]]
     body = body or {}
     return {**body, path[0]: _with_member(body.get(path[0]), path[1:], value)}
+
+
+def method_for(method: str | None, json: Any, form: Mapping[str, Any] | None) -> str:
+    return (method or ("GET" if json is None and form is None else "POST")).upper()

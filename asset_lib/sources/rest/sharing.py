@@ -8,6 +8,7 @@ from asset_lib.load.independence import Limit
 from asset_lib.sources.dependent import Dependent
 from asset_lib.sources.rest.auth import RefreshToken
 from asset_lib.sources.rest.endpoint import Endpoint
+from asset_lib.sources.rest.messages import method_for
 from asset_lib.sources.rest.paginators import Custom
 from asset_lib.sources.rest.settings import ClientSettings
 from asset_lib.sources.rest.unix_times import UnixTimes
@@ -24,7 +25,7 @@ def api_limit(resource: Resource, endpoint: Endpoint, api: ClientSettings, ctx: 
         or type(endpoint.paginator).__module__ != Custom.__module__
     )
     # A POST may start something that a later endpoint relies on, such as an export.
-    posts = (endpoint.method or "").upper() == "POST" or endpoint.json is not None or endpoint.form is not None
+    posts = method_for(endpoint.method, endpoint.json, endpoint.form) == "POST"
     needs_consent = runs_users_code or posts or not endpoint.idempotent
     if isinstance(api.scheme, RefreshToken) or (needs_consent and not resource.parallel):
         return None

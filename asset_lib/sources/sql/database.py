@@ -94,14 +94,8 @@ def _whole_schema(url: Url, excluded: Sequence[str], defaults: Defaults, options
             for name in names
         }
 
-    return WholeSchema(
-        (),
-        template.name,
-        template.description,
-        write_disposition=template.write_disposition,
-        contract=template.contract,
-        limit=template.limit,
-        parallel=template.parallel,
+    return WholeSchema.like(
+        template,
         source="sql_database",
         schema=schema,
         excluded=excluded,

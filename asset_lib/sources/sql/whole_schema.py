@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from asset_lib.definitions.context import Context
 from asset_lib.definitions.report import CheckResult, LoadReport
@@ -33,6 +33,12 @@ class WholeSchema(Resource, RunsItself, HasParts):
     list_tables: Callable[[Context], Sequence[str]]
     resources_for: Callable[[WholeSchema, Sequence[str], Context, Run], Mapping[str, Resource]]
     """By the source's name of each table. It gets this resource, whose options may have been changed."""
+
+    @classmethod
+    def like(cls, template: Resource, **fields: Any) -> Self:
+        """With those options of one table's resource that suit every table."""
+        shared = {name: getattr(template, name) for name in ("write_disposition", "contract", "limit", "parallel")}
+        return cls((), template.name, template.description, **shared, **fields)
 
     def __post_init__(self) -> None:
         self.table_name, self.reflect = "{table}", partial(_refuse_reading, self.source)
