@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
@@ -77,6 +77,8 @@ class Rows:
     count: int | None = None
     records: Sequence[Mapping[str, Any]] | None = None
     """The same rows, where they began as Python values."""
+    constants: Mapping[str, str] = field(default_factory=dict)
+    """Text columns that are known to hold this one value in every row."""
 
     def reader(self) -> pa.RecordBatchReader:
         import pyarrow as pa

@@ -41,6 +41,8 @@ class Stager:
         def batches() -> Iterator[pa.RecordBatch]:
             for frame in self.arrivals.frames(table.path):
                 arrays = self._arrays(table, frame, set() if SET_FIELDS in columns else unwanted)
+                for name in self.constants.keys() & columns.keys() if not table.path else ():
+                    arrays[name] = pa.repeat(array_of([self.constants[name]], pa.string())[0], frame.size)
                 nulls: dict[pa.DataType, pa.Array] = {}
                 for field in schema:
                     if field.name not in arrays:
@@ -49,15 +51,14 @@ class Stager:
                         arrays[field.name] = nulls[field.type]
                 yield pa.RecordBatch.from_arrays([arrays[name] for name in columns], schema=schema)
 
-        return Rows(columns, batches, partial(self.rows, table))
+        constants = {name: text for name, text in self.constants.items() if text and name in columns}
+        return Rows(columns, batches, partial(self.rows, table), constants={} if table.path else constants)
 
     def _arrays(self, table: Table, frame: Frame, unwanted: set[Slot]) -> dict[str, pa.Array]:
         arrays = dict(frame.row_flags)
         for link, ids in frame.links.items():
             of_root = link == ROOT_ID or len(table.path) == {ID: 0, PARENT_ID: 1}.get(link)
             arrays[link] = from_numpy(ids if link == INDEX else self.root_id(ids) if of_root else ids + self.first_id)
-        for name, value in self.constants.items() if not table.path else ():
-            arrays[name] = pa.repeat(array_of([value], pa.string())[0], frame.size)
         routes = self.plan.routes.get(table.path, {})
         for slot, array in (each for each in frame.values.items() if each[0] not in unwanted):
             for column, values in distribute(array, slot[1], routes[slot]) if slot in routes else [(None, array)]:

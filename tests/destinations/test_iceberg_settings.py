@@ -47,8 +47,8 @@ def test_snapshots_that_the_user_keeps_do_not_expire(db, monkeypatch, keeper):
             iceberg.transaction().set_properties({keeper: "false"}).commit_transaction()
         else:
             iceberg.manage_snapshots().create_branch(iceberg.current_snapshot().snapshot_id, "audit").commit()
-    monkeypatch.setattr("asset_lib.destinations.lake.iceberg._KEPT_SNAPSHOTS", 1)
-    monkeypatch.setattr("asset_lib.destinations.lake.iceberg._KEPT_MILLISECONDS", 0)
+    monkeypatch.setattr("asset_lib.destinations.lake.iceberg_snapshots._KEPT_SNAPSHOTS", 1)
+    monkeypatch.setattr("asset_lib.destinations.lake.iceberg_snapshots._KEPT_MILLISECONDS", 0)
     db.load([{"n": 3}])
     with table(db) as iceberg:
         assert len(iceberg.snapshots()) == 3

@@ -187,8 +187,8 @@ def test_small_files_are_merged(db, monkeypatch):
 
 @on("iceberg")
 def test_old_iceberg_snapshots_expire(db, monkeypatch):
-    monkeypatch.setattr("asset_lib.destinations.lake.iceberg._KEPT_SNAPSHOTS", 2)
-    monkeypatch.setattr("asset_lib.destinations.lake.iceberg._KEPT_MILLISECONDS", 0)
+    monkeypatch.setattr("asset_lib.destinations.lake.iceberg_snapshots._KEPT_SNAPSHOTS", 2)
+    monkeypatch.setattr("asset_lib.destinations.lake.iceberg_snapshots._KEPT_MILLISECONDS", 0)
     for number in range(4):
         note(db, number, "t")
     with db.pipeline().destination.read(db.dataset) as session:

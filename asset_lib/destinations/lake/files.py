@@ -18,6 +18,8 @@ FILE, ROW = "_al_file", "_al_row"
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _PERIODS = {"year": "%Y", "month": "%Y-%m", "day": "%Y-%m-%d"}
 _COPY = "format parquet, row_group_size_bytes '16MB', overwrite_or_ignore, return_stats"
+# A column of many values fills a dictionary in each row group, only to drop it. A small one stays in the CPU's cache.
+_DICTIONARY_VALUES = 8192
 # To a stand-in type and back, where a cast will not do.
 _CONVERSIONS = {"interval": ("epoch_us({})", "to_microseconds({})")}
 
@@ -72,14 +74,23 @@ class ParquetFiles:
         )
 
     def write(
-        self, definition: Definition, columns: Sequence[str], select: str, folder: str, prefix: str
+        self,
+        definition: Definition,
+        columns: Sequence[str],
+        select: str,
+        folder: str,
+        prefix: str,
+        constants: Mapping[str, str] | None = None,
     ) -> list[tuple[DataFile, int]]:
-        """Returns each file with its number of rows. The columns that `select` lacks are null."""
+        """Returns each file with its number of rows. The columns that `select` lacks are null, or `constants`."""
         literal, values = self.session.literal, {}
         for name, type_ in definition.columns.items():
             value = self.session.cast(f"s.{quote(name)}" if name in columns else "null", type_)
             value = _CONVERSIONS[type_][0].format(value) if type_ in _CONVERSIONS else value
             values[name] = f"cast({value} as {self._stored_type(type_)})"
+        for name, text in (constants or {}).items():
+            # An enum is stored as text is, but with no look-up for each row.
+            values[name] = f"cast({literal(text)} as enum({literal(text)}))"
         keys = []
         for split in definition.splits:
             # DuckDB leaves a partition's column out of the file, so one that must stay in is split by a copy.
@@ -88,8 +99,8 @@ class ParquetFiles:
         options = f"{_COPY}, filename_pattern '{prefix}-{{i}}'"
         if not (keys and version_1.is_installed()):  # 1.x cannot split a partition's rows by size
             options += ", file_size_bytes '128MB'"
-        if "double" in definition.columns.values() and version_1.is_installed():
-            options += ", dictionary_size_limit 0"  # its dictionaries take -0.0 for 0.0
+        signless = "double" in definition.columns.values() and version_1.is_installed()  # takes -0.0 for 0.0
+        options += f", dictionary_size_limit {0 if signless else _DICTIONARY_VALUES}"
         if keys:
             options += f", partition_by ({self.session.column_list(keys)})"
         if definition.field_ids:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from contextlib import suppress
 from datetime import date
 from typing import Any
@@ -19,14 +18,18 @@ from pyiceberg.io import pyarrow as arrow_io
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table, Transaction
 from pyiceberg.table.metadata import TableMetadata
-from pyiceberg.table.refs import SnapshotRefType
-from pyiceberg.table.snapshots import Operation, Summary, ancestors_of
-from pyiceberg.table.update.snapshot import _OverwriteFiles
 from pyiceberg.typedef import Record
 from pyiceberg.types import IcebergType, NestedField
 from sqlalchemy.exc import DatabaseError, IntegrityError
 
 from asset_lib.caching import cached_property
+from asset_lib.destinations.lake.iceberg_snapshots import (
+    Append,
+    Compaction,
+    Overwrite,
+    expire_snapshots,
+    transaction_on,
+)
 from asset_lib.destinations.lake.tables import (
     WRITER,
     Change,
@@ -50,14 +53,6 @@ _TYPES = {
 }
 _OUR_TYPES = {theirs: ours for ours, theirs in _TYPES.items()}
 _FIRST_PROPERTIES = {_APPLIED: "0", "write.metadata.delete-after-commit.enabled": "true"}
-_KEPT_SNAPSHOTS, _KEPT_MILLISECONDS = 200, 5 * 86_400_000
-
-
-class _Compaction(_OverwriteFiles):
-    """A `replace` snapshot, which tells incremental readers that no row changed. pyiceberg has no call for one."""
-
-    def _summary(self, *arguments: Any, **options: Any) -> Summary:
-        return Summary(Operation.REPLACE, **super()._summary(*arguments, **options).additional_properties)
 
 
 class IcebergFormat(TableFormat):
@@ -153,21 +148,18 @@ class IcebergFormat(TableFormat):
             iceberg = on.native if on else self._created(table, definition)
             if not (on or _awaits_first_commit(iceberg)):
                 return False
-            with _without_retries(iceberg).transaction() as transaction:
+            with transaction_on(iceberg) as transaction:
                 transaction.set_properties(marks)
                 removed = change.removed
                 if change.replaces and removed:  # while the schema still describes their partitions
-                    with transaction.update_snapshot(marks).overwrite() as emptying:
+                    with Overwrite(transaction, marks) as emptying:
                         for file in removed:
                             emptying.delete_data_file(file.native)
                     removed = []
                 _define(transaction, definition)
                 # Even with no files: a new snapshot is what makes the commit fail if the table has moved on.
-                update, metadata = transaction.update_snapshot(marks), transaction.table_metadata
-                producer = update.overwrite() if removed else update.fast_append()
-                if removed and change.same_rows:
-                    producer = _Compaction(Operation.OVERWRITE, transaction, iceberg.io, snapshot_properties=marks)
-                with producer:
+                metadata, removing = transaction.table_metadata, Compaction if change.same_rows else Overwrite
+                with (removing if removed else Append)(transaction, marks) as producer:
                     for file in removed:
                         producer.delete_data_file(file.native)
                     for file in change.added:
@@ -175,7 +167,7 @@ class IcebergFormat(TableFormat):
         except CommitFailedException:
             return False
         if on:
-            _expire_snapshots(on.native)
+            expire_snapshots(on.native)
         return True
 
     def _created(self, table: str, definition: Definition) -> Table:
@@ -213,13 +205,6 @@ class IcebergFormat(TableFormat):
 
 def _awaits_first_commit(table: Table) -> bool:
     return table.properties.get(_APPLIED) == "0"
-
-
-def _without_retries(table: Table) -> Table:
-    """A retry would not see that another writer has applied the same record. The catalog is not told of this."""
-    properties = {**table.properties, "commit.retry.num-retries": "0"}
-    table.metadata = table.metadata.model_copy(update={"properties": properties})
-    return table
 
 
 def _rules(table: Table) -> Rules:
@@ -285,25 +270,3 @@ def _partition_value(split: Split, type_: str, text: str) -> object:
     if split.period or type_ == "date":
         return (date.fromisoformat(text) - date(1970, 1, 1)).days
     return int(text) if type_ == "bigint" else text == "true" if type_ == "bool" else text
-
-
-def _expire_snapshots(table: Table) -> None:
-    """Every commit writes the whole list of snapshots again, so it must not grow for ever."""
-    properties, main = table.properties, table.refs()["main"]
-    if properties.get("gc.enabled", "true").lower() != "true":
-        return
-    age = main.max_snapshot_age_ms or int(properties.get("history.expire.max-snapshot-age-ms", _KEPT_MILLISECONDS))
-    kept = main.min_snapshots_to_keep or int(properties.get("history.expire.min-snapshots-to-keep", 0))
-    kept = max(kept, _KEPT_SNAPSHOTS)
-    named = {ref.snapshot_id for ref in table.refs().values()}
-    for name, ref in table.refs().items():
-        if name != "main" and ref.snapshot_ref_type == SnapshotRefType.BRANCH:  # its history is its owner's to expire
-            named |= {each.snapshot_id for each in ancestors_of(table.snapshot_by_id(ref.snapshot_id), table.metadata)}
-    old = [
-        snapshot.snapshot_id
-        for snapshot in sorted(table.snapshots(), key=lambda each: each.sequence_number or 0)[:-kept]
-        if snapshot.timestamp_ms < time.time() * 1000 - age and snapshot.snapshot_id not in named
-    ]
-    if len(old) >= kept // 10:
-        with suppress(CommitFailedException, ValueError):  # another writer is at it
-            table.maintenance.expire_snapshots().by_ids(old).commit()

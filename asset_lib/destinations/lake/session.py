@@ -13,7 +13,7 @@ from asset_lib.destinations.lake.files import FILE, ROW, ParquetFiles, check_spl
 from asset_lib.destinations.lake.log import file_prefix, written_for
 from asset_lib.destinations.lake.other_tools import check_columns, check_readable
 from asset_lib.destinations.lake.tables import DataFile, Definition, Snapshot
-from asset_lib.destinations.statements import Split
+from asset_lib.destinations.statements import Rows, Split
 from asset_lib.errors import DestinationError
 
 if TYPE_CHECKING:
@@ -159,11 +159,19 @@ class LakeSession(DuckDBSession):
         descriptions = {**opened.definition.descriptions, column: description}
         opened.definition = replace(opened.definition, descriptions={c: d for c, d in descriptions.items() if d})
 
+    def append(self, table: str, rows: Rows) -> None:
+        varying = {name: type_ for name, type_ in rows.columns.items() if name not in rows.constants}
+        self._add(self.open(table), list(varying), self.select_of(rows.narrowed(varying)), rows.constants)
+
     def insert(self, table: str, columns: Sequence[str], select: str) -> int:
-        opened = self.open(table)
-        files, rows = self._write(opened, columns, select)
-        opened.journal.append(files)
-        self._swap(opened, [], files)
+        return self._add(self.open(table), columns, select)
+
+    def _add(
+        self, table: OpenTable, columns: Sequence[str], select: str, constants: Mapping[str, str] | None = None
+    ) -> int:
+        files, rows = self._write(table, columns, select, constants)
+        table.journal.append(files)
+        self._swap(table, [], files)
         return rows
 
     def delete(self, table: str, where: str) -> int:
@@ -208,7 +216,9 @@ class LakeSession(DuckDBSession):
             table.files = [file for file in table.files if file not in gone] + new
             self._show(table)
 
-    def _write(self, table: OpenTable, columns: Sequence[str], select: str) -> tuple[list[DataFile], int]:
+    def _write(
+        self, table: OpenTable, columns: Sequence[str], select: str, constants: Mapping[str, str] | None = None
+    ) -> tuple[list[DataFile], int]:
         """The files' paths are whole until the commit, since they may wait in another folder."""
         if not self._writable:
             raise DestinationError("This session only reads.")
@@ -216,7 +226,7 @@ class LakeSession(DuckDBSession):
         folder = self.draft_folder(table.name)
         store.prepare(folder)
         try:
-            written = self._files.write(table.definition, columns, select, folder, prefix)
+            written = self._files.write(table.definition, columns, select, folder, prefix, constants)
         except BaseException:
             self.written += [f"{folder}/{path}" for path in store.sizes(folder) if written_for(path) and prefix in path]
             raise
