@@ -18,6 +18,7 @@ from asset_lib.normalize.scalars import conversion_hint
 Marker = Checkpoint | Truncate | Unreadable
 _FIRST_ROWS, _MOST_ROWS, _TARGET_BYTES = 64, 4096, 16 << 20
 _WATCHED_ROWS, _WATCHED_IN_PAGE, _SAMPLE_EVERY = 256, 32, 128
+_NESTED = {dict, list}
 
 
 class _Copier:
@@ -68,7 +69,7 @@ class _Copier:
 
 def _snapshots(records: list[dict[Any, Any]]) -> list[tuple[Any, Any]]:
     """Each nested object, and a copy of it."""
-    return [(each, _deep_copy(each)) for record in records for each in record.values() if type(each) in (dict, list)]
+    return [(each, _deep_copy(each)) for record in records for each in record.values() if type(each) in _NESTED]
 
 
 def _changed(snapshots: list[tuple[Any, Any]]) -> bool:
@@ -79,9 +80,11 @@ def _changed(snapshots: list[tuple[Any, Any]]) -> bool:
 
 
 def _deep_copy(value: Any) -> Any:
-    if type(value) is dict:
-        return {key: _deep_copy(item) for key, item in value.items()}
-    return list(map(_deep_copy, value)) if type(value) is list else value
+    copy = value.copy()
+    for key, item in value.items() if type(value) is dict else enumerate(value):
+        if type(item) in _NESTED:
+            copy[key] = _deep_copy(item)
+    return copy
 
 
 class Chunker:
@@ -167,7 +170,9 @@ class Chunker:
         self._copier.release()
         start = 0
         while start < len(self._pending):
-            rows = self._pending[start : start + self._rows]
+            # A chunk has a cost for each column, so a small remainder joins the one before it.
+            is_last = len(self._pending) - start <= 1.5 * self._rows
+            rows = self._pending[start : None if is_last else start + self._rows]
             start += len(rows)
             yield Records(rows)
         self._pending.clear()

@@ -59,7 +59,7 @@ class RespeltArrivals(Arrivals):
         each = self._respellings[source]
         result = replace(frame, values={}, empty=each.empty(frame.empty), row_flags=dict(frame.row_flags))
         for (path, kind), array in frame.values.items():
-            result.add(each.fields.get(path, path), kind, array, None)
+            result.add(each.fields.get(path, path), kind, array)
         if source:
             parents = frame.links[PARENT_ID] + self._respellings[source[:-1]].first_id
             result.links = {**frame.links, ID: frame.links[ID] + each.first_id, PARENT_ID: parents}

@@ -18,7 +18,8 @@ from asset_lib.errors import DataError
 from asset_lib.normalize import scalars
 from asset_lib.normalize.chunks import Chunk, Records, check_unique, map_entries, python_values
 from asset_lib.normalize.frame import Frame, Frames
-from asset_lib.normalize.pivot import columns_of, keys_of
+from asset_lib.normalize.pivot import columns_of, keys_of, uniform_columns
+from asset_lib.normalize.row_set import RowSet
 from asset_lib.normalize.timestamps import text_kind
 from asset_lib.schema.arrow_arrays import to_numpy
 from asset_lib.schema.arrow_types import Positions, arrow_type, column_type, is_list
@@ -30,8 +31,6 @@ from asset_lib.schema.naming import Path, TablePath, plain_name, snake_case, spe
 MAX_DEPTH = 64
 # At this depth each value is checked to its end, so that one which holds itself fails before it fills the memory.
 _DEPTH_CHECK = 6
-Rows = Positions | None
-"""The rows of a frame that some values belong to. `None` is all of them."""
 
 
 class Flattener:
@@ -55,13 +54,14 @@ class Flattener:
 
     def flatten(self, chunk: Chunk) -> Frames:
         batch = self._batch = {(): Frame.root(len(chunk))}
+        rows = RowSet(len(chunk))
         if isinstance(chunk, Records):
-            self._add_objects((), (), chunk.rows, None)
+            self._add_objects((), (), chunk.rows, rows)
         else:
             self._note_clashes((), (), list(chunk.columns), None)
             for name, column in chunk.columns.items():
                 add = self._add_values if isinstance(column, list) else self._add_array
-                add((), (name,), column, None)
+                add((), (name,), column, rows)
         if not self._one_table:
             return batch
         for table, frame in batch.items():
@@ -78,18 +78,19 @@ class Flattener:
             "If its keys are data, keep it whole with columns={name: 'json'}, or make it a list."
         )
 
-    def _add_objects(self, table: TablePath, path: Path, objects: list[dict[Any, Any]], rows: Rows) -> None:
-        keys, uniform = keys_of(objects)
+    def _add_objects(self, table: TablePath, path: Path, objects: list[dict[Any, Any]], rows: RowSet) -> None:
+        uniform = uniform_columns(objects)
+        keys = list(objects[0]) if uniform else keys_of(objects)
         if not keys and path:
             self._batch[table].empty.add(path)
         if len(keys) + len(self._batch[table].values) > self._capabilities.max_columns:
             raise self._too_wide(table, path)
         if not all(type(key) is str for key in keys):
-            objects = [_with_text_keys(each) for each in objects]
-            keys, uniform = keys_of(objects)
+            self._add_objects(table, path, list(map(_with_text_keys, objects)), rows)
+            return
         self._note_clashes(table, path, keys, None if uniform else objects)
-        for key, values, owners in columns_of(objects, keys, uniform):
-            self._add_values(table, (*path, key), values, rows if owners is None else _among(rows, owners))
+        for key, values, owners in uniform or columns_of(objects, keys):
+            self._add_values(table, (*path, key), values, rows.among(owners))
 
     def _note_clashes(
         self, table: TablePath, path: Path, keys: list[str], objects: list[dict[Any, Any]] | None
@@ -107,13 +108,13 @@ class Flattener:
                 frozenset(((*path, a), (*path, b))) for a, b in pairwise(sorted(together))
             )
 
-    def _add_values(self, table: TablePath, path: Path, values: list[Any], rows: Rows) -> None:
+    def _add_values(self, table: TablePath, path: Path, values: list[Any], rows: RowSet) -> None:
         try:
             self._add_by_type(table, path, values, rows)
         except scalars.UnsupportedValue as error:
             raise DataError(f"{_place(table, path)} holds {error}") from None
 
-    def _add_by_type(self, table: TablePath, path: Path, values: list[Any], rows: Rows) -> None:
+    def _add_by_type(self, table: TablePath, path: Path, values: list[Any], rows: RowSet) -> None:
         types = set(map(type, values))
         if not types <= scalars.PLAIN_TYPES:
             values = list(map(scalars.plain, values))
@@ -128,7 +129,7 @@ class Flattener:
             for python_type, some, their_rows in _by_type(values, types, rows):
                 self._add_one_type(table, path, python_type, some, their_rows)
 
-    def _add_one_type(self, table: TablePath, path: Path, python_type: type, values: list[Any], rows: Rows) -> None:
+    def _add_one_type(self, table: TablePath, path: Path, python_type: type, values: list[Any], rows: RowSet) -> None:
         if python_type not in (dict, list):
             for kind, array in scalars.arrays(values, python_type):
                 self._add_scalars(table, path, kind, array, rows)
@@ -141,34 +142,35 @@ class Flattener:
             _check_depth(values, depth, _place(table, path))
         if python_type is dict:
             self._add_objects(table, path, values, rows)
-        elif self._open_child(table, path, np.fromiter(map(len, values), np.int64, len(values)), rows):
-            self._add_values((*table, path), (), list(chain.from_iterable(values)), None)
+        elif items := self._open_child(table, path, np.fromiter(map(len, values), np.int64, len(values)), rows):
+            self._add_values((*table, path), (), list(chain.from_iterable(values)), items)
 
     def _is_past_max_nesting(self, table: TablePath, path: Path) -> bool:
         if self._max_nesting is None:
             return False
         return (len(table) + len(path) if self._lists_nest_once else _depth(table, path)) > self._max_nesting
 
-    def _add_as_json(self, table: TablePath, path: Path, values: list[Any], rows: Rows) -> None:
+    def _add_as_json(self, table: TablePath, path: Path, values: list[Any], rows: RowSet) -> None:
         _check_depth(values, _depth(table, path), _place(table, path))
         texts = [None if value is None else scalars.json_text(value) for value in values]
         for kind, array in scalars.arrays(texts, RawJSON):
-            self._batch[table].add(path, kind, array, rows)
+            self._batch[table].add(path, kind, rows.spread(array))
 
-    def _open_child(self, table: TablePath, path: Path, lengths: Positions, rows: Rows) -> bool:
+    def _open_child(self, table: TablePath, path: Path, lengths: Positions, rows: RowSet) -> RowSet | None:
+        """Returns the child table's rows, if there are any."""
         frame = self._batch[table]
-        parents = np.repeat(np.arange(frame.size) if rows is None else rows, lengths)
+        parents = np.repeat(rows.positions, lengths)
         if not len(parents):
             frame.empty.add(path)
-            return False
+            return None
         self._lists.add((*table, path))
         if len(self._lists) > MAX_CHILD_TABLES:
             raise too_many_lists(_place(table, path))
         indexes = np.arange(len(parents)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
         self._batch[*table, path] = frame.child(parents, indexes)
-        return True
+        return RowSet(len(parents))
 
-    def _add_array(self, table: TablePath, path: Path, array: pa.Array, rows: Rows) -> None:
+    def _add_array(self, table: TablePath, path: Path, array: pa.Array, rows: RowSet) -> None:
         if pa.types.is_dictionary(array.type):
             array = array.dictionary_decode()
         array = map_entries(array)
@@ -187,14 +189,14 @@ class Flattener:
             codes = np.frombuffer(array.buffers()[1], np.int8, len(array), array.offset)
             for position, code in enumerate(arrow.type_codes):
                 chosen = np.flatnonzero(codes == code)
-                self._add_array(table, path, array.field(position).take(chosen), _among(rows, chosen))
+                self._add_array(table, path, array.field(position).take(chosen), rows.among(chosen))
         elif pa.types.is_struct(arrow):
             check_unique(arrow.names)
             self._note_clashes(table, path, arrow.names, None)
             if any(pa.types.is_union(each.type) for each in arrow):
                 # A union has no nulls of its own, and Arrow aborts the process when `flatten` gives it some.
                 chosen = np.flatnonzero(array.is_valid())
-                array, rows = array.take(chosen), _among(rows, chosen)
+                array, rows = array.take(chosen), rows.among(chosen)
                 fields = [array.field(position) for position in range(arrow.num_fields)]
             else:
                 fields = array.flatten()
@@ -202,21 +204,21 @@ class Flattener:
                 self._add_array(table, (*path, name), field, rows)
         elif is_list(arrow):
             lengths = pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64)
-            if self._open_child(table, path, lengths, rows):
-                self._add_array((*table, path), (), array.flatten(), None)
+            if items := self._open_child(table, path, lengths, rows):
+                self._add_array((*table, path), (), array.flatten(), items)
         elif converted := _exact_scalars(array):
             self._add_scalars(table, path, *converted, rows)
         else:
             self._add_values(table, path, python_values(array), rows)
 
-    def _add_scalars(self, table: TablePath, path: Path, kind: str, array: pa.Array, rows: Rows) -> None:
+    def _add_scalars(self, table: TablePath, path: Path, kind: str, array: pa.Array, rows: RowSet) -> None:
         frame = self._batch[table]
         if kind == "text" and not self._capabilities.nul_in_text and _may_hold_nul(array):
             with_nul = pc.match_substring(array, "\0")
             if with_nul.true_count:
-                frame.add(path, "binary", pc.if_else(with_nul, array, None).cast(pa.binary()), rows)
+                frame.add(path, "binary", rows.spread(pc.if_else(with_nul, array, None).cast(pa.binary())))
                 array = pc.if_else(with_nul, None, array)
-        frame.add(path, text_kind(array) if kind == "text" else kind, array, rows)
+        frame.add(path, text_kind(array) if kind == "text" else kind, rows.spread(array))
 
 
 def _exact_scalars(array: pa.Array) -> tuple[str, pa.Array] | None:
@@ -238,29 +240,28 @@ def _may_hold_nul(array: pa.Array) -> bool:
     return data is not None and not np.frombuffer(data, np.uint8)[ends[0] : ends[-1]].all()
 
 
-def _among(rows: Rows, chosen: Positions) -> Positions:
-    return chosen if rows is None else rows[chosen]
-
-
 def _with_text_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
     names = [str(key.value if hasattr(key, "_value_") else key) for key in mapping]
     check_unique(names)
     return dict(zip(names, mapping.values(), strict=True))
 
 
-def _by_type(values: list[Any], types: set[type], rows: Rows) -> Iterator[tuple[type, list[Any], Positions]]:
+def _by_type(values: list[Any], types: set[type], rows: RowSet) -> Iterator[tuple[type, list[Any], RowSet]]:
     """Groups the values that are not null, in order of first appearance."""
     present = list(map(is_not, values, repeat(None)))
     values = list(compress(values, present))
-    positions = np.flatnonzero(np.frombuffer(bytes(present), np.bool_))
-    positions = _among(rows, positions)
+    rows = rows.among(np.flatnonzero(np.frombuffer(bytes(present), np.bool_)))
     if len(types - {NoneType}) == 1:
-        yield type(values[0]), values, positions
+        yield type(values[0]), values, rows
         return
     their_types = list(map(type, values))
     for python_type in dict.fromkeys(their_types):
         chosen = list(map(is_, their_types, repeat(python_type)))
-        yield python_type, list(compress(values, chosen)), positions[np.frombuffer(bytes(chosen), np.bool_)]
+        yield (
+            python_type,
+            list(compress(values, chosen)),
+            rows.among(np.flatnonzero(np.frombuffer(bytes(chosen), np.bool_))),
+        )
 
 
 def _check_depth(values: Iterable[Any], depth: int, place: str) -> None:

@@ -49,13 +49,10 @@ class Frame:
         arrays = (*self.values.values(), *self.row_flags.values(), *self.links.values())
         return sum(array.nbytes for array in arrays)
 
-    def add(self, path: Path, kind: str, array: pa.Array, rows: Positions | None) -> None:
-        """Adds values that belong to `rows`, or with `None`, to every row."""
+    def add(self, path: Path, kind: str, array: pa.Array) -> None:
         if array.null_count == len(array):
             self.empty.add(path)
             return
-        if rows is not None:
-            array = pc.scatter(array, from_numpy(rows), max_index=self.size - 1)
         earlier = self.values.get((path, kind))
         self.values[path, kind] = array if earlier is None else pc.coalesce(earlier, array)
 
@@ -71,7 +68,7 @@ class Frame:
         apart = any(spelling_key(each) == spelling_key(path[: len(each)]) for pair in clashes for each in pair)
         for (where, kind), array in self.values.items():
             if where == path or (not apart and spelling_key(where) == spelling_key(path)):
-                found.add(path, kind, array, None)
+                found.add(path, kind, array)
         return found
 
     def has(self, path: Path | None) -> Mask:
@@ -87,7 +84,7 @@ class Frame:
         kept.links = {name: ids[keep] for name, ids in self.links.items()}
         kept.row_flags = {name: array.filter(flags) for name, array in self.row_flags.items()}
         for (path, kind), array in self.values.items():
-            kept.add(path, kind, array.filter(flags), None)
+            kept.add(path, kind, array.filter(flags))
         return kept
 
 

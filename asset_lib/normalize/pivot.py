@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import reduce
 from itertools import chain, repeat
+from operator import iadd, itemgetter
 from typing import Any
 
 import numpy as np
@@ -11,30 +13,43 @@ import numpy as np
 from asset_lib.schema.arrow_types import Positions
 
 _SPARSE = 3  # objects that have under a third of the keys, on average
+Column = tuple[str, list[Any], Positions | None]
+"""A key, its values, and the objects that they are from, unless there is one from each."""
 
 
-def keys_of(objects: list[dict[Any, Any]]) -> tuple[list[Any], bool]:
-    """Every key, in order of first appearance; and whether each object has just these, in this order."""
-    first = list(objects[0])
-    if all(map(first.__eq__, map(list, objects))):
-        return first, True
-    return list(dict.fromkeys(chain.from_iterable(objects))), False
+def uniform_columns(objects: list[dict[Any, Any]]) -> Iterator[Column] | None:
+    """The columns, if all objects have the same keys, and several.
+
+    It reads each dict once, which matters when they are too wide to stay in the processor's cache.
+    """
+    keys = list(objects[0])
+    if len(keys) < 2 or sum(map(len, objects)) != len(keys) * len(objects):
+        return None
+    try:
+        values: list[Any] = reduce(iadd, map(itemgetter(*keys), objects), [])
+    except KeyError:
+        return None
+    return ((key, values[start :: len(keys)], None) for start, key in enumerate(keys))
 
 
-def columns_of(
-    objects: list[dict[Any, Any]], keys: list[str], uniform: bool
-) -> Iterator[tuple[str, list[Any], Positions | None]]:
-    """Each key, its values, and the objects that they are from, unless there is one from each."""
-    if uniform:
-        # Reads each dict once, which matters when they are too wide to stay in the processor's cache.
-        values = list(chain.from_iterable(map(dict.values, objects)))
-        return ((key, values[start :: len(keys)], None) for start, key in enumerate(keys))
+def keys_of(objects: list[dict[Any, Any]]) -> list[Any]:
+    """Every key, in order of first appearance."""
+    count = len(set[Any]().union(*objects))  # a set is quicker to fill, and says when to stop
+    keys: dict[Any, Any] = {}
+    for each in objects:
+        keys |= each
+        if len(keys) == count:
+            break
+    return list(keys)
+
+
+def columns_of(objects: list[dict[Any, Any]], keys: list[str]) -> Iterator[Column]:
     if len(keys) * len(objects) > _SPARSE * sum(map(len, objects)):
         return _sparse_columns(objects, keys)
     return ((key, list(map(dict.get, objects, repeat(key))), None) for key in keys)
 
 
-def _sparse_columns(objects: list[dict[Any, Any]], keys: list[str]) -> Iterator[tuple[str, list[Any], Positions]]:
+def _sparse_columns(objects: list[dict[Any, Any]], keys: list[str]) -> Iterator[Column]:
     """Sorts the pairs that exist, in place of looking for every key in every object."""
     numbers = {key: number for number, key in enumerate(keys)}
     codes = np.fromiter(map(numbers.__getitem__, chain.from_iterable(objects)), np.uint16)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import struct
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -11,33 +13,54 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
-_FEW = 1000
+from asset_lib.errors import DataError
+
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_INSTANT = pa.timestamp("us", "UTC")
-_NUMBERS = {pa.int64(): np.int64, pa.float64(): np.float64, pa.bool_(): np.bool_, _INSTANT: np.int64}
+_TEXT, _INSTANT = pa.string(), pa.timestamp("us", "UTC")
+_NUMBERS = {pa.int64(): "q", pa.float64(): "d", pa.bool_(): "b"}
+_MOST_TEXT_BYTES = 2**31 - 1
 
 
 def array_of(values: Sequence[Any], arrow: pa.DataType) -> pa.Array:
     """The values must be None or of the Python type that matches `arrow`."""
-    if "pandas" in sys.modules or len(values) > _FEW or not (arrow in _NUMBERS or arrow == pa.string()):
+    if is_simple := arrow == _TEXT or arrow in _NUMBERS:
+        with suppress(TypeError, struct.error):  # at a null. With none, this is also quicker than Arrow
+            return pa.Array.from_buffers(arrow, len(values), [None, *_packed(values, arrow)])
+    if "pandas" in sys.modules or not (is_simple or arrow == _INSTANT):
         return pa.array(values, arrow)
     return from_buffers(values, arrow)
 
 
 def from_buffers(values: Sequence[Any], arrow: pa.DataType) -> pa.Array:
-    valid = _buffer(np.array([value is not None for value in values], np.bool_))
-    if arrow == pa.string():
-        texts = [value.encode() if value else b"" for value in values]
-        offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
-        return pa.Array.from_buffers(arrow, len(values), [valid, _buffer(offsets), pa.py_buffer(b"".join(texts))])
+    valid = buffer_of(np.frombuffer(bytes([value is not None for value in values]), np.bool_))
     if arrow == _INSTANT:
         values = [value and (value - _EPOCH) // timedelta(microseconds=1) for value in values]
-    numbers: NDArray[Any] = np.array([0 if value is None else value for value in values], _NUMBERS[arrow])
-    return pa.Array.from_buffers(arrow, len(values), [valid, _buffer(numbers)])
+    blank = "" if arrow == _TEXT else 0
+    try:
+        packed = _packed([blank if value is None else value for value in values], arrow)
+    except struct.error as error:
+        raise OverflowError(error) from None
+    return pa.Array.from_buffers(arrow, len(values), [valid, *packed])
+
+
+def _packed(values: Sequence[Any], arrow: pa.DataType) -> list[pa.Buffer]:
+    if arrow != _TEXT:
+        code = _NUMBERS.get(arrow, "q")
+        data = struct.pack(f"{len(values)}{code}", *values)
+        return [buffer_of(np.frombuffer(data, np.bool_)) if code == "b" else pa.py_buffer(data)]
+    if (text := "".join(values)).isascii():
+        data = text.encode()
+    else:
+        values = list(map(str.encode, values))
+        data = b"".join(values)
+    if len(data) > _MOST_TEXT_BYTES:
+        raise DataError("A field has over 2 GB of text in one batch of records. Store such content elsewhere.")
+    lengths = np.frombuffer(struct.pack(f"{len(values) + 1}i", 0, *map(len, values)), np.int32)
+    return [pa.py_buffer(lengths.cumsum(dtype=np.int32)), pa.py_buffer(data)]
 
 
 def from_numpy(numbers: NDArray[Any]) -> pa.Array:
-    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, _buffer(numbers)])
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, buffer_of(numbers)])
 
 
 def to_numpy(array: pa.Array, dtype: DTypeLike, *, extra: int = 0) -> NDArray[Any]:
@@ -45,6 +68,6 @@ def to_numpy(array: pa.Array, dtype: DTypeLike, *, extra: int = 0) -> NDArray[An
     return np.frombuffer(array.buffers()[1], dtype, len(array) + extra, array.offset * np.dtype(dtype).itemsize)
 
 
-def _buffer(numbers: NDArray[Any]) -> pa.Buffer:
+def buffer_of(numbers: NDArray[Any]) -> pa.Buffer:
     packed = np.packbits(numbers, bitorder="little") if numbers.dtype == np.bool_ else numbers
     return pa.py_buffer(np.ascontiguousarray(packed))

@@ -35,6 +35,7 @@ def snake_case(name: str) -> str:
     return re.sub(r"_* +_*", "_", kept.strip()) or "_"
 
 
+@lru_cache(maxsize=16384)
 def plain_name(path: Path) -> str:
     """The name that a path gets when nothing else has it."""
     name = "__".join(map(snake_case, path)) or "value"

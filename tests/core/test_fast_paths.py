@@ -8,6 +8,7 @@ from decimal import Decimal
 from itertools import chain
 from unittest.mock import patch
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import example, given, settings
@@ -16,11 +17,13 @@ from hypothesis import strategies as st
 from asset_lib.destinations import Capabilities
 from asset_lib.destinations.duckdb import stream as duckdb_stream
 from asset_lib.destinations.duckdb import version_1
+from asset_lib.errors import DataError
 from asset_lib.extract import spool
 from asset_lib.normalize import flatten
 from asset_lib.normalize.chunks import Records
 from asset_lib.normalize.fit import fit
-from asset_lib.schema.arrow_arrays import from_buffers
+from asset_lib.normalize.row_set import RowSet
+from asset_lib.schema.arrow_arrays import array_of, from_buffers
 
 VALUES = {
     pa.int64(): st.integers(-(2**63), 2**63 - 1),
@@ -39,19 +42,35 @@ records = st.lists(st.dictionaries(keys, values, max_size=2), min_size=1, max_si
 
 @given(st.data(), st.sampled_from(list(VALUES)))
 def test_arrays_built_from_buffers(data, arrow):
-    given_values = data.draw(st.lists(st.none() | VALUES[arrow]))
-    built = from_buffers(given_values, arrow)
-    built.validate(full=True)
-    assert built.cast(pa.string()).equals(pa.array(given_values, arrow).cast(pa.string()))
+    given_values = data.draw(st.lists(st.none() | VALUES[arrow]) | st.lists(VALUES[arrow]))
+    for built in (from_buffers(given_values, arrow), array_of(given_values, arrow)):
+        built.validate(full=True)
+        assert built.cast(pa.string()).equals(pa.array(given_values, arrow).cast(pa.string()))
 
 
 @pytest.mark.parametrize(
     ("value", "arrow", "error"), [(2**63, pa.int64(), OverflowError), ("\ud800", pa.string(), UnicodeEncodeError)]
 )
 def test_buffers_refuse_what_arrow_refuses(value, arrow, error):
-    for build in (from_buffers, pa.array):
+    for build in (from_buffers, array_of, pa.array):
         with pytest.raises(error):
             build([value], arrow)
+
+
+def test_text_that_would_overflow_its_offsets_is_refused():
+    with patch("asset_lib.schema.arrow_arrays._MOST_TEXT_BYTES", 3), pytest.raises(DataError, match="2 GB of text"):
+        array_of(["é", "é"], pa.string())
+
+
+@given(st.data(), st.sampled_from([pa.string(), pa.int64(), pa.bool_()]), st.lists(st.booleans(), min_size=1))
+def test_values_spread_over_their_rows(data, arrow, flags):
+    rows = RowSet(len(flags), np.flatnonzero(flags))
+    for skipped in (0, 3):  # the second array is a slice, and finds the places worked out
+        count = sum(flags) + skipped
+        given_values = data.draw(st.lists(st.none() | VALUES[arrow], min_size=count, max_size=count))
+        spread, rest = rows.spread(pa.array(given_values, arrow)[skipped:]), iter(given_values[skipped:])
+        spread.validate(full=True)
+        assert spread.to_pylist() == [next(rest) if flag else None for flag in flags]
 
 
 def flattened(rows):
@@ -64,10 +83,13 @@ def flattened(rows):
 
 @given(records)
 def test_columns_of_uniform_and_of_sparse_objects(rows):
-    def plain(objects, keys, uniform):
+    def keys_of(objects):
+        return list(dict.fromkeys(chain(*objects)))
+
+    def columns_of(objects, keys):
         return ((key, [each.get(key) for each in objects], None) for key in keys)
 
-    with patch.object(flatten, "columns_of", plain):
+    with patch.multiple(flatten, uniform_columns=lambda objects: None, keys_of=keys_of, columns_of=columns_of):
         expected = flattened(rows)
     assert flattened(rows) == expected
 
@@ -121,10 +143,11 @@ def test_spilled_frames_whether_read_or_mapped(pages, mapped_from, offset):
 
 
 @pytest.mark.skipif(version_1.is_installed(), reason="DuckDB 1.x imports it to bind a parameter")
-def test_a_small_run_does_not_import_pandas(tmp_path):
+def test_a_run_of_json_values_does_not_import_pandas(tmp_path):
     script = """
 import sys, asset_lib as al
 rows = [{"id": 1, "at": "2024-03-01T00:00:00Z", "x": 0.5, "user": {"ok": True}, "tags": ["a"]}, {"id": 2, "user": None}]
+rows += [{**rows[0], "id": n, "note": "é" if n % 2 else None} for n in range(3, 5000)]
 items = al.resource(rows, name="items", write_disposition="merge", primary_key="id", cursor="at")
 for _ in range(2):
     al.Pipeline("p", [items], destination="duckdb:///w.duckdb").run()
