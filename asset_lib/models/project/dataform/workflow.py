@@ -10,11 +10,10 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from asset_lib.errors import ConfigError
+from asset_lib.errors import ConfigError, needs_extra
 from asset_lib.models.project.dataform.settings import inside, read_settings
 from asset_lib.models.project.dataform.sqlx import javascript
 from asset_lib.models.project.files import Place, files_under, read_code, read_yaml
@@ -37,8 +36,8 @@ class Workflow:
             raise ConfigError(
                 f"{folder}: a Dataform project's SQL is that of {', '.join(_DIALECTS)}, not {self.dialect}."
             )
-        if not find_spec("quickjs"):
-            raise ConfigError("A Dataform project needs a JavaScript engine: pip install 'asset-lib[dataform]'")
+        with needs_extra("dataform"):
+            import quickjs  # noqa: F401  (only the child process uses it)
         found = self._run(locating=False)
         if found["errors"]:
             errors = self._run(locating=True)["errors"] or found["errors"]
