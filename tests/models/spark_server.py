@@ -1,7 +1,8 @@
 """Throw-away Spark Connect servers on loopback: Sail, and Apache Spark where `make check-spark` has installed it."""
 
+import os
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from local_servers.processes import Processes, free_port, is_listening
@@ -49,6 +50,14 @@ def running_apache_spark(folder, environment):
         *("--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"),
     ]
     return _running(folder, port, command, {"SPARK_HOME": str(home), "SPARK_LOCAL_IP": "127.0.0.1"})
+
+
+def running_spark(folder, mode="local"):
+    """Sail, or Apache Spark with APACHE_SPARK=venv. TEST_SPARK names a server that is up, and shares this disk."""
+    if address := os.environ.get("TEST_SPARK"):
+        return nullcontext(address)
+    apache = os.environ.get("APACHE_SPARK")
+    return running_apache_spark(folder, apache) if apache else running_sail(folder, mode)
 
 
 @contextmanager

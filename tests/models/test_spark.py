@@ -1,6 +1,5 @@
 """Models on Spark Connect, against the same models on DuckDB. The server is Sail, or with APACHE_SPARK=venv, that."""
 
-import os
 import socket
 import sys
 from datetime import date, timedelta
@@ -17,7 +16,7 @@ from deployments.github_issues import build_pipeline  # noqa: TID251 (the exampl
 from local_servers.sample_api import serve
 from local_servers.sample_issues import sample_issues
 from tests.models.folder import Folder, configured, loaded
-from tests.models.spark_server import running_apache_spark, running_sail
+from tests.models.spark_server import running_sail, running_spark
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas"),
@@ -60,8 +59,7 @@ EXPRESSIONS = [
 
 @pytest.fixture(scope="module")
 def spark(tmp_path_factory):
-    folder, apache = tmp_path_factory.mktemp("spark"), os.environ.get("APACHE_SPARK")
-    with running_apache_spark(folder, apache) if apache else running_sail(folder) as address:
+    with running_spark(tmp_path_factory.mktemp("spark")) as address:
         yield address
 
 

@@ -14,7 +14,8 @@ from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.annotate_types import annotate_types
 from sqlglot.optimizer.qualify import qualify
 
-from asset_lib.errors import ConfigError
+from asset_lib.destinations.duckdb.dialect import DuckDBDialect
+from asset_lib.destinations.lake.spark_rows import Untranslatable
 from asset_lib.schema.description import TableName
 
 _Type = exp.DataType.Type
@@ -39,7 +40,9 @@ _SPELLED_ALIKE = (*_WHOLE, *_TEXTS, _Type.DATE, _Type.BOOLEAN, _Type.DECIMAL, _T
 _CAST_TARGETS = (*_WHOLE, *_FLOATS, *_TIMES, *_TEXTS, _Type.DATE, _Type.BOOLEAN, _Type.DECIMAL)
 
 
-def translate(select: str, tables: Mapping[TableName, Mapping[str, str]], views: Mapping[TableName, str]) -> str:
+def translate(
+    select: str, tables: Mapping[TableName, Mapping[str, str]], views: Mapping[TableName, str], *, is_users: bool = True
+) -> str:
     """`tables` has DuckDB's type of each column, and `views` the name of each table in Spark."""
     schema: dict[str, dict[str, object]] = {}
     for table, columns in tables.items():
@@ -48,7 +51,8 @@ def translate(select: str, tables: Mapping[TableName, Mapping[str, str]], views:
     try:
         tree = sqlglot.parse_one(select, "duckdb")
         for node in tree.walk():
-            _check(node)
+            if is_users or not (_is_digest(node) or (node.parent and _is_digested(node))):
+                _check(node)
         # This spells out stars and aliases, and finds the types on which a translation depends.
         known: dict[str, object] = dict(schema)
         tree = qualify(tree, dialect="duckdb", schema=known, validate_qualify_columns=False)
@@ -59,7 +63,7 @@ def translate(select: str, tables: Mapping[TableName, Mapping[str, str]], views:
             if isinstance(node, exp.Table) and node.db:
                 node.set("this", exp.to_identifier(names.get((node.db, node.name), node.name)))
                 node.set("db", None)
-            elif (same := _same_meaning(node)) is not node:
+            elif (same := _same_meaning(node) if is_users else _ours(node)) is not node:
                 same.type = node.type
                 node.replace(same)
         return tree.sql("spark", unsupported_level=ErrorLevel.RAISE, comments=False)
@@ -67,9 +71,9 @@ def translate(select: str, tables: Mapping[TableName, Mapping[str, str]], views:
         raise _refusal(str(error)) from None
 
 
-def _refusal(what: exp.Expr | str, advice: str = "Write it another way") -> ConfigError:
+def _refusal(what: exp.Expr | str, advice: str = "Write it another way") -> Untranslatable:
     text = what if isinstance(what, str) else what.sql("duckdb")
-    return ConfigError(f"This cannot be translated for Spark: {text[:200]}. {advice}, or run it without ?spark=.")
+    return Untranslatable(f"This cannot be translated for Spark: {text[:200]}. {advice}, or run it without ?spark=.")
 
 
 def _check(node: exp.Expr) -> None:
@@ -142,6 +146,39 @@ def _same_meaning(node: exp.Expr) -> exp.Expr:
         small = exp.LT(this=exp.Abs(this=node.this.copy()), expression=exp.Literal.number(2**53))
         return exp.case().when(small, _as(node, "double")).else_(node.this)
     return node
+
+
+def _is_digest(node: exp.Expr | None) -> bool:
+    """`DuckDBDialect.digest`, which is the hash of a row as text."""
+    return isinstance(node, exp.SHA2) and isinstance(node.this, exp.Cast) and _is_digested(node.this.this)
+
+
+def _is_digested(node: exp.Expr) -> bool:
+    is_row = isinstance(node, exp.Anonymous) and node.name.lower() == "row"
+    return is_row and isinstance(node.parent, exp.Cast) and isinstance(node.parent.parent, exp.SHA2)
+
+
+def _ours(node: exp.Expr) -> exp.Expr:
+    """As `_same_meaning`, for the statements of a write."""
+    if _is_digest(node):
+        parts = []
+        for value in node.this.this.expressions:
+            as_bytes = value if value.is_type(_Type.BINARY, _Type.VARBINARY, _Type.BLOB) else _as(value, "text")
+            parts.append(_call("coalesce", _call("sha2", as_bytes, exp.Literal.number(256)), exp.Literal.string("-")))
+        # Binary, where DuckDB's is text: the two differ, and this type keeps it from leaving its statement.
+        return _call("unhex", _call("sha2", _call("concat", *parts), exp.Literal.number(256)))
+    if isinstance(node, exp.Cast):
+        if _is_digest(node.parent):
+            return node
+        if node.this.type == node.to:
+            return exp.paren(node.this)
+        if node.to.is_type(*_WHOLE) and not node.to.is_type(_Type.SMALLINT, _Type.INT, _Type.BIGINT):
+            raise _refusal(node)
+    if isinstance(node, exp.Window) and node.sql("duckdb").lower() == DuckDBDialect.row_number:
+        return _call("monotonically_increasing_id")  # numbering would bring all rows to one task
+    if isinstance(node, exp.Add) and node.expression.name == "monotonically_increasing_id":
+        return node
+    return _same_meaning(node)
 
 
 def _as(value: exp.Expr, type_: str | exp.DataType) -> exp.Expr:
