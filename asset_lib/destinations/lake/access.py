@@ -95,19 +95,26 @@ def _pinned(lake: Lake, store: Store, name: str) -> Iterator[Dataset]:
 
 
 def _session(
-    lake: Lake, connection: duckdb.DuckDBPyConnection, dataset: Dataset, stack: ExitStack, *, writable: bool
+    lake: Lake, connection: duckdb.DuckDBPyConnection, dataset: Dataset, stack: ExitStack, locks: Sequence[str] | None
 ) -> LakeSession:
+    """With no `locks`, it only reads."""
+
     def pin(name: str) -> Dataset:
         return stack.enter_context(_pinned(lake, dataset.store, name))
 
-    return ModelSession(connection, dataset, pin, writable=writable)
+    if "spark" not in lake.address.options:
+        return ModelSession(connection, dataset, pin, writable=locks is not None)
+    from asset_lib.destinations.lake.spark_session import SparkLakeSession  # which loads sqlglot
+
+    session = SparkLakeSession(connection, dataset, pin, writable=locks is not None)
+    return stack.enter_context(session.running(locks or ()))
 
 
 @contextmanager
 def reading(lake: Lake, name: str) -> Iterator[LakeSession]:
     store = store_at(lake.address)
     with _translating(lake), _pinned(lake, store, name) as dataset, connect(store) as connection, ExitStack() as stack:
-        yield _session(lake, connection, dataset, stack, writable=False)
+        yield _session(lake, connection, dataset, stack, None)
 
 
 @contextmanager
@@ -137,7 +144,7 @@ def _transaction(lake: Lake, name: str, locks: Sequence[str], *, same_rows: bool
         dataset.publish(dataset.record)
         _forget_missing_tables(dataset)
         with connect(store) as connection, _within_memory(lake, connection), ExitStack() as stack:
-            session = _session(lake, connection, dataset, stack, writable=True)
+            session = _session(lake, connection, dataset, stack, locks)
             try:
                 yield session
                 record = commit(session, locks, same_rows=same_rows)
