@@ -50,6 +50,8 @@ class Dialect:
     row_number: ClassVar[str] = "row_number() over ()"
     """In any order."""
     difference: ClassVar[str] = "{} except distinct {}"
+    delete_joined: ClassVar[str | None] = None
+    """Deletes from `table` by a join to `other`, for an engine on which that is quicker than finding the rows first."""
     drop_dataset: ClassVar[str | None] = None
     """For the behaviour suite, which then leaves nothing behind."""
     temporary: ClassVar[str] = "create temporary table {name} as {select}"

@@ -7,19 +7,17 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from asset_lib.destinations import Rows
+from asset_lib.destinations import Rows, Session
 from asset_lib.schema.naming import ID
-from asset_lib.write.equality import equal_pairs, keyed, on_key, same_values
+from asset_lib.write.equality import comparable, equal_pairs, keyed, on_key, same_values
 from asset_lib.write.events import key_list, key_values
+from asset_lib.write.sampling import plan_comparison
 from asset_lib.write.subset import rows_where, subset
 from asset_lib.write.target import Write
 
-# Scattered rows cost a read of each whole column, so these are left until nothing else differs.
-_BULKY = ("text", "json", "binary")
-
 
 def merge_distinct(write: Write, *, skip_older: bool) -> bool:
-    """Returns False, having changed nothing, where the merge is not of this kind."""
+    """Returns False where the merge is not of this kind, having at most removed rows that any merge would."""
     root, session = write.root, write.session
     if not isinstance(root.source, Rows):
         if fits := write.empty and keys_are_unique(write, write.staged()):
@@ -36,51 +34,89 @@ def merge_distinct(write: Write, *, skip_older: bool) -> bool:
         if fits := bool(rising) or keys_are_unique(write, root.staged or session.stage(narrowed(keys))):
             write.insert()
         return fits
-    light = [name for name in root.compared if root.columns[name] not in _BULKY]
-    heads = narrowed([ID, *keys, *(write.version.reads if write.version else ()), *light])
+    identifying = [*keys, *(write.version.reads if write.version else ())]
+    first, mostly_changed = plan_comparison(write, source, identifying)
+    heads = narrowed([ID, *identifying, *first])
     within = "true"
     if rising and write.key[0].type == "bigint":  # serial ids, which can meet only where the two ranges overlap
-        key, (first, last) = write.key[0].sql, rising
-        within = f"{key} between {first} and {last}"
+        key, (low, high) = write.key[0].sql, rising
+        within = f"{key} between {low} and {high}"
         if not root.staged:
-            top = session.value(f"select coalesce(max({key}), {first}) from {write.stored} where {within}")
+            top = session.value(f"select coalesce(max({key}), {low}) from {write.stored} where {within}")
             heads = rows_where(source, keys[0], lambda ids: ids <= top, heads.columns)
     staged = root.staged or session.stage(heads)
-    return (bool(rising) or keys_are_unique(write, staged)) and _settle(write, staged, light, within, skip_older)
+    if not (rising or keys_are_unique(write, staged)):
+        return False
+    rest = [name for name in root.compared if name not in first]
+    if mostly_changed and session.delete_joined and not root.children:
+        _remove_outdated(write, staged, [name for name in first if name not in identifying], within)
+        first = [name for name in first if name in identifying]
+    return _settle(write, _match(write, staged, first, within), rest, within, skip_older)
 
 
-def _settle(write: Write, heads: str, light: list[str], within: str, skip_older: bool) -> bool:
-    """`heads` has the keys, versions and `light` columns of the arriving rows; `within`, the stored rows to try."""
-    session, keys, uploaded = write.session, key_list(write), write.root.staged
-    tie = session.same("a._al_version", "s._al_version")
-    arriving_keys = ", ".join(f"a._al_key_{number} as key_{number}" for number in range(len(write.key)))
-    matched = session.scratch(
-        f"select a.{ID} as id, s.{ID} as ours, {arriving_keys}, "
-        f"case when {tie} then a.{ID} < s.{ID} else coalesce(a._al_version < s._al_version, a._al_version is null) end "
-        f"as older, {tie} and {same_values(write, write.root, light)} as alike "
+def _is_older(session: Session, version: str, id_: str, our_version: str, our_id: str) -> str:
+    return (
+        f"case when {session.same(version, our_version)} then {id_} < {our_id} "
+        f"else coalesce({version} < {our_version}, {version} is null) end"
+    )
+
+
+def _remove_outdated(write: Write, heads: str, names: list[str], within: str) -> None:
+    """Compares and deletes in one join, which leaves the rows that are newer, or equal in `names`."""
+    session, root = write.session, write.root
+    assert session.delete_joined
+    keys, version = [part.sql for part in write.key], write.version.sql if write.version else "0"
+    values = [version, *(sql for name in names for sql in comparable(session, session.quote(name), root.columns[name]))]
+    # Each expression serves both sides, since the arriving ones get names that no column has.
+    theirs = {sql: f"_al_value_{number}" for number, sql in enumerate([*keys, *values, ID])}
+    tests = [
+        within,
+        *(f"{theirs[key]} = {key}" for key in keys),
+        f"not {_is_older(session, theirs[version], theirs[ID], version, ID)}",
+        f"not ({' and '.join(session.same(theirs[sql], sql) for sql in values)})",
+    ]
+    other = f"(select {', '.join(f'{sql} as {name}' for sql, name in theirs.items())} from {heads}) _al_arriving"
+    removed = session.modify(session.delete_joined.format(table=write.stored, other=other, where=" and ".join(tests)))
+    write.tally.removals.append(lambda: removed)
+
+
+def _match(write: Write, heads: str, names: list[str], within: str) -> str:
+    """Pairs the arriving `heads` with the stored rows `within`. Those of one version may be `alike` in `names`."""
+    session = write.session
+    keys = ", ".join(f"a._al_key_{number} as key_{number}" for number in range(len(write.key)))
+    return session.scratch(
+        f"select a.{ID} as id, s.{ID} as ours, {keys}, "
+        f"{_is_older(session, 'a._al_version', f'a.{ID}', 's._al_version', f's.{ID}')} as older, "
+        f"{session.same('a._al_version', 's._al_version')} and {same_values(write, write.root, names)} as alike "
         f"from {keyed(write, heads)} a join {keyed(write, f'{write.stored} where {within}')} s on {on_key(write)}"
     )
+
+
+def _settle(write: Write, matched: str, rest: list[str], within: str, skip_older: bool) -> bool:
+    """The rows that are alike have yet to be compared in the `rest` of their columns, and in their children."""
+    session, uploaded = write.session, write.root.staged
     ((count, distinct, older, alike),) = session.fetch(
-        f"select count(*), count(distinct id), count(case when older then 1 end), count(case when alike then 1 end) "
-        f"from {matched}"
+        "select count(*), count(distinct id), count(case when older then 1 end), "
+        f"count(case when alike and not older then 1 end) from {matched}"
     )
     if distinct < count:  # a key is stored twice, which another writer may have done
         return False
     if older and not skip_older:
         return False
-    skipped = f"select id from {matched} where older"
-    if alike:
+    skipped, beaten = f"select id from {matched} where older or alike", "not (older or alike)"
+    if compares := alike and (rest or write.root.children):
         pairs = f"(select id, ours from {matched} where alike and not older)"
-        bulky = [name for name in write.root.compared if name not in light]
-        equal = equal_pairs(write if uploaded else subset(write, f"select id from {pairs} p"), pairs, bulky)
-        skipped += f" union all select id from {equal} e"
-    if count:
-        beaten = f"select {keys} from {matched} m where not exists (select 1 from ({skipped}) k where k.id = m.id)"
-        beaten = session.scratch(beaten) if older or alike else matched
-        if session.value(f"select 1 from {beaten} limit 1"):
+        equal = equal_pairs(write if uploaded else subset(write, f"select id from {pairs} p"), pairs, rest)
+        skipped = f"select id from {matched} where older union all select id from {equal} e"
+        beaten = f"not exists (select 1 from ({skipped}) k where k.id = m.id)"
+    if compares or older + alike < count:
+        keys = (
+            session.scratch(f"select {key_list(write)} from {matched} m where {beaten}") if older or alike else matched
+        )
+        if session.value(f"select 1 from {keys} limit 1"):
             # A range that the planner misjudges would cost a scan of each child table.
             bounds = "true" if write.root.children else within
-            write.remove(f"{bounds} and {write.has_key_in(f'from {beaten}')}")
+            write.remove(f"{bounds} and {write.has_key_in(f'from {keys}')}")
     if not (older or alike):
         write.insert()
     elif uploaded:

@@ -79,16 +79,14 @@ def on_key(write: Write) -> str:
 def same_values(write: Write, part: Part, names: list[str]) -> str:
     """A condition on the arriving row `a` and the stored row `s`."""
     session = write.session
-    tests = [
-        session.same(arriving, stored)
-        for name in names
-        for arriving, stored in zip(*(_comparable(session, side, name, part) for side in "as"), strict=True)
-    ]
-    return f"({' and '.join(tests) or 'true'})"
+    arriving, stored = (
+        [sql for name in names for sql in comparable(session, f"{side}.{session.quote(name)}", part.columns[name])]
+        for side in "as"
+    )
+    return f"({' and '.join(map(session.same, arriving, stored)) or 'true'})"
 
 
-def _comparable(session: Session, side: str, name: str, part: Part) -> list[str]:
+def comparable(session: Session, column: str, type_: str) -> list[str]:
     """JSON has no equality, and that of doubles takes -0.0 for 0.0."""
-    type_ = part.columns[name]
-    value = session.cast(f"{side}.{session.quote(name)}", "text" if type_ == "json" else type_)
+    value = session.cast(column, "text" if type_ == "json" else type_)
     return [value, f"case when {value} = 0 then {session.cast(value, 'text')} end"] if type_ == "double" else [value]

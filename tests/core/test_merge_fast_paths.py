@@ -9,7 +9,8 @@ import pytest
 
 from asset_lib.destinations.postgres import session as postgres_session
 from asset_lib.extract import items
-from asset_lib.write import merge
+from asset_lib.write import distinct, merge
+from asset_lib.write.sampling import Comparison
 from asset_lib.write.target import Write
 
 MERGE = {"write_disposition": "merge", "primary_key": "id"}
@@ -77,6 +78,47 @@ def test_distinct_keys_merged_into_stored_rows(db, monkeypatch, key, versions):
     monkeypatch.setattr(merge, "merge_distinct", lambda write, **options: False)
     assert fast == outcome(db, loads, options)
     assert min(fast[1][1][:2]) > 10
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_plan_of_comparison_stores_the_same(db, monkeypatch, seed):
+    chance = random.Random(seed)
+    key = [int, str, lambda n: n if n % 2 else str(n)][seed % 3]
+
+    def values():
+        scalars = {f"x{n}": chance.choice(each) for n, each in enumerate(VALUES[:5])}
+        return scalars | {"whole": {"a": chance.randrange(2)}, "u": chance.choice([1, 2, None])}
+
+    def plan(write, source, free):
+        return Comparison([n for n in write.root.compared if n in free or chance.random() < seed / 5], True)
+
+    first = [{"id": key(n), **values()} for n in range(200)]
+    second = [row | dict([chance.choice(list(values().items()))]) for row in first[20:]]
+    loads = [first[:180], second, chance.sample(first, 150)]
+    options = MERGE | {"columns": {"whole": "json"}} | ({"version": "u"} if seed % 2 else {})
+    monkeypatch.setattr(distinct, "plan_comparison", plan)
+    with monkeypatch.context() as patch:
+        patch.delattr(merge, "gather")
+        fast = outcome(db, loads, options)
+    monkeypatch.setattr(merge, "merge_distinct", lambda write, **options: False)
+    assert fast == outcome(db, loads, options)
+    assert min(fast[1][1][:2]) > 20
+
+
+@pytest.mark.parametrize(
+    ("changed", "first"),
+    [(range(640), ["id", "b"]), (range(0, 640, 2), ["id", "n", "a", "b"]), (range(100), ["id", "b"])],
+    ids=["all", "half", "only the sampled"],
+)
+def test_a_merge_compares_first_the_columns_that_its_first_rows_change(db, monkeypatch, changed, first):
+    plans, plan = [], distinct.plan_comparison
+    monkeypatch.setattr(distinct, "plan_comparison", lambda *args: plans.append(plan(*args)) or plans[-1])
+    db.load([{"id": n, "n": 0, "a": "old", "b": "old"} for n in range(640)], **MERGE)
+    rows = [(n, "new" if n == 639 else "old", "new" if n in changed else "old") for n in range(640)]
+    report = db.load([{"id": n, "n": 0, "a": a, "b": b} for n, a, b in rows], **MERGE)
+    assert [each.first for each in plans] == [first]
+    assert report.rows_loaded == len({*changed, 639})
+    assert db.rows("select id, a, b from t order by id") == rows
 
 
 def test_a_key_that_another_writer_stored_twice_keeps_its_newest_row(db):

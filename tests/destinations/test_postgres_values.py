@@ -8,6 +8,7 @@ import pytest
 
 import asset_lib as al
 from asset_lib.destinations import Rows, destination_from
+from asset_lib.destinations.postgres import encoding
 from asset_lib.destinations.server import ServerSession
 from asset_lib.schema.arrow_types import arrow_type
 from asset_lib.testing.warehouse import Warehouse
@@ -82,3 +83,14 @@ def test_a_model_reads_numbers_in_their_own_widths(postgres):
         table = session.result("select cast(1 as smallint) as a, 2 as b, cast(0.1 as real) as c")
     assert table.schema.types == [pa.int16(), pa.int32(), pa.float32()]
     assert table.to_pylist() == [{"a": 1, "b": 2, "c": pa.scalar(0.1, pa.float32()).as_py()}]
+
+
+def test_rows_with_unordered_keys_are_copied_in_sorted_parts(postgres, monkeypatch):
+    monkeypatch.setattr(encoding, "_SORTED_ROWS", 3000)
+    db, merge = Warehouse(postgres.url(), "sorted_parts"), {"write_disposition": "merge", "primary_key": "id"}
+    keys = [f"{n * 7919 % 10_000:04}" for n in range(10_000)]
+    db.load([{"id": "first", "n": -1}], **merge)
+    db.load(pa.table({"id": keys, "n": range(10_000)}), **merge)
+    assert db.rows("select id, n from t where n >= 0 order by _al_id") == list(zip(keys, range(10_000), strict=True))
+    parts = [sorted(keys[start : start + 3000]) for start in range(0, 10_000, 3000)]
+    assert db.rows("select id from t where n >= 0 order by ctid") == [(key,) for part in parts for key in part]

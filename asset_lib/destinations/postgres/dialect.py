@@ -21,6 +21,7 @@ class PostgresDialect(Dialect):
     exactly_hashed = ".*"
     null_safe_join = "(array[{}] = array[{}])"  # it hashes only on `=`, under which the nulls in arrays are equal
     bytewise = '{} collate "C"'
+    delete_joined = "delete from {table} using {other} where {where}"
     temporary = "create temporary table {name} on commit drop as {select}"
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from asset_lib.destinations.batching import resized
 from asset_lib.schema.arrow_arrays import to_numpy
 
 _HEADER, _TRAILER, _NULL = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff", b"\xff" * 4
 _BLOCK_BYTES = 1 << 20  # small enough for the socket to hold while the next is encoded
+_SORTED_ROWS, _SORTED_BYTES, _SORTED_PARTS = 100_000, 16 << 20, 48
 _DAYS_TO_2000 = 10_957
 _MICROSECONDS_IN_DAY = 86_400 * 10**6
 _NUMERIC_BASE, _NEGATIVE = 10_000, 0x4000
@@ -57,6 +60,16 @@ def _with_era(time: str) -> str:
     end = time.index("-", 1)
     year = int(time[:end])
     return time if year > 0 else f"{1 - year:04}{time[end:]} BC"
+
+
+def in_key_order(batches: Iterator[pa.RecordBatch], key: str) -> Iterator[pa.RecordBatch]:
+    """The same rows, sorted a part at a time. An index takes random keys, such as UUIDs, twice as fast that way."""
+    for batch in batches:
+        if not pc.greater(batch[key][:-1], batch[key][1:]).true_count:
+            yield batch
+            continue
+        for part in resized(chain([batch], batches), _SORTED_ROWS, _SORTED_BYTES, _SORTED_PARTS):
+            yield part.take(pc.sort_indices(part[key]))
 
 
 def copy_blocks(batches: Iterable[pa.RecordBatch]) -> Iterator[memoryview]:

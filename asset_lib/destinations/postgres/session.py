@@ -15,10 +15,10 @@ from asset_lib.destinations.interruption import raise_if_stopped
 from asset_lib.destinations.postgres.connection import MOVED
 from asset_lib.destinations.postgres.dependents import Dependents
 from asset_lib.destinations.postgres.dialect import PostgresDialect
-from asset_lib.destinations.postgres.encoding import values_list
+from asset_lib.destinations.postgres.encoding import in_key_order, values_list
 from asset_lib.destinations.postgres.plans import compares_all_pairs
 from asset_lib.destinations.server import Connection, Reply, ServerSession, revisions
-from asset_lib.destinations.statements import Pending, Rows
+from asset_lib.destinations.statements import Arrangement, Pending, Rows
 from asset_lib.schema.naming import tag
 
 MOST_BATCHED_ROWS = 1000
@@ -66,6 +66,8 @@ class PostgresSession(PostgresDialect, ServerSession):
         super()._begin_try()
         self._dependents = Dependents(self)
         self._wanted_indexes: dict[str, tuple[str, str, Pending[list[Any]]]] = {}
+        self._keys: dict[str, Sequence[str]] = {}
+        """By table, the columns of its index."""
         self._newly_indexed: set[str] = set()
         self._described: dict[tuple[str, int], tuple[bool, dict[str, str]]] = {}
 
@@ -248,9 +250,15 @@ class PostgresSession(PostgresDialect, ServerSession):
             f"and (cast(attname as text), atttypid) in ({expected})"
         )
         if alike == len(rows.columns):
-            self._script.connection.upload(self.table(table), rows.columns, rows.batches())
+            key = [name for name in self._keys.get(table, ()) if name in rows.columns]
+            batches = in_key_order(rows.batches(), key[0]) if key else rows.batches()
+            self._script.connection.upload(self.table(table), rows.columns, batches)
         else:
             super()._append_many(table, rows)
+
+    def arrange(self, table: str, arrangement: Arrangement) -> None:
+        if table in self.listed:  # a new table gets its index after its rows
+            self._keys[table] = arrangement.key
 
     def drop_table(self, name: str) -> None:
         self._claim()
