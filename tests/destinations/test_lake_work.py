@@ -1,13 +1,16 @@
 """How much work a load does, counted in snapshots, manifests, files and statements."""
 
+import random
+
 import pyarrow.parquet as pq
 import pyiceberg.table
 import pytest
 from pyiceberg.table.update import SetSnapshotRefUpdate
 
 from asset_lib.destinations import Rows
-from asset_lib.destinations.lake import iceberg_snapshots
-from tests.destinations.lakes import LAKES, MERGE, folder, live_files, on, outside
+from asset_lib.destinations.lake import iceberg_snapshots, session
+from asset_lib.destinations.lake.files import ParquetFiles
+from tests.destinations.lakes import FORMATS, LAKES, MERGE, folder, live_files, on, outside
 from tests.destinations.test_iceberg_settings import table
 from tests.destinations.test_lake_commits import note
 
@@ -82,11 +85,29 @@ def test_a_constant_column_is_not_read_and_is_stored_as_any_text_is(db):
         Rows.of(columns, [{"_al_id": 1, "label": text}]),
         Rows(columns, Rows.of(columns, [{"_al_id": 2, "label": "unread"}]).batches, constants={"label": text}),
     )
-    with db.pipeline().destination.write(db.dataset, ["t"]) as session:
-        session.create_table("t", columns)
-        session.append("t", plain)
-        session.append("t", constant)
+    with db.pipeline().destination.write(db.dataset, ["t"]) as writer:
+        writer.create_table("t", columns)
+        writer.append("t", plain)
+        writer.append("t", constant)
     assert outside(db) == db.records() == [{"label": text}] * 2
     first, second = map(pq.read_metadata, live_files(db))
     assert {str(each.schema.column(1).logical_type) for each in (first, second)} == {"String"}
     assert {each.row_group(0).column(1).statistics.min for each in (first, second)} == {text}
+
+
+@on(*FORMATS)
+@pytest.mark.parametrize("together", [True, False])
+def test_a_merge_rewrites_its_partitions_in_one_statement_and_keeps_their_files_apart(db, monkeypatch, together):
+    rows = [{"id": n, "part": ["a", "it's", None][n % 3], "text": "old"} for n in range(60)]
+    for half in (rows[:30], rows[30:]):
+        db.load(half, **MERGE, file_partitions="part")
+    changed = sorted(random.Random(1).sample(range(60), 25))
+    if not together:
+        monkeypatch.setattr(session, "_REWRITTEN_BYTES", 0)
+    writes = calls(monkeypatch, ParquetFiles, "write")
+    db.load([rows[n] | {"text": "new"} for n in changed], **MERGE)
+    assert sum("part" in definition.columns for _, definition, *_ in writes) == 1 + (2 if together else 6)
+    expected = [(n, row["part"], "new" if n in changed else "old") for n, row in enumerate(rows)]
+    assert sorted((row["id"], row.get("part"), row["text"]) for row in outside(db)) == expected
+    files = [pq.ParquetFile(path).read().to_pydict() for path in live_files(db)]
+    assert [len({n < 30 for n in each["id"]}) for each in files if "old" in each["text"]] == [1] * 6

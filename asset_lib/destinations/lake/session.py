@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
+from itertools import count, zip_longest
 from typing import TYPE_CHECKING
 
 from asset_lib.destinations.duckdb.session import DuckDBSession
@@ -18,6 +18,8 @@ from asset_lib.errors import DestinationError
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
+
+_REWRITTEN_BYTES = 64 * 2**20
 
 
 @dataclass
@@ -192,11 +194,13 @@ class LakeSession(DuckDBSession):
             return 0
         sizes = dict(self.fetch(f"select {FILE}, count(*) from ({self._scan(opened, hit, places=True)}) group by 1"))
         kept = []
-        # File by file, so that each keeps its range of keys and times.
-        for file in (file for file in hit if counts[file.under(folder)] < sizes[file.under(folder)]):
+        for files in _rewritten_together(f for f in hit if counts[f.under(folder)] < sizes[f.under(folder)]):
+            paths = ", ".join(self.literal(file.under(folder)) for file in files)
+            # One number for NOT IN. An anti join may put the files' rows in its hash table, and so out of order.
+            place = f"{ROW} * {len(files)} + list_position([{paths}], {FILE})"
             survivors = (
-                f"select * exclude ({FILE}, {ROW}) from ({self._scan(opened, [file], places=True)}) "
-                f"where {ROW} not in (select {ROW} from {deleted} where {FILE} = {self.literal(file.under(folder))})"
+                f"select * exclude ({FILE}, {ROW}) from ({self._scan(opened, files, places=True)}) "
+                f"where {place} not in (select {place} from {deleted} where {FILE} in ({paths}))"
             )
             kept += self._write(opened, list(opened.definition.columns), survivors)[0]
         self._swap(opened, hit, kept)
@@ -248,3 +252,19 @@ class LakeSession(DuckDBSession):
             else:
                 table.journal.append(step)
                 self._swap(table, [], step)
+
+
+def _rewritten_together(files: Iterable[DataFile]) -> Iterator[list[DataFile]]:
+    """Groups for one statement each. No two files are of one partition, so each keeps its range of keys and times."""
+    partitions: dict[object, list[DataFile]] = {}
+    for file in files:
+        partitions.setdefault(file.partition, []).append(file)
+    for one_of_each in zip_longest(*partitions.values()):
+        group, size = list[DataFile](), 0
+        for file in filter(None, one_of_each):
+            if group and size + file.size > _REWRITTEN_BYTES:
+                yield group
+                group, size = [], 0
+            group.append(file)
+            size += file.size
+        yield group
