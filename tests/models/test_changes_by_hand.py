@@ -249,3 +249,14 @@ def test_a_stream_sees_an_edit_that_comes_with_a_new_type(each, edit):
     else:
         each.run(load(3), select="m")
         assert each.rows("m", "n") == [(1,), (2.5,)]
+
+
+def test_a_system_column_that_changes_while_the_rows_do_not(each):
+    select = f"select id, cast({'ctid' if is_postgres(each) else 'rowid'} as text) as place from t"
+    models = {"m": kind("table", select), "kept": kind("materialized_view", select)}
+    each.write(v=select, above=kind("materialized_view", "select * from v"), **models)
+    each.run(source(1, 2, disposition="replace"))
+    before = each.rows("m")
+    each.run(source(2, 1, disposition="replace"))
+    assert each.rows("m") == each.rows("kept") == each.rows("above") == each.rows("v") != before
+    assert set(each.actions(source(), select="v+ m kept").values()) == {"unchanged"}

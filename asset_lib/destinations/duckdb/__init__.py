@@ -17,6 +17,7 @@ from asset_lib.destinations.duckdb.file_session import Cursor, FileSession
 from asset_lib.destinations.duckdb.format import check_still_readable
 from asset_lib.destinations.duckdb.memory import MemoryLimit
 from asset_lib.destinations.duckdb.session import DuckDBSession
+from asset_lib.destinations.duckdb.write_marks import MarkingSession
 from asset_lib.destinations.interruption import raise_if_stopped
 from asset_lib.destinations.session import Session
 from asset_lib.errors import ConfigError, DestinationError, refuse_unknown
@@ -81,7 +82,7 @@ class DuckDB(Destination):
         import duckdb
 
         with self._connected(dataset, writing=True) as (cursor, database):
-            session = FileSession(cursor, dataset, database.cache)
+            session = MarkingSession(cursor, dataset, database.cache, None if database.is_shared else database.marks)
             if database.found is None:
                 database.found = found = Settings.of(session)
                 cursor.connection.execute(f"set threads = {min(found.threads, self._memory.threads)}")
@@ -93,7 +94,7 @@ class DuckDB(Destination):
                 if session.old_format:
                     check_still_readable(session)
                 raise_if_stopped()
-                cursor.connection.execute("commit")
+                session.commit()
             except duckdb.Error as error:
                 if "Out of Memory" not in str(error) and "failed to pin block" not in str(error):
                     raise

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 _Rows = list[tuple[Any, ...]]
 _CHANGES_ROWS = ("insert ", "delete ")
-_CHANGES_NOTHING_STORED = ("select ", "set ", "create temporary ")
+CHANGES_NOTHING_STORED = ("select ", "set ", "create temporary ")
 _SAME_WITHOUT_ARROW = {"VARCHAR", "BIGINT", "INTEGER", "BOOLEAN", "DOUBLE"}
 _MOST_RECORDS_AS_PARAMETERS = 4
 
@@ -97,7 +97,7 @@ class FileSession(DuckDBSession):
     def _before(self, sql: str) -> None:
         if not sql.startswith(_CHANGES_ROWS):
             self._cursor.is_clean = False
-        if sql.startswith(_CHANGES_NOTHING_STORED):
+        if sql.startswith(CHANGES_NOTHING_STORED):
             self._cache.rows.clear()
         elif sql.startswith(_CHANGES_ROWS):
             self._cache.forget_rows()

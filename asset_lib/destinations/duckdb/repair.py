@@ -35,14 +35,14 @@ class BlocksAtRisk:
     """Keeps the note true for as long as a writer has the file open."""
 
     def __init__(self, path: Path, connection: DuckDBPyConnection) -> None:
-        self._path, self._connection = path, connection
+        self.path, self._connection = path, connection
         self.descriptor = _duckdbs_descriptor(path) if os.name == "posix" else None
         self._noted: str | None = None
 
     def note(self) -> None:
         """Called before whatever may make a checkpoint, as a large commit does."""
-        if self.descriptor is not None and _headers_digest(self.descriptor) != self._noted:
-            self._noted = _write_note(self._path, self.descriptor, self._connection)
+        if self.descriptor is not None and headers_digest(self.descriptor) != self._noted:
+            self._noted = _write_note(self.path, self.descriptor, self._connection)
 
     def checkpoint(self) -> None:
         """Not left to closing, since the note must go while we hold the file. If it fails, the log has the commit."""
@@ -51,12 +51,12 @@ class BlocksAtRisk:
         with suppress(duckdb.Error, OSError):
             self.note()
             self._connection.execute("checkpoint")
-            _note(self._path).unlink(missing_ok=True)
+            _note(self.path).unlink(missing_ok=True)
 
 
 def _write_note(path: Path, file: int, connection: DuckDBPyConnection) -> str:
     """Returns the digest of the headers."""
-    headers, blocks = _headers_digest(file), []
+    headers, blocks = headers_digest(file), []
     for size, number, free in connection.execute(
         "select block_size, block_id, free_list from pragma_metadata_info(), pragma_database_size() "
         "where database_name = current_database() and len(free_list) > 0"
@@ -91,7 +91,7 @@ def _set_checksums(file: int, stored: bytes) -> None:
         note = json.loads(stored)
     except ValueError:
         return  # it proves nothing
-    if note["format_version"] != _NOTE_FORMAT or note["headers"] != _headers_digest(file):
+    if note["format_version"] != _NOTE_FORMAT or note["headers"] != headers_digest(file):
         return
     for noted in note["blocks"]:
         block = os.pread(file, noted["size"], noted["offset"])
@@ -118,7 +118,7 @@ def _lasting_descriptor(path: Path) -> int:
     return _NEVER_CLOSED[key]
 
 
-def _headers_digest(file: int) -> str:
+def headers_digest(file: int) -> str:
     return hashlib.sha256(os.pread(file, _HEADERS_BYTES, 0)).hexdigest()
 
 

@@ -11,6 +11,7 @@ from asset_lib.destinations import Session
 from asset_lib.destinations.checksums import Checksums
 from asset_lib.destinations.user_functions import UserFunction
 from asset_lib.models.build.model_run import ModelRun
+from asset_lib.models.compile.columns import SYSTEM_COLUMNS_OF
 from asset_lib.models.project.sql import Query
 from asset_lib.schema.description import TableName
 from asset_lib.schema.naming import ID, LOAD_ID, PARENT_ID, ROOT_ID
@@ -34,6 +35,7 @@ class Evidence:
         """The definitions of the users' functions met so far."""
         self._summed: dict[TableName, int] = {}
         self._foreseen: dict[TableName, int] = {}
+        self._markers: dict[TableName, str] = {}
 
     @cached_property
     def _functions(self) -> list[UserFunction]:
@@ -68,10 +70,16 @@ class Evidence:
         )
 
     def of_inputs(
-        self, inputs: Iterable[tuple[TableName, int]], *, by_value: bool, only_small: bool, unread: str | None = None
+        self,
+        inputs: Iterable[tuple[TableName, int]],
+        texts: Iterable[str],
+        *,
+        by_value: bool,
+        only_small: bool,
+        unread: str | None = None,
     ) -> str:
-        """Hashes these tables, and for a view its definition and all that it reads."""
-        waiting, found = list(dict.fromkeys(inputs)), []
+        """Hashes the tables that the SQL `texts` read, and for a view its definition and all that it reads."""
+        waiting, found, sql = list(dict.fromkeys(inputs)), dict[tuple[TableName, int], list[str]](), list(texts)
         seen = set(waiting)
         for table, id_use in waiting:
             state = self._warehouse.state(table)
@@ -79,23 +87,28 @@ class Evidence:
                 definition = self._session.at(table.dataset).view_definition(table.name)
                 if not definition or digest(definition) != state.contents:
                     return ""  # someone replaced the view, so its inputs are unknown
-                found += [state.contents, self.of_functions([definition])]
+                found[table, id_use] = [state.contents, self.of_functions([definition])]
+                sql.append(definition)
                 beneath = dict.fromkeys((TableName(*each), max(id_use, state.id_use)) for each in state.reads or ())
                 waiting += [each for each in beneath if each not in seen]
                 seen.update(beneath)
-                continue
+        # These change while the rows stay the same.
+        words = set(re.findall(r"\w+", " ".join(sql).lower()))
+        system = sorted(words & SYSTEM_COLUMNS_OF.get(self._capabilities.dialect, set()))
+        for table, id_use in (each for each in waiting if each not in found):
             # A replace writes equal rows anew, which is no change to a select that does not see their ids.
-            family = None if state else self._warehouse.family(table)
+            family = None if self._warehouse.state(table) else self._warehouse.family(table)
             rewritten = bool(family and family.disposition == "replace" and not IdUse(id_use).sees_ids_of(family))
-            ignored = NEW_AT_EACH_REPLACE if rewritten else ()
-            found.append(
-                self.of_table(
-                    table, by_value=by_value or rewritten, only_small=only_small, ignored=ignored, unread=unread
+            ignored, exactly = NEW_AT_EACH_REPLACE if rewritten else (), by_value or rewritten
+            if not (
+                rows := self.of_table(
+                    table, by_value=exactly, only_small=only_small, ignored=ignored, system=system, unread=unread
                 )
-            )
-            if not found[-1]:
+            ):
                 return ""
-        return digest(found) if all(found) else ""
+            found[table, id_use] = [rows]
+        parts = [part for each in waiting for part in found[each]]
+        return digest(parts) if all(parts) else ""
 
     def of_view(self, view: TableName) -> str:
         """Hashes the view's stored definition."""
@@ -109,16 +122,20 @@ class Evidence:
         by_value: bool,
         only_small: bool = False,
         ignored: Iterable[str] = (),
+        system: Iterable[str] = (),
         unread: str | None = None,
     ) -> str:
         """Hashes a table. Without `by_value` it may be quicker, but differ after equal rows were written again.
 
-        `unread` stands for the rows where only reading them would tell.
+        `unread` stands for the rows where only reading them would tell. The engine's `system` columns count too.
         """
         session = self._session.at(table.dataset)
         if not self._warehouse.exists(table) or (not self._capabilities.scans_views and session.is_view(table.name)):
             return ""
         columns = {name: type_ for name, type_ in session.columns(table.name).items() if name not in ignored}
+        hidden = [name for name in system if name not in map(str.lower, columns)]
+        if hidden and self._capabilities.views and not session.is_view(table.name):  # a lake's files have none
+            columns, by_value = columns | dict.fromkeys(hidden, "system"), True
         marker = None
         if self._capabilities.free_change_markers and not by_value:
             marker = session.change_marker(table.name)
@@ -126,12 +143,18 @@ class Evidence:
             return ""
         if marker is None and not by_value:
             marker = session.change_marker(table.name)
-            marker = unread if marker is None else marker
         if marker is not None:
-            return digest(list(columns.items()), marker)
+            self._markers[table] = digest(list(columns.items()), marker)
+            return self._markers[table]
+        if unread and not by_value:
+            return digest(list(columns.items()), unread)
         total = self._foreseen.pop(table, None)
         self._summed[table] = self.checksums.of_table(table, columns) if total is None else total
         return digest(list(columns.items()), self._summed[table])
+
+    def mark(self, table: TableName) -> str | None:
+        """Differs after any change to the table, and reads no rows. `None` if there is no such thing to be had."""
+        return self._session.at(table.dataset).write_mark(table.name) or self._markers.get(table)
 
     @contextmanager
     def rewriting(self, table: TableName, where: str) -> Iterator[None]:

@@ -1,7 +1,8 @@
 """Finds the rows that a materialized view's inputs have gained and lost, whoever changed them and however.
 
 For each row of an input, a copy keeps a checksum of the columns that the select uses, and the values that lead to the
-view's key. Rows are summed in buckets, and only those of the buckets whose sums differ are compared.
+view's key. Rows are summed in buckets, and only those of the buckets whose sums differ are compared. Where
+the destination knows which rows are new, only they are read in full, and the others just counted.
 """
 
 from __future__ import annotations
@@ -23,23 +24,71 @@ class InputCopy:
     """The stored table `name`, for one input."""
 
     def __init__(self, session: Session, name: str, table: TableName, used: Mapping[str, str], kept: list[str]) -> None:
-        self._session, self.name, self.table, self._columns = session, name, table, [*kept, "_al_sum", "_al_bucket"]
-        checksum = Checksums(session).of_row(used)
+        self._session, self.name, self.table, checksums = session, name, table, Checksums(session)
+        checksum = checksums.of_row(used)
         # Rows with close ids are stored together, so their buckets are much quicker to sum and to read.
         by_id = ID in used and session.compared_as(used[ID]) == "double"
         bucket = f"floor(coalesce({ID}, 0) / {_IDS_IN_A_BUCKET})" if by_id else f"mod({checksum}, {_BUCKETS})"
         self._bucket = session.cast(bucket, "bigint")
+        kept = list(dict.fromkeys([*kept, ID])) if by_id else kept
+        self._columns = [*kept, "_al_sum", "_al_bucket"]
+        self._identity = checksums.of_row({name: used[name] for name in ([ID] if by_id else kept)})
+        self._identity_bucket = self._bucket if by_id else f"mod({self._identity}, {_BUCKETS})"
         items = [*map(session.quote, kept), f"{checksum} as _al_sum", f"{self._bucket} as _al_bucket"]
-        self._rows = f"select {', '.join(items)} from {session.at(table.dataset).table(table.name)} _al_rows"
+        self._input, self._copy = session.at(table.dataset).table(table.name), session.table(name)
+        self._rows = f"select {', '.join(items)} from {self._input} _al_rows"
 
-    def start_over(self) -> None:
-        """Copies the input as it is now."""
-        self._session.replace_table(self.name, self._rows)
+    def start_over(self) -> int:
+        """Copies the input as it is now. Returns the number of rows."""
+        return self._session.replace_table(self.name, self._rows)
 
-    def catch_up(self) -> tuple[str, int]:
-        """Brings the copy up to date. Returns a relation of the rows that differed, old and new, and their number."""
+    def catch_up(self, mark: str | None) -> tuple[str, int]:
+        """Brings the copy up to date. Returns a relation of the rows that differed, old and new, and their number.
+
+        `mark` is the input's when the copy was last up to date.
+        """
         session, listed = self._session, self._session.column_list(self._columns)
-        stored = f"select {listed} from {session.table(self.name)}"
+        written = mark and session.at(self.table.dataset).written_since(self.table.name, mark)
+        both = (written and self._written_or_lost(written)) or self._in_differing_buckets()
+        if not both:
+            return "", 0
+        unequal = f"select _al_sum from {both} group by _al_sum having sum(_al_sign) <> 0"
+        changed = session.scratch(f"select * from {both} where _al_sum in ({unequal})")
+        count = session.value(f"select count(*) from {changed}")
+        if is_many(session, count // 2, self._copy):
+            raise Recompute(f"many rows of {self.table} changed")
+        session.delete(self.name, f"_al_sum in (select _al_sum from {changed})")
+        session.insert(self.name, self._columns, f"select {listed} from {changed} where _al_sign = 1")
+        return changed, count
+
+    def _signed(self, new: str, old: str) -> str:
+        """A relation of the input's rows that meet `new`, and of the copy's that meet `old`."""
+        listed = self._session.column_list(self._columns)
+        return self._session.scratch(
+            f"select {listed}, 1 as _al_sign from ({self._rows} where {new}) _al_rows "
+            f"union all select {listed}, -1 as _al_sign from {self._copy} _al_rows where {old}"
+        )
+
+    def _written_or_lost(self, written: str) -> str | None:
+        """The input's other rows are in the copy as they are. `None` if it cannot tell them from the lost ones."""
+        session, bucket, others = self._session, self._identity_bucket, f"{self._input} where not ({written})"
+        counts = (
+            f"select {bucket} as bucket, count(*) as n from {self._copy} group by 1 "
+            f"union all select {bucket}, -count(*) from {others} group by 1"
+        )
+        buckets = session.scratch(f"select bucket, sum(n) as lost from ({counts}) u group by 1 having sum(n) <> 0")
+        lost = int(session.value(f"select coalesce(sum(abs(lost)), 0) from {buckets}"))
+        if is_many(session, lost, self._copy):
+            return None
+        differing = f"{bucket} in (select bucket from {buckets})"
+        remaining = f"select {self._identity} as identity from {others} and {differing}"
+        gone = f"{differing} and not exists (select 1 from ({remaining}) r where r.identity = {self._identity})"
+        both = self._signed(written, gone if lost else "false")
+        # A lost row is missed if a remaining one has its identity.
+        return both if lost == session.value(f"select count(*) from {both} where _al_sign = -1") else None
+
+    def _in_differing_buckets(self) -> str | None:
+        session, stored = self._session, f"select _al_sum, _al_bucket from {self._copy}"
         sums = " union all ".join(
             f"select _al_bucket, {sign} * sum(_al_sum) as total, {sign} * {session.cast('count(*)', 'bigint')} as n "
             f"from ({rows}) _al_rows group by _al_bucket"
@@ -47,27 +96,21 @@ class InputCopy:
         )
         buckets = session.scratch(f"select _al_bucket from ({sums}) u group by 1 having sum(total) <> 0 or sum(n) <> 0")
         if not session.value(f"select count(*) from {buckets}"):
-            return "", 0
+            return None
         differing = f"in (select _al_bucket from {buckets})"
-        both = session.scratch(
-            f"select {listed}, 1 as _al_sign from ({self._rows} where {self._bucket} {differing}) _al_rows "
-            f"union all select {listed}, -1 as _al_sign from ({stored} where _al_bucket {differing}) _al_rows"
-        )
-        unequal = f"select _al_sum from {both} group by _al_sum having sum(_al_sign) <> 0"
-        changed = session.scratch(f"select * from {both} where _al_sum in ({unequal})")
-        count = session.value(f"select count(*) from {changed}")
-        if count > _FEW_ROWS and count > session.value(f"select count(*) from {session.table(self.name)}"):
-            raise Recompute(f"most rows of {self.table} changed")
-        session.delete(self.name, f"_al_sum in (select _al_sum from {changed})")
-        session.insert(self.name, self._columns, f"select {listed} from {changed} where _al_sign = 1")
-        return changed, count
+        return self._signed(f"{self._bucket} {differing}", f"_al_bucket {differing}")
+
+
+def is_many(session: Session, count: int, relation: str) -> bool:
+    """Whether replacing so many of its rows would cost about as much as writing them all."""
+    return count > _FEW_ROWS and count * 4 > session.value(f"select count(*) from {relation}")
 
 
 class ChangedRows:
     """The `Changes` since the last build. Making it brings the copies up to date."""
 
-    def __init__(self, session: Session, copies: Collection[InputCopy]) -> None:
-        found = {each.table: each.catch_up() for each in copies}
+    def __init__(self, session: Session, marks: Mapping[InputCopy, str | None]) -> None:
+        found = {copy.table: copy.catch_up(mark) for copy, mark in marks.items()}
         self._session, self._rows = session, {table: rows for table, (rows, count) in found.items() if count}
         self.count = sum(count for _, count in found.values())
 

@@ -7,16 +7,18 @@ changed rows can affect, deletes the stored rows that have them, and selects tho
 from __future__ import annotations
 
 from collections.abc import Mapping
+from time import perf_counter
 
 from sqlglot import exp
 
 from asset_lib.models.build.change_tracking import copy_table, drop_tracking
 from asset_lib.models.build.contracts import contracted
 from asset_lib.models.build.equality import collated, is_comparable
-from asset_lib.models.build.input_copies import ChangedRows, InputCopy, NeededColumns
+from asset_lib.models.build.input_copies import ChangedRows, InputCopy, NeededColumns, is_many
 from asset_lib.models.build.joins import together
 from asset_lib.models.build.live_compiler import LiveCompiler
 from asset_lib.models.build.model_build import ModelBuild, definition_of
+from asset_lib.models.build.refresh_cost import RefreshCost
 from asset_lib.models.build.relations import Relation, StoredTable, key_names
 from asset_lib.models.build.select_text import Recompute
 from asset_lib.models.build.selects import Analysis
@@ -31,53 +33,56 @@ from asset_lib.models.project.sql import Query
 from asset_lib.schema.description import TableName
 from asset_lib.schema.model import Family
 from asset_lib.schema.naming import ID
-from asset_lib.state.model_state import IdUse
 from asset_lib.state.warehouse_state import WarehouseState, digest
+
+_FORMAT = 2
+"""Of the copies and what is stored of them."""
 
 
 def materialized_view(build: ModelBuild) -> None:
     """Refreshes the affected keys, or else computes the whole select again."""
     build.session.columns_of(build.select)  # so that a missing table or column is reported as in any model
-    build.state.extra = {}
-    versions = _versions(build)
+    is_same = build.previous and build.previous.definition == build.definition
+    cost, build.state.extra = RefreshCost(build.state.extra if is_same else {}), {}
+    if cost.is_too_high:
+        drop_tracking(build)
+        _recompute(build, "that was quicker than refreshing a part of it")
+        cost.note_skipped()
+    else:
+        _refresh_or_recompute(build, cost)
+    build.state.extra |= cost.stored()
+
+
+def _refresh_or_recompute(build: ModelBuild, cost: RefreshCost) -> None:
+    plan, reason, input_rows, before = None, "", 0, perf_counter() - build.started
     with build.fallback.optional(build.session):  # a key may fail on a row that the select leaves out, as a cast can
-        reason = _refresh(build)
+        try:
+            plan = _Plan(build)
+            plan.refresh()
+        except Recompute as why:
+            reason, copies = str(why), plan.copies if plan else []
+            drop_tracking(build, kept=len(copies))
+            input_rows = sum(copy.start_over() for copy in copies)
     if reason:
+        began = perf_counter()
         _recompute(build, reason)
+        cost.note_recompute(before + perf_counter() - began, input_rows)
+    if not plan:
+        return
+    if plan.has_compared and build.report.action != "unchanged":
+        cost.note_refresh(perf_counter() - build.started)
     # On Postgres each statement sees the latest commits, so what was copied may not be what was selected.
-    if build.state.extra and _versions(build) != versions:
-        build.state.extra = {}
-        if not reason:
-            _recompute(build, "an input was loaded during the refresh")
-
-
-def _versions(build: ModelBuild) -> list[str | None]:
     now = WarehouseState(build.session, build.graph.hand_written, build.compiler.reads)
-    return [now.version(each, IdUse.BY_NAME) for each in build.compiler.reads]
+    if all(now.version(*each) == version for each, version in build.input_versions.items()):
+        build.state.extra = {"basis": plan.basis, "key": plan.key, "input_marks": plan.marks}
+    elif not reason:
+        _recompute(build, "an input was loaded during the refresh")
 
 
 def _recompute(build: ModelBuild, reason: str) -> None:
     replace_table(build, contracted(build))
     build.report.rows_deleted = 0
     build.report.action = f"recomputed, since {reason}" if build.keeps_rows else "built"
-
-
-def _refresh(build: ModelBuild) -> str:
-    """Returns why it could not."""
-    try:
-        plan = _Plan(build)
-    except Recompute as reason:
-        drop_tracking(build)
-        return str(reason)
-    build.state.extra = {"basis": plan.basis, "key": plan.key}
-    try:
-        plan.refresh()
-    except Recompute as reason:
-        drop_tracking(build, kept=len(plan.copies))
-        for copy in plan.copies:
-            copy.start_over()
-        return str(reason)
-    return ""
 
 
 def _primary_key(table: TableName, family: Family | None) -> str | None:
@@ -105,7 +110,9 @@ class _Plan:
             if loose := collated(session, table, used[table]):
                 raise Recompute(f"{table}.{loose[0]} has a collation, under which different keys may be equal")
         needed, earlier = NeededColumns(), self._before.get("key", [])
-        self.basis = digest(build.definition, query.text, sorted(build.evidence.called), [*used.items()], result)
+        self.basis = digest(
+            _FORMAT, build.definition, query.text, sorted(build.evidence.called), [*used.items()], result
+        )
         is_same = self._before.get("basis") == self.basis and self._rows.is_key(earlier)
         self.key: list[str] = earlier if is_same else self._choose_key(self._rows)
         self._rows.affected(self.key, needed)
@@ -113,6 +120,8 @@ class _Plan:
             InputCopy(session, copy_table(build, place), table, used[table], sorted(needed.by_table.get(table, ())))
             for place, table in enumerate(tables)
         ]
+        self.marks = [build.evidence.mark(table) for table in tables]
+        self.has_compared = False
 
     def _compile(self) -> tuple[Query, list[TableName]]:
         """The select with its views written out, and the tables that it then reads."""
@@ -136,7 +145,7 @@ class _Plan:
         for node in query.tree.walk() if query.tree else ():
             if isinstance(node, exp.Collate):
                 raise Recompute("it has a collation, under which different keys may be equal")
-            if isinstance(node, exp.Column) and node.name.lower() in SYSTEM_COLUMNS:
+            if isinstance(node, exp.Identifier) and node.name.lower() in SYSTEM_COLUMNS:
                 raise Recompute("it has a system column")
         return query, list(compiler.reads)
 
@@ -162,13 +171,16 @@ class _Plan:
 
     def refresh(self) -> None:
         build, session = self._build, self._session
+        if build.edited is None and build.previous and "mark" in build.previous.extra:
+            raise Recompute("its table may have been changed by other means")
         if "key" not in self._before or not {each.name for each in self.copies} <= session.tables():
             raise Recompute("it has no record of what it read last")
         if build.edited:
             raise Recompute("its table was changed or rewritten by other means")
         if (self._before["basis"], self._before["key"]) != (self.basis, self.key):
             raise Recompute("its select, or the columns that it reads, changed")
-        changes = ChangedRows(session, self.copies)
+        self.has_compared, marks = True, zip(self.copies, self._before["input_marks"], self.marks, strict=True)
+        changes = ChangedRows(session, {copy: then for copy, then, now in marks if not now or now != then})
         if not changes.count:
             build.report.action = "unchanged"
             return
@@ -184,6 +196,8 @@ class _Plan:
         build, session, key = self._build, self._session, dict(enumerate(self.key))
         equal = " and ".join(f"{name} = {name}" for name in key_names(key))  # not so for null, or perhaps NaN
         ((count, plain),) = session.fetch(f"select count(*), count(case when {equal} then 1 end) from {keys}")
+        if is_many(session, count, session.table(build.name)):
+            raise Recompute("many of its rows are affected")
 
         def test(values: Mapping[int, str]) -> str:
             if plain == count:  # which engines do much faster

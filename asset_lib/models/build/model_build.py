@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from time import perf_counter
+
 from asset_lib.caching import cached_property
 from asset_lib.definitions.report import LoadReport
 from asset_lib.destinations import Session
@@ -17,6 +19,7 @@ from asset_lib.models.project.config import HISTORIES, HOOKS
 from asset_lib.models.project.files import Code, NodeError
 from asset_lib.models.project.nodes import Model
 from asset_lib.models.project.seeds import seed_select
+from asset_lib.schema.description import TableName
 from asset_lib.state.model_state import ModelState
 from asset_lib.state.warehouse_state import WarehouseState, digest
 from asset_lib.window import Window
@@ -43,7 +46,7 @@ class ModelBuild:
     def __init__(self, model: Model, run: ModelRun, session: Session, fallback: Fallback | None = None) -> None:
         if model.failure:
             raise NodeError(model.failure)
-        self.fallback = fallback or Fallback()
+        self.started, self.fallback = perf_counter(), fallback or Fallback()
         self.model, self.run, self.session, self.graph = model, run, session, run.graph
         self.name, self.config = model.target.name, model.config
         self.compiler = LiveCompiler(run, session)
@@ -59,6 +62,8 @@ class ModelBuild:
         """The state that this build will save."""
         self.edited: bool | None = False
         """Whether its table was changed by other means since the last build. `None` if that is not known."""
+        self.input_versions: dict[tuple[TableName, int], str | None] = {}
+        """By table and `IdUse`, from before any was read."""
         self.exists = self.warehouse.exists(model.target)
         self.keeps_rows = self.exists and not self.refresh and not session.is_view(self.name)
         """Whether there is a stored table to add to."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from asset_lib.models.build.hidden_inputs import hook_inputs, is_behind
 from asset_lib.models.build.model_build import ModelBuild
+from asset_lib.models.build.refresh_cost import RefreshCost
 from asset_lib.models.compile.rendering import Rendering
 from asset_lib.models.project.config import HOOKS
 from asset_lib.models.project.sql import Query
@@ -40,14 +41,18 @@ class Staleness:
         self._is_known = model.language != "python" and not (looks_ahead and "pre_hook" in build.config)
         # A materialized view with a key reads its inputs to compare them anyway, and only the columns that it uses.
         same_model = before and (before.kind, before.definition) == ("materialized_view", build.definition)
-        self._compares_inputs = bool(same_model and "key" in state.extra)
+        self._compares_inputs = bool(same_model and "key" in state.extra and not RefreshCost(state.extra).is_too_high)
         self._work = self._work_of(build.sql) if self._is_known else ""
         if self._is_known:
             self._look_at_inputs()
         state.checksum_method = build.evidence.checksum_method()
         self._comparable = bool(before and before.checksum_method == state.checksum_method)
         self._same_versions = bool(before and state.inputs and before.inputs == state.inputs and not build.refresh)
-        if before and before.contents and before.kind == state.kind and self._comparable and not build.refresh:
+        mark = state.extra.get("mark") if self._compares_inputs and self._comparable else None
+        self._is_as_marked = bool(mark and mark == build.session.write_mark(build.name))
+        if self._is_as_marked:
+            build.edited = False
+        elif before and before.contents and before.kind == state.kind and self._comparable and not build.refresh:
             build.edited = self._follows_own_table() and self._contents() != before.contents
         elif before and not build.refresh:
             build.edited = None
@@ -77,11 +82,15 @@ class Staleness:
         inputs += [(each, IdUse.BY_STAR) for each in hooked]
         if None in (versions := [build.warehouse.version(*each) for each in inputs]):
             return
+        build.input_versions = dict(zip(inputs, versions, strict=True))
         state.inputs = digest(build.definition, [query.text for query in compiler.queries[1:]], reads, versions)
         # A needless append would duplicate rows, so an input that was rewritten with equal rows is no change.
         by_value = self._appends and not self._reads_itself()
         unread = build.report.load_id if self._compares_inputs else None  # which equals no earlier evidence
-        if tables := build.evidence.of_inputs(inputs, by_value=by_value, only_small=self._only_small, unread=unread):
+        texts = [*(query.text for query in compiler.queries), *hooks]
+        if tables := build.evidence.of_inputs(
+            inputs, texts, by_value=by_value, only_small=self._only_small, unread=unread
+        ):
             state.evidence = digest(tables, functions)
 
     def _reads_itself(self) -> bool:
@@ -156,9 +165,18 @@ class Staleness:
         if before and build.window and not model.dynamic and self._same_inputs():
             state.done += before.done[-_REMEMBERED_WINDOWS:]
         state.done.append(self._work)
-        if self._follows_own_table() or state.kind == "view":
+        if before and self._is_as_marked and not build.report.action.startswith("recomputed"):
+            # A new checksum would take longer than the refresh did. If the mark is lost, it is recomputed once.
+            state.contents = "" if build.report.changed else before.contents
+        elif self._follows_own_table() or state.kind == "view":
             build.warehouse.note_table(model.target)
             state.contents = self._contents()
+        if (
+            state.kind == "materialized_view"
+            and "key" in state.extra
+            and (mark := build.session.write_mark(build.name))
+        ):
+            state.extra["mark"] = mark
         if model.kind == "incremental" and (self._appends or self._reads_itself()):
             runs = [*(before.runs if before else ()), *([self._run_key()] if build.run.run_id else ())]
             state.runs = list(dict.fromkeys(runs))[-_REMEMBERED_RUNS:]

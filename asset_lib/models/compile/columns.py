@@ -17,7 +17,8 @@ from asset_lib.schema.naming import OUR_PREFIX
 
 Origins = frozenset[ColumnName]
 NOWHERE: Origins = frozenset()
-SYSTEM_COLUMNS = {"rowid", "ctid", "xmin", "xmax", "tableoid"}
+SYSTEM_COLUMNS_OF = {"duckdb": {"rowid"}, "postgres": {"ctid", "xmin", "xmax", "tableoid"}}
+SYSTEM_COLUMNS = set[str]().union(*SYSTEM_COLUMNS_OF.values())
 _PSEUDO_COLUMNS = {*SYSTEM_COLUMNS, "user", "current_schema", "current_role", "default"}
 _NOT_EXPRESSIONS = {"expressions", "from_", "joins", "with_", "laterals"}
 

@@ -1,0 +1,216 @@
+"""What saves a large materialized view from reading all its rows, and from a refresh that does not pay."""
+
+import itertools
+import random
+import shutil
+import subprocess
+import sys
+
+import duckdb
+import pytest
+
+import asset_lib as al
+from asset_lib.destinations.checksums import Checksums
+from asset_lib.destinations.duckdb import write_marks
+from asset_lib.load.migration import update_rows
+from asset_lib.models.build import input_copies, materialized, refresh_cost
+from tests.models.folder import configured, loaded
+from tests.models.test_materialized import assert_equal_to_select, merged, row, view
+from tests.models.test_materialized_shapes import BRIEFLY, check_shapes
+
+SELECT = "select t.id, t.n, u.g from t join t u on u.id = t.id"
+EDIT = "update raw.{} set n = n + 100 where id = 3"
+
+
+@pytest.fixture
+def scans(monkeypatch):
+    """Every table counts as large. Lists those whose checksums are taken."""
+    found, of_table, buckets = [], Checksums.of_table, input_copies.InputCopy._in_differing_buckets
+    monkeypatch.setattr(write_marks, "FEWEST_ROWS", 0)
+    monkeypatch.setattr(Checksums, "of_table", lambda *given: found.append(given[1].name) or of_table(*given))
+    monkeypatch.setattr(
+        input_copies.InputCopy, "_in_differing_buckets", lambda copy: found.append(copy.table.name) or buckets(copy)
+    )
+    return found
+
+
+@pytest.fixture
+def marked(one, scans):
+    """A view that was last refreshed by its marks alone."""
+    one.write(m=view(SELECT)).run(merged(*(row(key, "a", key, gone=False) for key in range(12))))
+    scans.clear()
+    assert one.actions(merged(row(1, "b", 7), {"id": 2, "gone": True})) == {"m": "refreshed the affected rows"}
+    assert not scans
+    return one
+
+
+def file_of(folder):
+    return folder.db.pipeline().destination.path
+
+
+@pytest.mark.slow
+def test_each_shape_equals_a_full_recompute(one, scans):
+    check_shapes(one, [*BRIEFLY, "inner_join", "through_stored"], 4, 7)
+    assert scans.count("orders") <= 7  # for the first builds
+
+
+def test_a_view_of_a_view_reads_only_what_was_written(marked, scans):
+    marked.write(above=view("select id, -n as n from m")).run(merged())
+    scans.clear()
+    assert set(marked.actions(merged(row(4, "c", 0), row(20, "c", 0))).values()) == {"refreshed the affected rows"}
+    assert set(marked.actions(merged()).values()) == {"unchanged"}
+    with duckdb.connect(file_of(marked)) as reader:
+        reader.execute("select * from raw.m").fetchall()
+    assert set(marked.actions(merged({"id": 4, "gone": True})).values()) == {"refreshed the affected rows"}
+    assert not scans
+    assert_equal_to_select(marked, "above", f"select id, -n from ({SELECT})")
+
+
+def by_another_program(folder, sql):
+    with duckdb.connect(file_of(folder)) as connection:
+        connection.execute(sql)
+
+
+def by_a_program_that_is_killed(folder, sql):
+    code = "import duckdb, os, sys; c = duckdb.connect(sys.argv[1]); c.execute(sys.argv[2]); os._exit(0)"
+    subprocess.run([sys.executable, "-c", code, file_of(folder), sql], check=True)
+
+
+def in_a_copy_that_takes_its_place(folder, sql):
+    path = file_of(folder)
+    with duckdb.connect(shutil.copy(path, path.with_name("copy.duckdb"))) as connection:
+        connection.execute(sql)
+    folder.run(merged(row(5, "c", 5)), select="t")
+    path.with_name("copy.duckdb").replace(path)
+
+
+def by_an_operation_of_another_pipeline(folder, sql):
+    other = type(folder)(folder.path.with_name("other"), folder.db.fresh())
+    other.write(edit=configured(sql, materialized="operation")).run()
+
+
+def by_a_statement_of_ours(folder, sql):
+    folder.execute(sql)
+
+
+@pytest.mark.parametrize("table", ["t", "m"])
+@pytest.mark.parametrize(
+    "edit",
+    [
+        by_another_program,
+        by_a_program_that_is_killed,
+        in_a_copy_that_takes_its_place,
+        by_an_operation_of_another_pipeline,
+        by_a_statement_of_ours,
+    ],
+)
+def test_an_edit_is_noticed(marked, edit, table):
+    edit(marked, EDIT.format(table))
+    marked.run(merged(row(6, "c", 0)))
+    assert_equal_to_select(marked, "m", SELECT)
+    assert ((3, 103, "a") in marked.rows("m")) == (table == "t")
+
+
+@pytest.mark.parametrize("table", ["t", "m"])
+def test_an_edit_through_a_connection_that_stays_open(marked, table):
+    with duckdb.connect(file_of(marked)) as own:
+        for number in range(3):
+            own.execute(EDIT.format(table))
+            marked.run(merged(row(6, "c", number)))
+            assert_equal_to_select(marked, "m", SELECT)
+
+
+def test_a_trigger_that_edits_the_input(marked):
+    if duckdb.__version__.startswith("1."):
+        pytest.skip("no triggers")
+    marked.run(loaded("log", {"n": 0}, write_disposition="append"), select="log")
+    by_another_program(marked, f"create trigger x after insert on raw.log for each statement {EDIT.format('t')}")
+    for number in (1, 2):
+        marked.run(merged(), loaded("log", {"n": number}, write_disposition="append"), select=["log"])
+        marked.run(merged())
+        assert (3, 3 + 100 * number, "a") in marked.rows("m")
+
+
+def test_a_file_that_others_write_to_is_recomputed_once(marked):
+    actions = []
+    for number in range(3):
+        by_another_program(marked, f"create table own_{number} as select 1")
+        actions.append(marked.actions(merged(row(6, "c", number)))["m"])
+    assert actions[0] == "recomputed, since its table may have been changed by other means"
+    assert actions[1:] == ["refreshed the affected rows"] * 2
+
+
+def test_rows_that_are_written_again_under_their_ids(marked, scans):
+    with marked.db.pipeline().destination.write("raw", []) as session:
+        update_rows(session, "t", session.columns("t"), {"n": "n + 100"}, "id in (0, 3)")
+    assert marked.actions(merged()) == {"m": "refreshed the affected rows"}
+    assert not scans
+    assert_equal_to_select(marked, "m", SELECT)
+
+
+def test_a_lost_row_that_looks_like_another(marked):
+    marked.write(above=view("select g, sum(n) as n from m group by g")).run(merged())
+    assert marked.actions(merged({"id": 5, "gone": True}))["above"] == "refreshed 1 group"
+    assert_equal_to_select(marked, "above", "select g, sum(n) from m group by g")
+
+
+def test_a_refresh_that_fails_keeps_the_marks(marked, scans, monkeypatch):
+    refresh = materialized._Plan.refresh
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(materialized._Plan, "refresh", lambda plan: refresh(plan) or 1 / 0)
+        marked.run(merged(row(6, "c", 0)))
+    assert marked.actions(merged()) == {"m": "refreshed the affected rows"}
+    assert not scans
+    assert_equal_to_select(marked, "m", SELECT)
+
+
+@pytest.mark.slow
+def test_new_rows_are_found_after_a_checkpoint_has_numbered_them_anew(tmp_path):
+    destination, chance = (
+        al.Pipeline("p", [], destination=f"duckdb:///{tmp_path}/a.duckdb").destination,
+        random.Random(1),
+    )
+    with destination.write("raw", []) as session:
+        session.replace_table("t", "select range as n from range(1000000)")
+        mark = session.write_mark("t")
+    for count in (10, 130_000, 5):
+        with destination.write("raw", []) as session:
+            session.insert("t", ["n"], f"select -1 - range from range({count})")
+            session.delete("t", f"n % 7 = {chance.randrange(7)} or n % 11 = -{chance.randrange(11)}")
+        with destination.write("raw", []) as session:
+            written = session.written_since("t", mark)
+            assert written and not session.value(f"select count(*) from raw.t where n < 0 and not ({written})")
+
+
+def test_a_small_view_leaves_no_file(one):
+    one.write(m=view(SELECT)).run(merged(row(1, "a", 1)))
+    assert not list(file_of(one).parent.glob("*.marks"))
+
+
+def test_many_changed_or_affected_rows_are_recomputed(one, monkeypatch):
+    monkeypatch.setattr(input_copies, "_FEW_ROWS", 2)
+    one.write(m=view("select t.id, u.n from t join t u on u.id = 0 * t.id and u.g = t.g"))
+    one.run(merged(*(row(key, "a", key) for key in range(12))))
+    assert one.actions(merged(row(0, "a", 5)))["m"] == "recomputed, since many of its rows are affected"
+    many = merged(*(row(key, "b", key) for key in range(5)))
+    assert one.actions(many)["m"] == "recomputed, since many rows of raw.t changed"
+
+
+@pytest.mark.slow
+def test_it_recomputes_for_a_while_where_that_was_quicker(one, monkeypatch):
+    monkeypatch.setattr(refresh_cost, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(refresh_cost, "_RECOMPUTES", 2)
+    seconds, numbers, note = [0.0], itertools.count(), refresh_cost.RefreshCost.note_refresh
+    monkeypatch.setattr(refresh_cost.RefreshCost, "note_refresh", lambda cost, _: note(cost, seconds[0]))
+
+    def run(refresh_takes):
+        seconds[0] = refresh_takes
+        action = one.actions(merged(row(1, "a", next(numbers))))["m"]
+        assert_equal_to_select(one, "m", SELECT)
+        return action.removeprefix("recomputed, since ").split()[0]
+
+    one.write(m=view(SELECT))
+    assert [run(each) for each in (0, 1e9, 0, 1e9, 1e9, 0)] == ["built", *["refreshed"] * 4, "that"]
+    assert "_al_inputs__m" not in one.db.tables()
+    assert one.actions(merged()) == {"m": "unchanged"}
+    assert [run(0) for _ in range(3)] == ["that", "it", "refreshed"]
