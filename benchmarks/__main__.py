@@ -16,7 +16,7 @@ from benchmarks.workload import Workload
 from benchmarks.workloads import workloads
 
 ONCE_IF_SECONDS = 30
-"""A contender that is only shown for comparison, and takes this long, runs once."""
+"""Another tool that takes this long runs once: a short slow spell cannot move its time much."""
 
 
 def main() -> None:
@@ -49,7 +49,7 @@ def run(workload: Workload, contenders: list[Contender], inputs: Inputs, runs: i
     expected = None
     for turn in range(runs):
         for contender in contenders:
-            if turn and not contender.in_ratio and samples[contender.label][0].seconds > ONCE_IF_SECONDS:
+            if turn and contender.tool != "ours" and samples[contender.label][0].seconds > ONCE_IF_SECONDS:
                 continue
             folder = emptied(inputs.folder / "run")
             to = _empty_destination(workload, inputs, folder)
@@ -72,7 +72,8 @@ def run(workload: Workload, contenders: list[Contender], inputs: Inputs, runs: i
         for label, taken in samples.items()
     }
     rivals = [each.label for each in contenders if each.rival]
-    return Result(workload.name, workload.title, workload.target, workload.growth, rivals, medians)
+    memory = workload.memory_target, workload.most_megabytes
+    return Result(workload.name, workload.title, workload.target, workload.growth, rivals, medians, *memory)
 
 
 def _empty_destination(workload: Workload, inputs: Inputs, folder: Path) -> dict[str, str]:

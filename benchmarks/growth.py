@@ -1,6 +1,7 @@
 """The workloads that set one job against another: mostly a large one of ours against a small one."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,15 @@ from benchmarks.workload import BARE, OURS, Size, Workload, no_input, ours
 
 def growth(size: Size) -> list[Workload]:
     title = "Merging 1,000 rows into 100,000, and into 10,000,000"
+    rows = _streaming(size, "row-growth", "1,000,000 flat dicts, and 10,000,000", ("flat", 10**6), ("flat", 10**7))
     return [
         _merging(size, "merge-growth", title, status="changed", updated_at="2025-01-01T00:00:00Z"),
         _merging(size, "merge-growth-text", "The same, where only a text column differs", status="changed"),
-        _streaming(size, "row-growth", "1,000,000 flat dicts, and 10,000,000", ("flat", 10**6), ("flat", 10**7)),
+        replace(rows, memory_target=1.3),
         _streaming(
             size, "column-growth", "50,000 dicts of 50 columns, and of 500", ("wide50", 50_000), ("wide500", 50_000)
         ),
-        _repeated_append(size),
+        *_repeated_appends(size),
         _iceberg_loads(size),
         _model_builds(size),
         Workload(
@@ -56,22 +58,26 @@ def _merging(size: Size, name: str, title: str, **fields: str) -> Workload:
 
 def _streaming(size: Size, name: str, title: str, *sizes: tuple[str, int]) -> Workload:
     jobs = tuple(ours(f"{rows:,} {shape}", shape=shape, count=size(rows // 1000) * 1000) for shape, rows in sizes)
-    return Workload(name, title, "streamed", no_input, jobs, 11, growth=True)
+    return Workload(name, title, "streamed", no_input, jobs, 11, growth=True, most_megabytes=1024)
 
 
-def _repeated_append(size: Size) -> Workload:
+def _repeated_appends(size: Size) -> list[Workload]:
+    kind = "append_with_children"
+
+    def first_try(contender: Contender, inputs: Inputs, folder: Path) -> None:
+        if contender.options["repeated"]:
+            job = {**contender.options, "to": "duckdb:///out.duckdb", "repeated": False}
+            measure(OURS, kind, job, folder, whole_process=True)
+
+    first = ours("first try", count=size(10**6), repeated=False)
+    small, large = (ours(f"{rows:,} again", count=size(rows), repeated=True) for rows in (10**5, 10**6))
     title = "Repeating an append with three children a row, 100,000 rows and 1,000,000"
-    sizes = tuple(ours(f"{rows:,}", count=size(rows)) for rows in (100_000, 1_000_000))
-    return Workload(
-        "repeat-growth",
-        title,
-        "append_with_children",
-        lambda inputs: {"repeated": True},
+    sizes = Workload("repeat-growth", title, kind, no_input, (small, large), 11, growth=True, before=first_try)
+    title = "The first try of those 1,000,000, and its repeat"
+    return [
         sizes,
-        11,
-        growth=True,
-        earlier=lambda inputs: {"repeated": False},
-    )
+        replace(sizes, name="repeat", title=title, contenders=(first, large), target=None, memory_target=1.1),
+    ]
 
 
 def _iceberg_loads(size: Size) -> Workload:

@@ -30,10 +30,6 @@ class Contender:
     rival: bool = False
     """The target is set against the fastest of the rivals."""
 
-    @property
-    def in_ratio(self) -> bool:
-        return self.rival or self.tool == "ours"
-
 
 @dataclass(frozen=True)
 class Sample:

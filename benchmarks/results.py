@@ -20,6 +20,9 @@ class Result:
     rivals: list[str]
     medians: dict[str, tuple[float, int]]
     """Seconds and peak megabytes by contender, ours first."""
+    memory_target: float | None = None
+    """How many times the first contender's memory the second may take."""
+    most_megabytes: int | None = None
 
     @property
     def ratio(self) -> float | None:
@@ -29,16 +32,18 @@ class Result:
 
     @property
     def verdict(self) -> str:
-        if self.target is None or self.ratio is None:
-            return "none"
-        met = self.ratio <= self.target if self.growth else self.ratio >= self.target
-        verdicts = {f"{'at most ' * self.growth}{self.target:g}×": met}
+        verdicts = {}
+        if self.target and self.ratio:
+            met = self.ratio <= self.target if self.growth else self.ratio >= self.target
+            verdicts[f"{'at most ' * self.growth}{self.target:g}×"] = met
         peaks = [megabytes for _, megabytes in self.medians.values()]
-        if self.name in ("row-growth", "column-growth"):
-            verdicts["under 1 GB"] = max(peaks) < 1024
-        if self.name == "row-growth":
-            verdicts["memory within 1.3×"] = peaks[1] <= 1.3 * peaks[0]
-        return "<br>".join(f"{target}: {'met' if held else '**missed**'}" for target, held in verdicts.items())
+        if self.most_megabytes:
+            verdicts[f"under {self.most_megabytes / 1024:g} GB"] = max(peaks) < self.most_megabytes
+        if self.memory_target:
+            verdicts[f"memory within {self.memory_target:g}×"] = peaks[1] <= self.memory_target * peaks[0]
+        return (
+            "<br>".join(f"{target}: {'met' if held else '**missed**'}" for target, held in verdicts.items()) or "none"
+        )
 
 
 def table(results: list[Result]) -> str:
@@ -46,7 +51,7 @@ def table(results: list[Result]) -> str:
         return f"{measured[0]:.{1 if measured[0] >= 10 else 2}f} s, {measured[1]} MB"
 
     speed = ["| Work | asset-lib | Others | Times faster | Target |", "|---|---|---|---|---|"]
-    growth = ["| Growth | Small | Large | Times the time | Target |", "|---|---|---|---|---|"]
+    growth = ["| Two jobs | The first | The second | Times the time | Target |", "|---|---|---|---|---|"]
     for result in results:
         (_, first), *rest = result.medians.items()
         others = "<br>".join(f"{'' if result.growth else f'{label}: '}{shown(each)}" for label, each in rest)
@@ -58,11 +63,11 @@ def table(results: list[Result]) -> str:
 
 def chart(results: list[Result]) -> str:
     bars = [(result, result.ratio) for result in results if not result.growth and result.ratio]
-    left, width, step = 400, 340, 26
+    left, width, step = 520, 320, 26
     unit, height = width / max(max(ratio, result.target or 0) for result, ratio in bars), step * len(bars) + 50
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 800 {height}" font-family="sans-serif" font-size="13">',
-        f'<rect width="800" height="{height}" fill="white"/>',
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 900 {height}" font-family="sans-serif" font-size="13">',
+        f'<rect width="900" height="{height}" fill="white"/>',
         f'<text x="{left}" y="22" font-weight="bold">Times faster than the best rival (│ target)</text>',
     ]
     for row, (result, ratio) in enumerate(bars):

@@ -31,6 +31,8 @@ class Workload:
     """Fills the empty destination. It is not timed."""
     earlier: Job | None = None
     """A job that each tool runs first, into the same destination. It is not timed."""
+    memory_target: float | None = None
+    most_megabytes: int | None = None
 
 
 def ours(label: str, **options: Any) -> Contender:

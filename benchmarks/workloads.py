@@ -170,7 +170,7 @@ def _models(size: Size) -> list[Workload]:
         replace(cold, name="build", title=building, kind="build_models", target=3, destination="duckdb"),
         Workload(
             "refresh",
-            "A materialized view of 10,000,000 orders joined to customers, after 1,000 change",
+            "A materialized view over a join, after 1,000 of 10,000,000 orders change",
             "build_mart",
             no_input,
             (
