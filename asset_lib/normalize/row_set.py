@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from asset_lib.caching import cached_property
-from asset_lib.schema.arrow_arrays import buffer_of, to_numpy
-from asset_lib.schema.arrow_types import Positions, valid_mask
+from asset_lib.schema.arrow_arrays import buffer_of, from_numpy, to_numpy
+from asset_lib.schema.arrow_types import Positions, true_mask, valid_mask
 
 
 @dataclass
@@ -36,12 +36,19 @@ class RowSet:
         """From a value for each of these rows, an array as long as the frame, with null in the other rows."""
         if self.chosen is None:
             return array
-        if array.type != pa.string():
-            return pc.take(array, self._indices, boundscheck=False)
-        # The text stays where it is, since the rows between take no room.
+        # Arrow's scatter takes several times as long, for each of hundreds of sparse columns.
+        if array.type == pa.string():  # the text stays where it is, since the rows between take no room
+            data = [buffer_of(to_numpy(array, np.int32, extra=1).take(self._before)), array.buffers()[2]]
+        elif array.type == pa.bool_():
+            data = [self._bitmap(self.chosen[true_mask(array)])]
+        elif array.type in (pa.int64(), pa.float64()):
+            words = np.zeros(self.size, np.int64)
+            words[self.chosen] = to_numpy(array, np.int64)
+            data = [buffer_of(words)]
+        else:
+            return pc.scatter(array, from_numpy(self.chosen), max_index=self.size - 1)
         valid = self._bitmap(self.chosen[valid_mask(array)]) if array.null_count else self._valid
-        offsets = to_numpy(array, np.int32, extra=1).take(self._before)
-        return pa.Array.from_buffers(array.type, self.size, [valid, buffer_of(offsets), array.buffers()[2]])
+        return pa.Array.from_buffers(array.type, self.size, [valid, *data])
 
     def _bitmap(self, rows: Positions) -> pa.Buffer:
         flags = np.zeros(self.size, np.bool_)
@@ -58,9 +65,3 @@ class RowSet:
         steps = np.zeros(self.size + 1, np.int64)
         steps[self.positions + 1] = 1
         return steps.cumsum()
-
-    @cached_property
-    def _indices(self) -> pa.Array:
-        indices = np.zeros(self.size, np.int32)
-        indices[self.positions] = np.arange(len(self.positions))
-        return pa.Array.from_buffers(pa.int32(), self.size, [self._valid, buffer_of(indices)])

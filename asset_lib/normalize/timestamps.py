@@ -14,6 +14,7 @@ DAY = r"\d{4}-\d\d-\d\d"
 NAIVE = DAY + r"[T ]\d\d:\d\d(:\d\d(\.\d+)?)?"
 ZONE = r"(Z|[+-]\d\d(:?\d\d)?)"
 _TIMESTAMP = re.compile(f"{NAIVE}(?P<zone>{ZONE})?", re.ASCII)
+_LONG_FRACTION = r"\.\d{7}"
 
 
 def text_kind(array: pa.Array) -> str:
@@ -43,19 +44,28 @@ def in_year_zero(text: pa.Array) -> pa.Array:
 
 def first_value(text: pa.Array) -> str:
     """The first that is not null. There must be one."""
-    return str(text[int(valid_mask(text).argmax()) if text.null_count else 0].as_py())
+    first = text[0]
+    return str((first if first.is_valid else text[int(valid_mask(text).argmax())]).as_py())
 
 
 def parse_timestamps(array: pa.Array, type_: str) -> pa.Array:
     """Raises ArrowInvalid unless every value is held exactly."""
+    arrow = arrow_type(type_)
+    # Each value that fails to parse is slow, so long fractions are first read as nanoseconds.
+    is_long = array.null_count < len(array) and re.search(_LONG_FRACTION, first_value(array))
     try:
-        return array.cast(arrow_type(type_))
+        times = array.cast(pa.timestamp("ns", arrow.tz) if is_long else arrow)
     except pa.ArrowInvalid:
-        return without_padding(array).cast(arrow_type(type_))
+        if (trimmed := without_padding(array)) is array:
+            raise
+        return trimmed.cast(arrow)
+    return times.cast(arrow) if is_long else times
 
 
 def without_padding(array: pa.Array) -> pa.Array:
     """Drops zeros past the microsecond, which Arrow takes for lost precision."""
+    if not pc.match_substring_regex(array, _LONG_FRACTION).true_count:
+        return array
     return pc.replace_substring_regex(array, r"(\.\d{6}\d*?)0+(Z|[+-]|$)", r"\1\2")
 
 

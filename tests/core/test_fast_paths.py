@@ -1,5 +1,6 @@
 """Each fast path gives what the plain one gives."""
 
+import re
 import subprocess
 import sys
 from contextlib import closing
@@ -23,7 +24,10 @@ from asset_lib.normalize import flatten
 from asset_lib.normalize.chunks import Records
 from asset_lib.normalize.fit import fit
 from asset_lib.normalize.row_set import RowSet
+from asset_lib.normalize.timestamps import parse_timestamps
 from asset_lib.schema.arrow_arrays import array_of, from_buffers
+from asset_lib.schema.arrow_types import arrow_type
+from asset_lib.schema.types import TIMESTAMPS
 
 VALUES = {
     pa.int64(): st.integers(-(2**63), 2**63 - 1),
@@ -62,7 +66,7 @@ def test_text_that_would_overflow_its_offsets_is_refused():
         array_of(["é", "é"], pa.string())
 
 
-@given(st.data(), st.sampled_from([pa.string(), pa.int64(), pa.bool_()]), st.lists(st.booleans(), min_size=1))
+@given(st.data(), st.sampled_from(list(VALUES)), st.lists(st.booleans(), min_size=1))
 def test_values_spread_over_their_rows(data, arrow, flags):
     rows = RowSet(len(flags), np.flatnonzero(flags))
     for skipped in (0, 3):  # the second array is a slice, and finds the places worked out
@@ -70,7 +74,29 @@ def test_values_spread_over_their_rows(data, arrow, flags):
         given_values = data.draw(st.lists(st.none() | VALUES[arrow], min_size=count, max_size=count))
         spread, rest = rows.spread(pa.array(given_values, arrow)[skipped:]), iter(given_values[skipped:])
         spread.validate(full=True)
-        assert spread.to_pylist() == [next(rest) if flag else None for flag in flags]
+        expected = pa.array([next(rest) if flag else None for flag in flags], arrow)
+        assert spread.cast(pa.string()).equals(expected.cast(pa.string()))
+
+
+times = st.tuples(
+    st.sampled_from(["0001", "1500", "1969", "2024", "2300", "9999"]),
+    st.sampled_from(["", ".5", ".123456", ".1234560", ".1234567", ".000000000", ".123456789", ".12345600000"]),
+    st.sampled_from(["Z", "+02:00", ""]),
+).map(lambda parts: "{}-03-01T12:00:00{}{}".format(*parts))
+
+
+@given(st.lists(st.none() | times, max_size=3), st.sampled_from(TIMESTAMPS))
+@example(["2300-03-01T12:00:00.1234560Z"], "timestamp")
+@example(["1969-03-01T12:00:00.1234567Z"], "timestamp")
+def test_times_with_long_fractions(texts, type_):
+    trimmed = [text and re.sub(r"(\.\d{6}\d*?)0+(?!\d)", r"\1", text) for text in texts]
+    try:
+        expected = pa.array(trimmed, pa.string()).cast(arrow_type(type_))
+    except pa.ArrowInvalid:
+        with pytest.raises(pa.ArrowInvalid):
+            parse_timestamps(pa.array(texts, pa.string()), type_)
+    else:
+        assert parse_timestamps(pa.array(texts, pa.string()), type_).equals(expected)
 
 
 def flattened(rows):
