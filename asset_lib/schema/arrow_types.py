@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from asset_lib.schema.arrow_arrays import array_of
@@ -94,11 +93,19 @@ def valid_count(array: pa.Array) -> int:
 def valid_mask(array: pa.Array) -> Mask:
     if array.null_count == 0:
         return np.ones(len(array), np.bool_)
-    return true_mask(array.is_valid())
+    bitmap = array.buffers()[0]
+    return _bits(bitmap, array) if bitmap else true_mask(array.is_valid())
 
 
 def true_mask(flags: pa.Array) -> Mask:
     """A null counts as false."""
-    flags = pc.and_kleene(flags, flags.is_valid()) if flags.null_count else flags
-    bits = np.unpackbits(np.frombuffer(flags.buffers()[1] or b"", np.uint8), bitorder="little")
-    return bits[flags.offset : flags.offset + len(flags)].view(np.bool_)
+    values = _bits(flags.buffers()[1], flags)
+    return values & valid_mask(flags) if flags.null_count else values
+
+
+def _bits(bitmap: pa.Buffer | None, array: pa.Array) -> Mask:
+    """Unpacks only the array's part, since it may be a slice of a long one."""
+    first, skipped = divmod(array.offset, 8)
+    end = skipped + len(array)
+    packed = np.frombuffer(bitmap or b"", np.uint8)[first:]
+    return np.unpackbits(packed, count=end, bitorder="little")[skipped:].view(np.bool_)

@@ -26,7 +26,7 @@ from asset_lib.normalize.fit import fit
 from asset_lib.normalize.row_set import RowSet
 from asset_lib.normalize.timestamps import parse_timestamps
 from asset_lib.schema.arrow_arrays import array_of, from_buffers
-from asset_lib.schema.arrow_types import arrow_type
+from asset_lib.schema.arrow_types import arrow_type, true_mask, valid_mask
 from asset_lib.schema.types import TIMESTAMPS
 
 VALUES = {
@@ -76,6 +76,14 @@ def test_values_spread_over_their_rows(data, arrow, flags):
         spread.validate(full=True)
         expected = pa.array([next(rest) if flag else None for flag in flags], arrow)
         assert spread.cast(pa.string()).equals(expected.cast(pa.string()))
+
+
+@given(st.lists(st.none() | st.booleans(), max_size=40), st.integers(0, 20))
+def test_masks_read_from_bitmaps(values, skipped):
+    flags = pa.array(values, pa.bool_())[skipped:]
+    assert true_mask(flags).tolist() == [value is True for value in values[skipped:]]
+    for array in (flags, flags.cast(pa.string()), pa.nulls(len(flags))):
+        assert valid_mask(array).tolist() == array.is_valid().to_pylist()
 
 
 times = st.tuples(
