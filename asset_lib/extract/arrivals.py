@@ -8,6 +8,7 @@ from copy import copy
 import numpy as np
 
 from asset_lib.extract.spool import Spool
+from asset_lib.normalize.chunks import addresses
 from asset_lib.normalize.frame import Frame, Frames
 from asset_lib.schema.arrow_types import Positions
 from asset_lib.schema.evolve import Shape
@@ -26,8 +27,8 @@ class Arrivals:
     def rows(self) -> int:
         return self.shapes[()].rows if () in self.shapes else 0
 
-    def add(self, batch: Frames) -> int:
-        """Returns the batch's size in bytes."""
+    def add(self, batch: Frames, lent: frozenset[int]) -> int:
+        """Returns the batch's size in bytes. Spilling the `lent` buffers would free no memory."""
         before = {path: self.shapes.get(path, Shape()).rows for path in batch}
         total = 0
         for path, frame in batch.items():
@@ -37,7 +38,9 @@ class Arrivals:
                 frame.links[ROOT_ID] = frame.links[ROOT_ID] + before[()]
             self._record_shape(path, frame)
             self.ids_used = max(self.ids_used, self.shapes[path].rows)
-            self._spool.put((self.table, path), frame, nbytes := frame.nbytes)
+            nbytes = frame.nbytes
+            free = sum(array.nbytes for array in frame.values.values() if addresses(array) <= lent) if lent else 0
+            self._spool.put((self.table, path), frame, nbytes - free)
             total += nbytes
         return total
 

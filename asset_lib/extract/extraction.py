@@ -18,7 +18,7 @@ from asset_lib.extract.pii import Scrubber
 from asset_lib.extract.roles import Roles
 from asset_lib.extract.row_flags import original, set_fields_of
 from asset_lib.extract.spool import Spool
-from asset_lib.normalize.chunks import Chunk, Records
+from asset_lib.normalize.chunks import Chunk, Columns, Records
 from asset_lib.normalize.flatten import Flattener
 from asset_lib.normalize.scalars import UnsupportedValue
 from asset_lib.schema import naming
@@ -171,7 +171,7 @@ class Extraction:
             root.row_flags[SET_FIELDS] = set_fields_of(chunk, whole)
         if self._keep_records:
             root.row_flags[RECORD] = pa.array(list(map(original, chunk.records())), pa.string())
-        return self.extracted.arrivals_for(table).add(batch)
+        return self.extracted.arrivals_for(table).add(batch, chunk.lent if isinstance(chunk, Columns) else frozenset())
 
 
 def apply_steps(steps: Iterable[tuple[str, Callable[[Record], Any]]], records: list[Record]) -> list[Record]:

@@ -7,12 +7,14 @@ from collections.abc import AsyncIterable, Generator, Iterable, Iterator, Mappin
 from contextlib import closing, suppress
 from typing import Any
 
+import pyarrow as pa
+
 from asset_lib.definitions.markers import Checkpoint, Truncate, Unreadable
 from asset_lib.definitions.resources import refuse_dlt
 from asset_lib.destinations.interruption import until_stopped
 from asset_lib.errors import DataError
 from asset_lib.extract.event_loop import EventLoop
-from asset_lib.normalize.chunks import Chunk, Records, column_chunks, is_tabular
+from asset_lib.normalize.chunks import Chunk, Records, column_chunks, is_tabular, lent_chunks
 from asset_lib.normalize.scalars import conversion_hint
 
 Marker = Checkpoint | Truncate | Unreadable
@@ -103,7 +105,9 @@ class Chunker:
         self._rows = max(1, min(_MOST_ROWS, _TARGET_BYTES * rows // max(nbytes, 1)))
 
     def chunks(self, data: Any) -> Generator[Chunk | Marker]:
-        items = each_item(data)
+        tables = data if type(data) is list else [data]
+        is_arrow = all(isinstance(each, pa.Table | pa.RecordBatch) for each in tables)
+        items = lent_chunks(tables) if is_arrow else each_item(data)
         try:
             if self.cut_short:
                 return

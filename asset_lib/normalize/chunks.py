@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -38,6 +38,8 @@ class Columns:
     columns: dict[str, pa.Array | list[Any]]
     """A list holds a pandas column of Python objects, which Arrow could not be trusted to convert."""
     size: int
+    lent: frozenset[int] = field(default=frozenset(), kw_only=True)
+    """The addresses of buffers that stay in memory whatever becomes of this chunk."""
 
     def __len__(self) -> int:
         return self.size
@@ -97,12 +99,27 @@ def column_chunks(table: Any) -> Iterator[Columns]:
     if type(table).__module__.startswith(("pandas", "geopandas")):
         yield from _from_pandas(table)
         return
+    for columns, size in _slices(table):
+        yield Columns({name: _copied(array) for name, array in columns.items()}, size)
+
+
+def lent_chunks(tables: Sequence[pa.Table | pa.RecordBatch]) -> Iterator[Columns]:
+    """Of tables that a resource gave all at once. None of its code runs after that, so nothing needs a copy."""
+    for columns, size in (part for table in tables for part in _slices(table)):
+        yield Columns(columns, size, lent=frozenset().union(*map(addresses, columns.values())))
+
+
+def addresses(array: pa.Array) -> set[int]:
+    return {buffer.address for buffer in array.buffers() if buffer}
+
+
+def _slices(table: Any) -> Iterator[tuple[dict[str, Any], int]]:
     for batch in [table] if isinstance(table, pa.RecordBatch) else pa.RecordBatchReader.from_stream(table):
         check_unique(batch.schema.names)
         step = max(1, min(COLUMN_CHUNK_ROWS, COLUMN_CHUNK_BYTES * len(batch) // max(batch.nbytes, 1)))
         for start in range(0, len(batch), step):
             part = batch.slice(start, step)
-            yield Columns(dict(zip(part.schema.names, map(_copied, part.columns), strict=True)), len(part))
+            yield dict(zip(part.schema.names, part.columns, strict=True)), len(part)
 
 
 def _copied(array: pa.Array) -> pa.Array:
