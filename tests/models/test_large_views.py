@@ -123,7 +123,7 @@ def test_an_edit_through_a_connection_that_stays_open(marked, table):
 def test_a_trigger_that_edits_the_input(marked):
     if duckdb.__version__.startswith("1."):
         pytest.skip("no triggers")
-    marked.run(loaded("log", {"n": 0}, write_disposition="append"), select="log")
+    marked.run(merged(), loaded("log", {"n": 0}, write_disposition="append"), select="log")
     by_another_program(marked, f"create trigger x after insert on raw.log for each statement {EDIT.format('t')}")
     for number in (1, 2):
         marked.run(merged(), loaded("log", {"n": number}, write_disposition="append"), select=["log"])
