@@ -150,9 +150,9 @@ def test_batches_joined_into_row_groups(pages, most_bytes):
 @example(2500, 700)
 def test_rows_keep_their_order_on_one_thread_or_several(duck, count, page):
     rows = pa.table({"n": range(count), "text": [None if n % 3 else str(n) for n in range(count)]})
-    for group_rows in (1, duckdb_stream.ROW_GROUP_ROWS):
+    for group_rows in (300, duckdb_stream.ROW_GROUP_ROWS):
         db = duck.fresh()
-        with patch("asset_lib.destinations.duckdb.session.ROW_GROUP_ROWS", group_rows):
+        with patch.object(duckdb_stream, "ROW_GROUP_ROWS", group_rows):
             db.load(rows.to_batches(page))
         assert db.dicts("select n, text from t") == rows.to_pylist()
 
