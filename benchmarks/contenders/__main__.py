@@ -1,5 +1,6 @@
 """Runs one job with one tool, and prints what it took: TOOL KIND JOB, where JOB is JSON."""
 
+import gc
 import importlib
 import json
 import pickle
@@ -21,6 +22,7 @@ if not job.pop("cold") and kind != "define":
     for use in {kind, urlsplit(job.get("to", "")).scheme}:
         for name in module.IMPORTS.get(use, ()):
             importlib.import_module(name)
+    gc.collect()  # else some tools would pay for a pass that making the input brought on
     started = time.perf_counter()
 getattr(module, kind)(**job)
 seconds = time.perf_counter() - started
