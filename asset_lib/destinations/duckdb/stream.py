@@ -27,6 +27,10 @@ class Stream:
         return self._rows.reader().schema.__arrow_c_schema__()
 
 
+def fits_row_group(rows: Rows) -> bool:
+    return rows.count is not None and rows.count <= ROW_GROUP_ROWS
+
+
 def in_row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """The same rows in batches of one row group, or where rows are wide, of as many as may be held.
 
