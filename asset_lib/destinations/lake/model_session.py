@@ -11,7 +11,7 @@ from asset_lib.destinations.duckdb.dialect import DuckDBDialect
 from asset_lib.destinations.lake.dataset import Dataset, is_private
 from asset_lib.destinations.lake.session import LakeSession
 from asset_lib.destinations.user_functions import UserFunction
-from asset_lib.errors import ConfigError, DataError, needs_extra
+from asset_lib.errors import ConfigError, DataError
 from asset_lib.schema.description import TableName
 
 if TYPE_CHECKING:
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
 _OUR_NAMES = {theirs: ours for ours, theirs in DuckDBDialect.types.items() if not ours.endswith("_ns")}
 _OUR_NAMES["timestamp with time zone"] = _OUR_NAMES.pop("timestamptz")
 _NATIVE = re.compile(r"bigint|double|date|decimal\(\d+,\d+\)")
-# What a Python model or a template asks for. There is nothing in it to compute.
-_WHOLE_TABLE = re.compile(r'select \* from "[^"]+"\."[^"]+"\s*')
 # Spark refuses a Delta table that has one of these in a column's name.
 _UNREADABLE = re.compile(r"[ ,;{}()\n\t=]")
 
@@ -48,14 +46,10 @@ class ModelSession(LakeSession):
         for dataset, name in reads:
             self.at(dataset).open(name)
             self.at(dataset).table(name)
-        if "spark" not in self.pinned.store.address.options or _WHOLE_TABLE.fullmatch(select):
-            return select
-        with needs_extra("spark"):
-            from asset_lib.destinations.lake import spark
-        return spark.evaluate(self, select, {table: self.at(table.dataset) for table in reads})
+        return select
 
     def replace_table(self, name: str, select: str) -> int:
-        rows = self.scratch(select)  # the select may read the table
+        rows = self.view(select)  # it keeps the rows of a select that reads the table
         found = self.columns_of(f"select * from {rows}")
         if is_private(name):  # a test's failing rows are kept whatever their types
             columns = {column: self._kept_as(type_) or "text" for column, type_ in found.items()}
