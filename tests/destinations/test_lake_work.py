@@ -65,6 +65,18 @@ def test_manifests_do_not_pile_up(db, monkeypatch, splits):
 
 
 @on("iceberg")
+def test_manifests_stay_apart_on_request(db, monkeypatch):
+    monkeypatch.setattr(iceberg_snapshots, "_MANIFESTS_TO_MERGE", 2)
+    note(db, 0, "t")
+    with table(db) as iceberg:
+        iceberg.transaction().set_properties({"commit.manifest-merge.enabled": "false"}).commit_transaction()
+    note(db, 1, "t")
+    note(db, 2, "t")
+    with table(db) as iceberg:
+        assert len(iceberg.current_snapshot().manifests(iceberg.io)) == 3
+
+
+@on("iceberg")
 def test_the_main_branch_keeps_its_own_retention(db, monkeypatch):
     note(db, 0, "t")
     with table(db) as iceberg:
