@@ -155,6 +155,7 @@ class _Reader:
                     column_types=dict.fromkeys(header.names, pa.string()),
                     null_values=list(header.nulls),
                     strings_can_be_null=True,
+                    check_utf8=not data.isascii(),
                 ),
             )
         except pa.ArrowInvalid:
@@ -165,8 +166,9 @@ class _Reader:
         def line_of(row: int) -> int:
             return next(islice(self._rows(_lines(data), line, final=True), row, None))[0]
 
-        columns = {name: column.combine_chunks() for name, column in zip(header.names, table.columns, strict=True)}
-        return [self._cells(columns, table.num_rows, line_of)]
+        # Combining would copy even a single chunk.
+        columns = (each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns)
+        return [self._cells(dict(zip(header.names, columns, strict=True)), table.num_rows, line_of)]
 
     def _cells(self, columns: dict[str, pa.Array], size: int, line_of: Callable[[int], int]) -> Cells:
         cells = Cells(self._name, columns, size, line_of, self._delimiter, unnamed=self._header.unnamed)

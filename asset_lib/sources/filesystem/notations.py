@@ -108,8 +108,8 @@ def _iso(parts: dict[str, pa.Array]) -> pa.Array:
     return only(result, cast_each(result, pa.timestamp("us")).is_valid())
 
 
-def plain_types(text: pa.Array) -> tuple[set[str], float] | None:
-    """The types that hold all of `text`, and its sum, if it is all plain numbers or ISO dates. Quick, but may miss."""
+def plain_types(text: pa.Array) -> tuple[set[str], pa.Array] | None:
+    """The types that hold all of `text`, and its values, if all are plain numbers or ISO dates. Quick, but may miss."""
     _, offsets, data = text.buffers()
     ends = np.frombuffer(offsets, np.int32, len(text) + 1, text.offset * 4)
     codes = np.frombuffer(data, np.uint8)[ends[0] : ends[-1]]
@@ -129,8 +129,7 @@ def plain_types(text: pa.Array) -> tuple[set[str], float] | None:
         starts, stops = starts[stops > starts], stops[stops > starts]
     try:
         if stops[0] - starts[0] == len("2024-01-01") and codes[4] == ord("-"):
-            text.cast(pa.date32())
-            return {"date"}, 0
+            return {"date"}, text.cast(pa.date32())
         starts = starts + (codes[starts] == ord("-"))
         first, second = codes.take(starts, mode="clip"), codes.take(starts + 1, mode="clip")
         padded = (first == ord("0")) & (stops - starts > 1) & (second != ord("."))
@@ -142,7 +141,7 @@ def plain_types(text: pa.Array) -> tuple[set[str], float] | None:
         else:
             numbers = text.cast(pa.float64())
             types = _double_types(text, numbers, pa.array(unsure))
-        return types, pc.sum(numbers).as_py()
+        return types, numbers
     except pa.ArrowInvalid:
         return None
 

@@ -75,6 +75,8 @@ class BlockProfile(Profile):
     """Its text needs no standardizing."""
     sums: dict[str, float] = field(default_factory=dict)
     """By decimal mark, the sum of its numbers."""
+    values: pa.Array | None = None
+    """Its plain text, where profiling has had to convert it."""
 
 
 def profile(cells: Cells, name: str, notations: Sequence[str], *, typed: bool, identifier: bool) -> BlockProfile:
@@ -113,25 +115,30 @@ def _notation_profile(cells: Cells, name: str, notations: Sequence[str], typed: 
 def _plain_profile(text: pa.Array, numbers: pa.Array | None, notations: Sequence[str]) -> BlockProfile | None:
     """A fast path for plain numbers, ISO dates and booleans, which matches no pattern against each value."""
     orders = [notation for notation in notations if notation in DATE_ORDERS]
-    types, total = plain_types(text) or (None, 0)
+    types, values = plain_types(text) or (None, None)
     if types == {"date"}:
-        return BlockProfile({order: {"date"} for order in orders}, plain=True)
+        return BlockProfile({order: {"date"} for order in orders}, plain=True, values=values)
     if types is None:
         if text_kind(text) != "text":
             return BlockProfile({order: set() for order in orders}, plain=True)
         words = first_value(text).lower() in ("true", "false") and pc.ascii_lower(text)
-        if words and pc.is_in(words, pa.array(["true", "false"])).true_count == valid_count(text):
-            return BlockProfile({"bool": {"bool"}}, plain=True)
+        if words and (truths := pc.index_in(words, pa.array(["false", "true"]))).null_count == text.null_count:
+            return BlockProfile({"bool": {"bool"}}, plain=True, values=truths.cast(pa.bool_()))
         return None
     written = text if numbers is None else text.filter(pc.invert(numbers))
-    pointed = [] if "bigint" in types else written.filter(pc.match_substring(written, "."))[:_SAMPLE].to_pylist()
+    pointed = [] if "bigint" in types else _pointed(written[: 16 * _SAMPLE]) or _pointed(written)
+    total = pc.sum(values).as_py()
     if not pointed:
         marks = [mark for mark in notations if mark in DECIMAL_MARKS]
         sums = dict.fromkeys(marks, total)
-        return BlockProfile(dict.fromkeys(marks, types), digits=_longest(text), plain=True, sums=sums)
+        return BlockProfile(dict.fromkeys(marks, types), digits=_longest(text), plain=True, sums=sums, values=values)
     if "." in notations and not all(re.fullmatch(AMBIGUOUS_NUMBER, value) for value in pointed):
-        return BlockProfile({".": types}, {"."}, plain=True, sums={".": total})
+        return BlockProfile({".": types}, {"."}, plain=True, sums={".": total}, values=values)
     return None
+
+
+def _pointed(text: pa.Array) -> list[str]:
+    return list(text.filter(pc.match_substring(text, "."))[:_SAMPLE].to_pylist())
 
 
 def _full_profile(

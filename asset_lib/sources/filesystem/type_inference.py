@@ -52,6 +52,8 @@ class _Block:
     size: int
     plain: set[str]
     numbers: dict[str, pa.Array]
+    converted: dict[str, pa.Array] = field(default_factory=dict)
+    """What profiling has converted already. It is not worth spooling."""
 
 
 class TypeInference:
@@ -149,6 +151,7 @@ class TypeInference:
         if self._guess and self._guess.holds(inferred):
             guessed = self._guess.types
             types = {name: guessed.get(name) if name in inferred else self._known_type(name) for name in block.columns}
+            block.converted = {name: found.values for name, found in inferred.items() if found.values is not None}
             return self._converted(_File(None, notations=dict.fromkeys(guessed, "")), block, types)
         self._guess = None
         self._spool.put(cells.file, block, sum(text.nbytes for text in block.columns.values()))
@@ -342,6 +345,8 @@ class TypeInference:
 
     def _column(self, table: _File, block: _Block, name: str, type_: str | None) -> Any:
         text = block.columns[name]
+        if type_ in TYPE_PREFERENCE and name in block.converted and block.converted[name].type == arrow_type(type_):
+            return block.converted[name]
         if self._notations_for(name) and type_ not in (None, "text"):
             values = self._standardized(table, block, name)
             if type_ != ISO_TIME and name in table.notations:
