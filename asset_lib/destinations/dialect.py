@@ -17,6 +17,8 @@ class Dialect:
     """The SQL type for each of ours but decimal."""
     digest: ClassVar[str]
     """A collision-free text hash of the expressions `{}`, nulls included."""
+    table_digest: ClassVar[str | None] = None
+    """An aggregate: a digest of the expressions `{}` in distinct rows of any order, where that takes no memory."""
     md5: ClassVar[str] = "md5({})"
     """In hexadecimal."""
     checksum: ClassVar[str]

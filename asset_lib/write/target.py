@@ -171,8 +171,10 @@ class Write:
 
     def counted_fingerprints(self, where: str, *, arriving: bool) -> str:
         """As `fingerprints`, with `repeat` counting the equal rows, so that each can be matched once."""
-        prints = self.fingerprints(where, arriving=arriving)
-        return f"select id, print, row_number() over (partition by print order by id) as repeat from ({prints}) p"
+        prints = f"({self.fingerprints(where, arriving=arriving)})"
+        if self.root.children and not self.session.batching:  # so that both sides' joins are not in memory at once
+            prints = self.session.scratch(f"select * from {prints} p")
+        return f"select id, print, row_number() over (partition by print order by id) as repeat from {prints} p"
 
     def fingerprints(self, where: str, *, arriving: bool, hash_sql: str | None = None) -> str:
         """A select of `id` and `print`, which is equal for root rows of equal content, children included.

@@ -152,6 +152,7 @@ def test_a_very_wide_table_gets_the_memory_that_it_needs(duck, monkeypatch):
 @pytest.mark.slow
 def test_the_retry_of_an_append_with_children_fits_in_the_memory_of_its_first_try(duck):
     rows = pa.table({"id": range(300_000), "items": [[{"a": 0}, {"a": 1}, {"a": 2}]] * 300_000})
-    limited = Warehouse(f"{duck.url}?memory_limit=128MB", "raw")
+    limited = Warehouse(f"{duck.url}?memory_limit=64MB", "raw")
     assert limited.load(rows, run_id="r").rows_loaded == 300_000
     assert limited.load(rows, run_id="r").rows_skipped == 300_000
+    assert Warehouse(f"{duck.url}?memory_limit=128MB", "raw").load(rows[1:], run_id="r").rows_skipped == 299_999

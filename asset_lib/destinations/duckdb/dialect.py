@@ -7,6 +7,9 @@ from typing import ClassVar
 
 from asset_lib.destinations.dialect import Dialect
 
+_SALT = os.urandom(16).hex()
+"""Keeps anyone from choosing rows whose hashes cancel out."""
+
 
 class DuckDBDialect(Dialect):
     types: ClassVar = {
@@ -19,8 +22,9 @@ class DuckDBDialect(Dialect):
         "timestamp_ntz_ns": "timestamp_ns",
     }
     digest = "sha256(cast(row({}) as varchar))"
-    # An ordered string_agg cannot spill to disk. The salt keeps anyone from choosing items that cancel out.
-    joined = f"hex(bit_xor(md5_number('{os.urandom(16).hex()}' || {{order}} || ',' || {{value}})))"
+    table_digest = f"hex(bit_xor(md5_number('{_SALT}' || cast(row({{}}) as varchar))))"
+    # An ordered string_agg cannot spill to disk.
+    joined = f"hex(bit_xor(md5_number('{_SALT}' || {{order}} || ',' || {{value}})))"
     pick = "any_value({value}) filter (where {where})"
     checksum = "hash(row({}))"
     checksum_as_bigint = "cast(hash({}) >> 1 as bigint)"
