@@ -168,6 +168,10 @@ class TableAccess(Dialect, ABC):
     def append(self, table: str, rows: Rows) -> None:
         self.insert(table, list(rows.columns), self.select_of(rows))
 
+    def append_all(self, tables: Mapping[str, Rows]) -> None:
+        for table, rows in tables.items():
+            self.append(table, rows)
+
     def tidy(self, statement: Delete) -> None:
         """Removes rows that nothing reads any more. A server does so after only some commits, and may fail to."""
         self.send(statement)

@@ -105,12 +105,13 @@ class Write:
 
         `history` is a relation that gives each `id` its `valid_from` and `valid_to`.
         """
+        whole = {}
         for part in self.root.walk():
             if part.source is None:
                 continue
             dated = history and part is self.root
             if ids is None and not dated and isinstance(part.source, Rows) and part.staged is None:
-                self.session.append(part.name, replace(part.source.narrowed(part.columns), count=part.count))
+                whole[part.name] = replace(part.source.narrowed(part.columns), count=part.count)
                 self.tally.inserts.append((part.name, partial(int, part.count)))
             elif dated:
                 select = (
@@ -122,6 +123,7 @@ class Write:
                 where = f" where {self.row_id if part is self.root else ROOT_ID} in ({ids})" if ids else ""
                 select = f"select {self.session.column_list(part.columns)} from {self.staged(part)}{where}"
                 self.add(Insert(part.name, list(part.columns), select))
+        self.session.append_all(whole)
 
     def add(self, statement: Insert) -> None:
         self.tally.inserts.append((statement.table, self.session.send(statement)))
