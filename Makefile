@@ -66,9 +66,13 @@ bench: $(INSTALLED) .venv-peers/.installed
 	$(INSTALL) --python .venv-peers/bin/python --requirement $<
 	touch $@
 
-.PHONY: check-spark
+.PHONY: check-spark check-spark-scale
 check-spark: $(INSTALLED) .venv-spark/.installed
-	APACHE_SPARK=.venv-spark $(BIN)/pytest tests/models/test_spark.py -k "not sail_cluster"
+	APACHE_SPARK=.venv-spark $(BIN)/pytest tests/models/test_spark.py tests/models/test_spark_writes.py -k "not sail_cluster"
+
+check-spark-scale: $(INSTALLED) .venv-spark/.installed
+	$(BIN)/python -m tests.models.spark_scale $(ARGS)
+	$(BIN)/python -m tests.models.spark_scale --apache .venv-spark $(ARGS)
 
 .venv-spark/.installed: | $(INSTALLED)
 	$(PYTHON) -m venv .venv-spark
