@@ -48,6 +48,33 @@ def test_postgres_sql_needs_no_server(one):
     assert outcome(one, "{rows: [{half: 0, exact: 0.5, year: '2024'}]}", url="postgresql://%2Fnowhere/none").passed
 
 
+def test_postgres_divides_as_the_server_does(on_postgres):
+    items = [
+        *(
+            "sum(id) / count(*)",
+            "sum(cast(id as int)) / count(*)",
+            "sum(distinct id) / 2",
+            "sum(id) filter (where true) / 2",
+        ),
+        *(
+            "sum(sum(cast(id as int))) over () / 2",
+            "sum(id * 0.5) / 2",
+            "max(id) / 4",
+            "count(*) / 4",
+            "max(total) / 4",
+        ),
+        *("round(max(id)) / 4", "trunc(max(id)) / 4", "sign(max(id)) / 2", "extract(year from date '2025-01-01') / 2"),
+        *("sum(cast(id as float8)) / 2", "round(sum(id) / 8, 2)", "sum(id) % 2"),
+    ]
+    listed = ", ".join(f"{item} as c{place}" for place, item in enumerate(items))
+    on_postgres.write(m=f"select {listed} from t, (select sum(id) as total from t) s")
+    on_postgres.run(loaded("t", {"id": 1}, {"id": 2}))
+    (found,) = on_postgres.db.dicts("select * from m")
+    expect = "{rows: [{" + ", ".join(f"{name}: {float(value)}" for name, value in found.items()) + "}]}"
+    result = outcome(on_postgres, expect, "[{input: t, rows: [{id: 1}, {id: 2}]}]", url=on_postgres.db.url)
+    assert float(found["c0"]) == 1.5 and result.passed, result.details
+
+
 def test_a_python_model(one):
     one.write({"m.py": "def model(t): return t.select(['price'])"})
     assert outcome(one, "{rows: [{price: 2}]}").passed

@@ -13,6 +13,7 @@ import sqlglot
 
 from asset_lib.destinations.duckdb.session import DuckDBSession
 from asset_lib.errors import did_you_mean
+from asset_lib.models.checks.postgres_numbers import prepare_numbers, with_numerics
 from asset_lib.models.compile.compiler import Compiler
 from asset_lib.models.compile.dialects import refusing
 from asset_lib.models.compile.graph import Graph
@@ -58,7 +59,7 @@ class Fixtures:
         self._types: dict[TableName, dict[str, str]] = {}
         self._dialect, self._numbers = tested.project.dialect or graph.names.dialect, count()
         if self._dialect == "postgres":
-            session.execute("set integer_division = true")  # sqlglot leaves `/` alone where it knows no types
+            prepare_numbers(session)
 
     def compiler(self, given: Mapping[TableName, str]) -> Compiler:
         """For the project's SQL. `given` has the selects that stand for tables, which are in DuckDB's."""
@@ -75,7 +76,9 @@ class Fixtures:
                 return statements.translated(sql, dialect, "duckdb")
         if dialect == "duckdb":
             return sql
-        return sqlglot.transpile(sql, read=dialect, write="duckdb", unsupported_level=sqlglot.ErrorLevel.RAISE)[0]
+        tree = sqlglot.parse_one(sql, dialect)
+        tree = with_numerics(tree) if dialect == "postgres" else tree
+        return tree.sql("duckdb", unsupported_level=sqlglot.ErrorLevel.RAISE)
 
     def _type(self, declared: str) -> str:
         """As DuckDB spells it. Its own FLOAT and NUMERIC would round."""
@@ -147,13 +150,13 @@ class Fixtures:
         if table in self._types:
             return self._types[table]
         graph, names, model = self._graph, self._graph.names, self._graph.names.model(table)
-        used = sorted(column.name for each in graph.lineage.used.values() for column in each if column.table == table)
+        used = sorted(graph.lineage.used_of.get(table, ()))
         types = self._types[table] = dict.fromkeys([*graph.lineage.table_shape(table).columns, *used], UNTYPED)
         if model:
             types |= self._derived(model)
         elif table.dataset == names.dataset and table.name in names.loaded:
             types |= {each.name: self._session.sql_type(each.type) for each in names.loaded[table.name][0].columns}
-        for owner in [model] if model else [each for each in names.sources.values() if each.table == table]:
+        for owner in [model] if model else names.sources_of(table):
             types |= {n.lower(): self._type(e["data_type"]) for n, e in owner.columns.items() if "data_type" in e}
         return types
 

@@ -90,7 +90,7 @@ class _Actions:
         source.description, source.columns = action.get("description"), _columns(action, place)
         source.fqn = (self._project.root.name, *table)
         if action["type"] != "assertion":
-            self._names.sources.setdefault(table, source)
+            self._names.add_source(table, source)
 
     def _model(self, action: Action, place: Place) -> Model:
         home, kind, config = table_of(action), _KINDS.get(action["type"], "operation"), Config(place)

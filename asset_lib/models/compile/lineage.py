@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from sqlglot import exp
 
@@ -47,6 +48,14 @@ class Lineage:
             )
         return tuple(found)
 
+    @cached_property
+    def used_of(self) -> dict[TableName, set[str]]:
+        """The columns that any model uses of each table."""
+        found: dict[TableName, set[str]] = {}
+        for column in (column for each in self.used.values() for column in each):
+            found.setdefault(column.table, set()).add(column.name)
+        return found
+
     def table_shape(self, table: TableName) -> Shape:
         """The columns that a select on this table can use."""
         if model := self._names.model(table):
@@ -55,7 +64,7 @@ class Lineage:
                 return shape
             is_open = bool(shape.open) or "post_hook" in model.config
             return _own(table, [shape.spellings.get(name, name) for name in shape.columns], is_open)
-        sources = [each for each in self._names.sources.values() if each.table == table]
+        sources = self._names.sources_of(table)
         if table.dataset != self._names.dataset or table.name not in self._names.loaded:
             return _own(table, [name for source in sources for name in source.columns], is_open=True)
         info, loaders = self._names.loaded[table.name]

@@ -45,6 +45,8 @@ class Names:
         """By `Model.ref`."""
         self.disabled: set[str] = set()
         self.sources: dict[tuple[str, str], Source] = {}
+        self._sources_by_table: dict[TableName, list[Source]] = {}
+        self._source_tables: dict[str, set[TableName]] = {}
         self._by_table: dict[tuple[str, ...], Model] = {}
         self._by_name: dict[str, Model] = {}
         self._namesakes: dict[str, list[Model]] = {}
@@ -84,6 +86,18 @@ class Names:
     def model(self, table: TableName) -> Model | None:
         """The model that builds this table, if any."""
         return self._by_table.get(_folded(table))
+
+    def add_source(self, key: tuple[str, str], source: Source) -> Source:
+        """Registers it, unless the key is taken. Returns the one that has the key."""
+        if key not in self.sources:
+            self.sources[key] = source
+            self._sources_by_table.setdefault(source.table, []).append(source)
+            self._source_tables.setdefault(key[1].lower(), set()).add(source.table)
+        return self.sources[key]
+
+    def sources_of(self, table: TableName) -> list[Source]:
+        """Those that stand for this table."""
+        return self._sources_by_table.get(table, [])
 
     @cached_property
     def loaded(self) -> dict[str, tuple[TableInfo, list[str]]]:
@@ -155,7 +169,7 @@ class Names:
 
     def event_time(self, table: TableName) -> str | None:
         """The column by which a microbatch model reads only its batch of this table."""
-        owners = [self.model(table), *(each for each in self.sources.values() if each.table == table)]
+        owners = [self.model(table), *self.sources_of(table)]
         return next(filter(None, (each.config.get("event_time") for each in owners if each)), None)
 
     def _loaded(self, name: str) -> TableName | None:
@@ -178,13 +192,13 @@ class Names:
             return None
         (name,) = mention.parts
         model = self._by_name.get(name.lower()) or self.model(TableName(self.dataset, name))
-        sources = {each.table for (_, table), each in self.sources.items() if table.lower() == name.lower()}
-        other = self._loaded(name) or (sources.pop() if len(sources) == 1 else None)
+        sources = self._source_tables.get(name.lower(), set())
+        other = self._loaded(name) or (min(sources) if len(sources) == 1 else None)
         if name.startswith(OUR_PREFIX):
             other = TableName(self.dataset, name)
         return model.target if model and not (model is reader and other) else other
 
     def is_known(self, table: TableName) -> bool:
         """Whether the pipeline builds, loads or declares the table."""
-        declared = any(each.table == table for each in self.sources.values())
+        declared = bool(self.sources_of(table))
         return bool(self.model(table) or self.loaders(table) or declared)

@@ -110,10 +110,10 @@ def _read_from_files(definitions: Definitions, source: Source, options: dict[str
 
 
 def _register(definitions: Definitions, source: Source) -> None:
-    entry, sources = source.properties, definitions.names.sources
-    other = sources.setdefault((source.source, source.name), source)
+    entry, names = source.properties, definitions.names
+    other = names.add_source((source.source, source.name), source)
     if other.package is not source.package and source.package.is_dbt:  # dbt lets each package have its own
-        other = sources.setdefault((f"{source.package.name}.{source.source}", source.name), source)
+        other = names.add_source((f"{source.package.name}.{source.source}", source.name), source)
     if other is not source:
         raise entry.place.error(f"{source.source}.{source.name} is described at {other.properties.place} too.")
     source.description = definitions.description(source.package, entry)
