@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -81,8 +81,9 @@ class SelectablePipeline(NamedTuple):
                 f"{name!r} is a resource, and an environment only builds models. It reads the real table."
             )
 
-        def assets(steps: Container[str]) -> list[Asset]:
-            return [asset for name, asset in self.assets.items() if name in steps and name not in barred]
+        def assets(steps: Collection[str]) -> list[Asset]:
+            order = self.assets if len(steps) > 1 else steps  # a host asks for each step by itself
+            return [self.assets[name] for name in order if name in steps and name in self.assets and name not in barred]
 
         if selection is not select and named == list(selection.select or ()):
             return Selected(assets(self.assets if selection.select is None else set(named)))

@@ -182,6 +182,12 @@ def define(expression):
     eval(expression, vars(airflow_cases))
 
 
+def lines_to_define(expression):
+    from tests.models.growing_project import lines_run
+
+    return lines_run(lambda: define(expression))
+
+
 def call_hook(method, *arguments):
     from airflow.sdk import Connection
 

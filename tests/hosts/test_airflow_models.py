@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from tests.hosts.airflow_process import edges, run
+from tests.hosts.airflow_process import edges, lines_to_define, run
+from tests.models.folder import Folder
+from tests.models.growing_project import SIZES, faster_than_linear, write_groups
 
 pytestmark = pytest.mark.xdist_group("airflow")
 
@@ -41,6 +43,12 @@ def test_tasks_follow_what_they_read_even_through_steps_that_are_left_out(in_air
     assert in_airflow(edges, f"modelled({folder})") == whole
     assert in_airflow(edges, f"modelled({folder}, ['sales', 'revenue'])") == {"sales": set(), "revenue": {"sales"}}
     assert in_airflow(edges, f"modelled({folder}, 'staged+')") == {"staged": set(), "revenue": {"staged"}}
+
+
+def test_defining_tasks_grows_in_step_with_the_models(in_airflow, tmp_path, duck):
+    folders = [write_groups(Folder(tmp_path / str(groups), duck), groups).path for groups in (1, *SIZES)]
+    _, *counts = (in_airflow(lines_to_define, f"modelled({str(each)!r})") for each in folders)
+    assert not faster_than_linear(*counts)
 
 
 def test_a_model_gets_the_period_and_reports_under_its_own_schema(in_airflow, folder, stored):

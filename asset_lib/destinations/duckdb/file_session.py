@@ -31,6 +31,8 @@ class QueryCache:
 
     relations: dict[str, dict[str, bool]] = field(default_factory=dict)
     """By dataset and name: whether it is a view."""
+    views: dict[str, dict[str, str | None]] = field(default_factory=dict)
+    """Their definitions, by dataset and name in lower case."""
     rows: dict[str, _Rows] = field(default_factory=dict)
     """By select. Any write clears these."""
     by_table: dict[str, dict[str, _Rows]] = field(default_factory=dict)
@@ -48,6 +50,7 @@ class QueryCache:
         """After a statement that may have changed anything."""
         self.forget_rows()
         self.relations.clear()
+        self.views.clear()
 
 
 @dataclass
@@ -172,6 +175,8 @@ class FileSession(DuckDBSession):
         """After making it, in place of any whose name differs at most in case."""
         self._cache.forget_rows(self.table(name))
         folded = name.lower()
+        for definitions in self._cache.views.values():
+            definitions.pop(folded, None)
         for dataset in [each for each in self._cache.relations if each.lower() == self.dataset.lower()]:
             listed = self._cache.relations[dataset]
             if listed and dataset == self.dataset and (name in listed or folded not in map(str.lower, listed)):
@@ -184,6 +189,19 @@ class FileSession(DuckDBSession):
 
     def is_view(self, name: str) -> bool:
         return self._relations().get(name, False)
+
+    def view_definition(self, name: str) -> str | None:
+        if not self.is_view(name):
+            return None
+        if self.dataset not in self._cache.views:  # DuckDB goes through all views, even to find one
+            where = f"schema_name = {self.literal(self.dataset)} and database_name = current_database()"
+            self._cache.views[self.dataset] = dict(
+                self._at_once(f"select lower(view_name), sql from duckdb_views() where {where}")
+            )
+        known = self._cache.views[self.dataset]
+        if name.lower() not in known:
+            known[name.lower()] = super().view_definition(name)
+        return known[name.lower()]
 
     def begin(self) -> None:
         """Starts a transaction that writes, and makes the dataset if need be."""

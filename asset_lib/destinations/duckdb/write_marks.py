@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,6 +21,7 @@ Marks = dict[str, str]
 FEWEST_ROWS = 250_000
 """A smaller table is about as quickly read."""
 _FORMAT = 1
+_INSERT = re.compile(r'insert into ((?:"[^"]*")+\.(?:"[^"]*")+) ')
 
 
 def _note(path: Path) -> Path:
@@ -55,7 +55,7 @@ def save_marks(path: Path, descriptor: int | None, marks: Marks) -> None:
 
 
 class MarkingSession(FileSession):
-    """Any write but `insert` and `delete` ends a table's mark."""
+    """Any write but our inserts and deletes ends a table's mark."""
 
     def __init__(self, cursor: Cursor, dataset: str, cache: QueryCache, committed: Marks | None) -> None:
         """There are no `committed` marks in a database that the user has open too."""
@@ -102,21 +102,22 @@ class MarkingSession(FileSession):
     def _key(self, table: str) -> str:
         return self.table(table).lower()
 
-    def insert(self, table: str, columns: Sequence[str], select: str) -> int:
-        before = dict(self._marks)
-        self._counted(before, table, inserted := super().insert(table, columns, select), 0)
-        return inserted
+    def modify(self, sql: str) -> int:
+        before, count = dict(self._marks), super().modify(sql)
+        if insert := _INSERT.match(sql):
+            self._counted(before, insert[1].lower(), count, 0)
+        return count
 
     def delete(self, table: str, where: str) -> int:
         before = dict(self._marks)
-        self._counted(before, table, 0, deleted := super().delete(table, where))
+        self._counted(before, self._key(table), 0, deleted := super().delete(table, where))
         return deleted
 
-    def _counted(self, before: Marks, table: str, inserted: int, deleted: int) -> None:
+    def _counted(self, before: Marks, key: str, inserted: int, deleted: int) -> None:
         self._marks.update(before)
-        if mark := before.get(self._key(table)):
+        if mark := before.get(key):
             word, *counts = mark.split()
-            self._marks[self._key(table)] = f"{word} {int(counts[0]) + inserted} {int(counts[1]) + deleted}"
+            self._marks[key] = f"{word} {int(counts[0]) + inserted} {int(counts[1]) + deleted}"
 
     def script(self, statement: str) -> None:
         self._marks.clear()

@@ -41,7 +41,7 @@ class TrackedTable:
 
 def tracked_table(session: Session, table: TableName) -> TrackedTable | None:
     """`None` for any other table. On Postgres it shows commits made since the transaction began."""
-    warehouse, stored = WarehouseState(session), session.at(table.dataset).table(table.name)
+    warehouse, stored = WarehouseState(session, expected=[table]), session.at(table.dataset).table(table.name)
     if state := warehouse.state(table):
         if state.kind != "streaming_table":
             return None

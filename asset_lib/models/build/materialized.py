@@ -33,7 +33,7 @@ from asset_lib.models.project.sql import Query
 from asset_lib.schema.description import TableName
 from asset_lib.schema.model import Family
 from asset_lib.schema.naming import ID
-from asset_lib.state.warehouse_state import WarehouseState, digest
+from asset_lib.state.warehouse_state import digest
 
 _FORMAT = 2
 """Of the copies and what is stored of them."""
@@ -72,7 +72,7 @@ def _refresh_or_recompute(build: ModelBuild, cost: RefreshCost) -> None:
     if plan.has_compared and build.report.action != "unchanged":
         cost.note_refresh(perf_counter() - build.started)
     # On Postgres each statement sees the latest commits, so what was copied may not be what was selected.
-    now = WarehouseState(build.session, build.graph.hand_written, build.compiler.reads)
+    now = build.warehouse_now()
     if all(now.version(*each) == version for each, version in build.input_versions.items()):
         build.state.extra = {"basis": plan.basis, "key": plan.key, "input_marks": plan.marks}
     elif not reason:

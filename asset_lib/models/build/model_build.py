@@ -15,6 +15,7 @@ from asset_lib.models.build.microbatch import whole_batches
 from asset_lib.models.build.model_run import ModelRun
 from asset_lib.models.build.stored_arrays import as_stored
 from asset_lib.models.compile.rendering import Rendering
+from asset_lib.models.compile.walk import reachable
 from asset_lib.models.project.config import HISTORIES, HOOKS
 from asset_lib.models.project.files import Code, NodeError
 from asset_lib.models.project.nodes import Model
@@ -50,7 +51,7 @@ class ModelBuild:
         self.model, self.run, self.session, self.graph = model, run, session, run.graph
         self.name, self.config = model.target.name, model.config
         self.compiler = LiveCompiler(run, session)
-        self.warehouse = WarehouseState(session, self.graph.hand_written, {model.target, *self.graph.inputs(model)})
+        self.warehouse = self.warehouse_now()
         self.definition = definition_of(model)
         self.previous = self.warehouse.state(model.target)
         self.evidence = Evidence(run, session, self.warehouse)
@@ -74,6 +75,17 @@ class ModelBuild:
         if model.strategy == "microbatch":
             self.window = whole_batches(model, run.window, run.started_at, is_first=not self.keeps_rows)
         self.report = LoadReport(model.name, new_load_id(), self.window)
+
+    def warehouse_now(self) -> WarehouseState:
+        """It reads only the records of this model, of its inputs, and of those that it reads through views."""
+        graph = self.graph
+
+        def beneath(table: TableName) -> list[TableName]:
+            model = graph.names.model(table)
+            return graph.inputs(model) if model and model.kind == "view" else []
+
+        tables = {self.model.target, *reachable(graph.inputs(self.model), beneath)}
+        return WarehouseState(self.session, graph.hand_written, tables)
 
     @property
     def is_incremental(self) -> bool:

@@ -132,9 +132,7 @@ def _materialize(build: ModelBuild) -> None:
         report.checks[LATE_ROWS] = late_rows.check_periods(model, build.run, build.session, state)
     report.data_version = state.data_version
     if state.kind == "view":
-        report.data_version = (
-            WarehouseState(build.session, build.graph.hand_written).version(model.target) or report.load_id
-        )
+        report.data_version = build.warehouse_now().version(model.target) or report.load_id
     described = {column.name.lower(): column for column in build.graph.lineage.columns(model)}
     columns = [
         replace(described.get(name.lower(), ColumnInfo("", "")), name=name, type=type_)

@@ -76,7 +76,7 @@ def _personal_words(graph: Graph, table: TableName) -> set[str]:
     names = graph.names
     fields = [field for loader in names.loaders(table) for field in names.resources[loader].pii]
     words = {word for field in fields for word in plain_name(tuple(field.split("."))).split("__")}
-    for described in filter(None, [names.model(table), *(s for s in names.sources.values() if s.table == table)]):
+    for described in filter(None, [names.model(table), *names.sources_of(table)]):
         for name, column in described.columns.items():
             for labels in (column, column.get("config") or {}):
                 meta = labels.get("meta") or {}

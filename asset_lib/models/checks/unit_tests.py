@@ -79,11 +79,14 @@ def _differences_of(graph: Graph, model: Model, entry: Entry) -> list[str]:
 def unit_tests(graph: Graph) -> Iterator[tuple[Model, Entry]]:
     """Each enabled unit test, with its model."""
     yield from dataform_tests(graph)
-    names, seen = graph.names, set()
+    names, seen, by_name = graph.names, set(), dict[str, list[Model]]()
+    for model in dict.fromkeys(names.models.values()):
+        for spelling in {model.ref, model.dbt_name}:
+            by_name.setdefault(spelling, []).append(model)
     for item in yaml_items(graph, "unit_tests"):
         entry = item.entry.only(_KEYS, "a unit test", item.package.warn)
         name = entry.get("model")
-        models = [each for each in dict.fromkeys(names.models.values()) if name in (each.ref, each.dbt_name)]
+        models = by_name.get(str(name), [])
         if (name in names.disabled and not models) or not _is_enabled(graph, item):
             continue
         if not models:

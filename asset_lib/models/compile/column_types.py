@@ -112,7 +112,7 @@ def _model_shape(graph: Graph, model: Model, shapes: dict[TableName, Shape]) -> 
 
 def _table_shape(graph: Graph, table: TableName) -> Shape:
     names, columns = graph.names, dict[str, Origins]()
-    for source in (each for each in names.sources.values() if each.table == table):
+    for source in names.sources_of(table):
         columns |= _described(source.columns, names.dialect)
     if table.dataset == names.dataset and table.name in names.loaded:
         declared = names.loaded[table.name][0].columns

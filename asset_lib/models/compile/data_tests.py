@@ -62,7 +62,7 @@ def define_tests(definitions: Definitions) -> Iterator[DataTest]:
 def _tests_of(definitions: Definitions, owner: Model | Source) -> Iterator[DataTest]:
     assert owner.properties
     package = definitions.described_in[owner] if isinstance(owner, Model) else owner.package
-    folders = next((f for f, each in package.properties if each.place.path == owner.properties.place.path), ())
+    folders = definitions.folders.get((package, owner.properties.place.path), ())
     # Not `owner.columns`: a column that is listed twice has the tests of both entries.
     for entry in (owner.properties, *owner.properties.entries("columns")):
         tags = [*as_list(entry.get("tags")), *as_list(entry.child("config").get("tags"))]

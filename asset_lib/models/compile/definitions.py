@@ -35,6 +35,12 @@ class Definitions:
         """The package whose YAML describes each model, and so owns its tests."""
 
     @cached_property
+    def folders(self) -> dict[tuple[Package, object], Sequence[str]]:
+        """Those that each YAML file is in, by its path."""
+        packages = self.project.packages.values()
+        return {(each, entry.place.path): folders for each in packages for folders, entry in reversed(each.properties)}
+
+    @cached_property
     def replaced(self) -> dict[str, Macro]:
         """The project's overrides of the macros by which dbt builds."""
         return replaced_parts(self.project, self.names.dialect)
@@ -44,9 +50,11 @@ class Definitions:
         described = self._described()
         files = [(package, file) for package in self.project.packages.values() for file in files_of(package)]
         models = [self._model(package, file, described.get((package, file.name))) for package, file in files]
-        unused = []
+        unused, by_name = [], dict[str, list[int]]()
+        for place, (_, file) in enumerate(files):
+            by_name.setdefault(file.name, []).append(place)
         for (package, name), description in described.items():
-            places = [n for n, (_, file) in enumerate(files) if file.name == name]
+            places = by_name.get(name, [])
             enabled = [n for n in places if models[n]]
             if not places:
                 unused.append(description)

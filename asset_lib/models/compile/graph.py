@@ -21,7 +21,7 @@ from asset_lib.models.compile.sources import add_sources
 from asset_lib.models.compile.walk import reachable
 from asset_lib.models.project.config import Config, hooks
 from asset_lib.models.project.files import Code
-from asset_lib.models.project.nodes import CHECKS_ONLY, DataTest, Model, Node
+from asset_lib.models.project.nodes import CHECKS_ONLY, DataTest, Model, Node, Source
 from asset_lib.models.project.packages import Project
 from asset_lib.models.project.problems import Problems
 from asset_lib.models.project.settings import LATE_ROWS
@@ -133,8 +133,7 @@ class Graph:
         own = [str(test.subject)] if test.subject and str(test.subject) in self.needs else []
         steps = list(dict.fromkeys([*own, *self._writers(tables)])) or [self._add_step(test.name, "test", test).name]
         if len(tables) > 1:
-            before = set().union(*map(self.ancestors, steps))
-            owner = next(name for name in (steps if test.subject else reversed(steps)) if name not in before)
+            owner = next(name for name in (steps if test.subject else reversed(steps)) if self._can_follow(name, steps))
             self.needs[owner] += [name for name in steps if name != owner and name not in self.needs[owner]]
             steps = [owner]
         taken = {each.name for step in steps for each in self.tests.get(step, ())}
@@ -144,14 +143,24 @@ class Graph:
         for step in steps:
             self.tests.setdefault(step, []).append(test)
 
+    def _can_follow(self, step: str, others: Iterable[str]) -> bool:
+        return not any(step in self.ancestors(each) for each in others if each != step and each not in self.needs[step])
+
+    @cached_property
+    def _readers(self) -> dict[TableName, list[str]]:
+        found: dict[TableName, list[str]] = {}
+        for model in (each for each in self.ordered if each.kind != "ephemeral"):
+            for table in self.inputs(model):
+                found.setdefault(table, []).append(model.name)
+        return found
+
     def _source_step(self, table: TableName, test: DataTest) -> None:
         """A table made elsewhere gets a step for its tests, which its readers wait for."""
         if str(table) in self.steps:
             return
-        readers = [name for name, model in self.steps.items() if table in self.inputs(model)]
         step = self._add_step(str(table), "source", test)
         step.reads[table] = test.place
-        for name in readers:
+        for name in self._readers.get(table, ()):
             self.parents[name].append(step.name)
             self.needs[name].append(step.name)
 
@@ -189,8 +198,16 @@ class Graph:
         """A model's own tags, or for a loaded table those of its sources."""
         if step in self.steps and self.steps[step].kind != "source":
             return self.steps[step].tags
-        sources = [s for s in self.names.sources.values() if step in (str(s.table), *self.names.loaders(s.table))]
-        return tuple(dict.fromkeys(tag for source in sources for tag in source.config.get("tags", ())))
+        return tuple(dict.fromkeys(tag for each in self._sources.get(step, ()) for tag in each.config.get("tags", ())))
+
+    @cached_property
+    def _sources(self) -> dict[str, list[Source]]:
+        """By the steps that load or test them."""
+        found: dict[str, list[Source]] = {}
+        for source in self.names.sources.values():
+            for step in (str(source.table), *self.names.loaders(source.table)):
+                found.setdefault(step, []).append(source)
+        return found
 
     @cached_property
     def lineage(self) -> Lineage:
@@ -218,7 +235,7 @@ class Graph:
             for test in self.tests.get(step.name, ())
         ]
         tables, description = list(step.tables), step.description
-        for source in self.names.sources.values() if step.kind == "resource" else ():
+        for source in self._sources.get(step.name, ()) if step.kind == "resource" else ():
             for place, table in enumerate(tables):
                 if (table.dataset, table.name) == source.table:
                     texts = {name: entry["description"] for name, entry in source.columns.items()}

@@ -111,8 +111,7 @@ class Nodes:
 
     def owner(self, table: TableName | None) -> Model | Source | None:
         """The model or source of a table."""
-        sources = (each for each in self._names.sources.values() if each.table == table)
-        return (table and self._names.model(table)) or next(sources, None)
+        return (self._names.model(table) or next(iter(self._names.sources_of(table)), None)) if table else None
 
     def _test_metadata(self, test: DataTest) -> dict[str, Any]:
         namespace, _, name = str(test.generic).rpartition(".")
