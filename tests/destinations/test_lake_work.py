@@ -14,6 +14,8 @@ from tests.destinations.lakes import FORMATS, LAKES, MERGE, folder, live_files, 
 from tests.destinations.test_iceberg_settings import table
 from tests.destinations.test_lake_commits import note
 
+pytestmark = pytest.mark.slow
+
 
 def calls(monkeypatch, owner, name):
     """The arguments of each call from now on."""
