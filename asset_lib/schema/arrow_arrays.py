@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from asset_lib.errors import DataError
 
+_FEW = 1000
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _TEXT, _INSTANT = pa.string(), pa.timestamp("us", "UTC")
 _NUMBERS = {pa.int64(): "q", pa.float64(): "d", pa.bool_(): "b"}
@@ -23,10 +24,11 @@ _MOST_TEXT_BYTES = 2**31 - 1
 
 def array_of(values: Sequence[Any], arrow: pa.DataType) -> pa.Array:
     """The values must be None or of the Python type that matches `arrow`."""
-    if is_simple := arrow == _TEXT or arrow in _NUMBERS:
-        with suppress(TypeError, struct.error):  # at a null. With none, this is also quicker than Arrow
+    is_simple, has_pandas = arrow == _TEXT or arrow in _NUMBERS, "pandas" in sys.modules
+    if is_simple and (len(values) <= _FEW or not has_pandas):  # for few values, this is also the quicker way
+        with suppress(TypeError, struct.error):  # at a null
             return pa.Array.from_buffers(arrow, len(values), [None, *_packed(values, arrow)])
-    if "pandas" in sys.modules or not (is_simple or arrow == _INSTANT):
+    if has_pandas or not (is_simple or arrow == _INSTANT):
         return pa.array(values, arrow)
     return from_buffers(values, arrow)
 
