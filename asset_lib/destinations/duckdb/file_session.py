@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from asset_lib.destinations.duckdb import version_1
-from asset_lib.destinations.duckdb.session import FEW_ROWS, DuckDBSession
+from asset_lib.destinations.duckdb.session import DuckDBSession
+from asset_lib.destinations.duckdb.stream import fits_row_group, in_row_groups
 from asset_lib.destinations.interruption import interruptibly
 from asset_lib.destinations.statements import Pending, Rows
 from asset_lib.destinations.table_access import SCRATCH
@@ -17,6 +18,7 @@ from asset_lib.schema.naming import OUR_PREFIX
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+FEW_ROWS = 1000
 T = TypeVar("T")
 _Rows = list[tuple[Any, ...]]
 _CHANGES_ROWS = ("insert ", "delete ")
@@ -266,9 +268,21 @@ class FileSession(DuckDBSession):
 
     def append(self, table: str, rows: Rows) -> None:
         if not rows.records or len(rows.records) > _MOST_RECORDS_AS_PARAMETERS:
-            return super().append(table, rows)
+            sent = rows if fits_row_group(rows) else Rows(rows.columns, lambda: in_row_groups(rows.batches()))
+            self.modify(f"insert into {self.table(table)} by name select * from {self.stage(sent)}")
+            return
         self._before_writing(table)
         places = ", ".join([f"({', '.join('?' * len(rows.columns))})"] * len(rows.records))
         statement = f"insert into {self.table(table)} ({self.column_list(rows.columns)}) values {places}"
         self.connection.execute(statement, [record.get(name) for record in rows.records for name in rows.columns])
-        return None
+
+    def append_all(self, tables: Mapping[str, Rows]) -> None:
+        # Threads could not share one row group: they would each store a part, for one of them to copy.
+        small = {name: rows for name, rows in tables.items() if fits_row_group(rows)}
+        if sum(rows.count or 0 for rows in small.values()) > FEW_ROWS:
+            threads = self.value("select current_setting('threads')")
+            self.execute("set threads = 1")
+            super().append_all(small)
+            self.execute(f"set threads = {threads}")
+            tables = {name: rows for name, rows in tables.items() if name not in small}
+        super().append_all(tables)
