@@ -33,7 +33,8 @@ class InputCopy:
         kept = list(dict.fromkeys([*kept, ID])) if by_id else kept
         self._columns = [*kept, "_al_sum", "_al_bucket"]
         self._identity = checksums.of_row({name: used[name] for name in ([ID] if by_id else kept)})
-        self._identity_bucket = self._bucket if by_id else f"mod({self._identity}, {_BUCKETS})"
+        # In the input, and in the copy.
+        self._identity_buckets = (self._bucket, "_al_bucket") if by_id else (f"mod({self._identity}, {_BUCKETS})",) * 2
         items = [*map(session.quote, kept), f"{checksum} as _al_sum", f"{self._bucket} as _al_bucket"]
         self._input, self._copy = session.at(table.dataset).table(table.name), session.table(name)
         self._rows = f"select {', '.join(items)} from {self._input} _al_rows"
@@ -71,18 +72,19 @@ class InputCopy:
 
     def _written_or_lost(self, written: str) -> str | None:
         """The input's other rows are in the copy as they are. `None` if it cannot tell them from the lost ones."""
-        session, bucket, others = self._session, self._identity_bucket, f"{self._input} where not ({written})"
+        session, others = self._session, f"{self._input} where not ({written})"
+        bucket, copied = self._identity_buckets
         counts = (
-            f"select {bucket} as bucket, count(*) as n from {self._copy} group by 1 "
+            f"select {copied} as bucket, count(*) as n from {self._copy} group by 1 "
             f"union all select {bucket}, -count(*) from {others} group by 1"
         )
         buckets = session.scratch(f"select bucket, sum(n) as lost from ({counts}) u group by 1 having sum(n) <> 0")
         lost = int(session.value(f"select coalesce(sum(abs(lost)), 0) from {buckets}"))
         if is_many(session, lost, self._copy):
             return None
-        differing = f"{bucket} in (select bucket from {buckets})"
-        remaining = f"select {self._identity} as identity from {others} and {differing}"
-        gone = f"{differing} and not exists (select 1 from ({remaining}) r where r.identity = {self._identity})"
+        differing = f"in (select bucket from {buckets})"
+        remaining = f"select {self._identity} from {others} and {bucket} {differing}"
+        gone = f"{copied} {differing} and {self._identity} not in ({remaining})"
         both = self._signed(written, gone if lost else "false")
         # A lost row is missed if a remaining one has its identity.
         return both if lost == session.value(f"select count(*) from {both} where _al_sign = -1") else None
