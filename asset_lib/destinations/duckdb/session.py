@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from asset_lib.destinations.duckdb import version_1
 from asset_lib.destinations.duckdb.dialect import DuckDBDialect
 from asset_lib.destinations.duckdb.query import check_reads_only, only_select
-from asset_lib.destinations.duckdb.stream import ROW_GROUP_ROWS, Stream, in_row_groups
+from asset_lib.destinations.duckdb.stream import Stream
 from asset_lib.destinations.interruption import interruptibly
 from asset_lib.destinations.session import Session
 from asset_lib.destinations.statements import Rows
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from duckdb import DuckDBPyConnection
 
-FEW_ROWS = 1000
 T = TypeVar("T")
 
 
@@ -62,16 +61,6 @@ class DuckDBSession(DuckDBDialect, Session):
         name = self.scratch_name()
         self.connection.register(name, Stream(rows))
         return name
-
-    def append(self, table: str, rows: Rows) -> None:
-        if rows.count is None or not FEW_ROWS < rows.count <= ROW_GROUP_ROWS:
-            super().append(table, Rows(rows.columns, lambda: in_row_groups(rows.batches())))
-            return
-        # Threads could not share one row group: they would each store a part, for one of them to copy.
-        threads = self.value("select current_setting('threads')")
-        self.execute("set threads = 1")
-        super().append(table, rows)
-        self.execute(f"set threads = {threads}")
 
     def convert_column(self, table: str, column: str, type_: str) -> None:
         # ALTER casts deleted rows too, so only the live ones are held to a strict cast.
