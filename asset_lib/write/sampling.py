@@ -12,6 +12,7 @@ from asset_lib.write.equality import keyed, on_key, same_values
 from asset_lib.write.target import Write
 
 _FEWEST_ROWS, _MOST_ROWS, _ONE_IN, _MOST_BYTES = 16, 256, 32, 1 << 20
+_MOST_COLUMNS = 100  # with more, planning the sample's select costs what it saves
 _BULKY = ("text", "json", "binary")
 
 
@@ -22,11 +23,11 @@ class Comparison(NamedTuple):
 
 
 def plan_comparison(write: Write, source: Rows, free: list[str]) -> Comparison:
-    """The `free` columns are read in any case."""
+    """The `free` columns are read in any case. Where nothing is learnt, the bulky ones are left until last."""
     root = write.root
     light = [name for name in root.compared if root.columns[name] not in _BULKY or name in free]
     size = min(root.count // _ONE_IN, _MOST_ROWS)
-    if size < _FEWEST_ROWS:
+    if size < _FEWEST_ROWS or len(root.compared) > _MOST_COLUMNS:
         return Comparison(light)
     names = list(dict.fromkeys([*light, *root.compared]))
     sample = next(resized(source.narrowed(root.columns).batches(), size, _MOST_BYTES))

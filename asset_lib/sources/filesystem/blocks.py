@@ -17,6 +17,7 @@ T = TypeVar("T")
 BLOCK_BYTES = 4 << 20
 MAX_RECORD_BYTES = 32 << 20
 _MOST_THREADS = 8
+_WAITING_JOBS = 4  # so that the threads have work while the caller uses a result
 
 
 def line_blocks(stream: IO[bytes], name: str, start: bytes = b"") -> Iterator[bytes]:
@@ -58,7 +59,7 @@ def in_threads(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
     with ThreadPoolExecutor(threads, "asset-lib-files") as pool:
         for job in chain(first, jobs):
             running.append(pool.submit(job))
-            if len(running) > threads:
+            if len(running) > threads + _WAITING_JOBS:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
