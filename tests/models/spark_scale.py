@@ -22,7 +22,7 @@ from asset_lib.testing.warehouse import Warehouse, day
 from tests.models.folder import Folder, configured, loaded
 from tests.models.spark_server import running_apache_spark, running_sail
 
-ROW_BYTES = 1024
+ROW_BYTES = 4096
 # The cap also counts what is reserved and never used: these libraries' arenas, and each thread's stack.
 SMALL_RESERVES = {"OPENBLAS_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system", "MALLOC_ARENA_MAX": "2"}
 # A row for each pair of numbers. In the second edition, every other row has another text.
@@ -88,8 +88,9 @@ def show(root, address, lake, megabytes, times, models):
     if "whole" in models:
         done = capped(megabytes, str(folder.path), url, side, "in_memory", 0)
         assert done.returncode, "The cap is not enforced."
-        assert re.search("(?i)memory|alloc", done.stderr.splitlines()[-1]), done.stderr
-        print(f"Reading it into memory fails under that cap: {done.stderr.splitlines()[-1][:160]}")
+        failure = re.search("(Out of Memory|MemoryError).*", done.stderr)
+        assert failure, done.stderr
+        print(f"Reading it into memory fails under that cap: {failure[0]}")
 
 
 def main():
@@ -110,7 +111,11 @@ def main():
     models = given.models or [name for name in MODELS if (given.lake, name) != ("parquet", "merged")]
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
-        server = running_apache_spark(root, given.apache) if given.apache else running_sail(root, "local-cluster")
+        server = (
+            running_apache_spark(root, given.apache, "-XX:+UseParallelGC")
+            if given.apache
+            else running_sail(root, "local-cluster")
+        )
         with server as address:
             show(root, address, given.lake, given.cap, given.times, models)
 

@@ -34,8 +34,8 @@ def running_sail(folder, mode="local"):
     return _running(folder, port, [sys.executable, "-c", _SAIL, port], {**_SAIL_SETTINGS, "SAIL_MODE": mode})
 
 
-def running_apache_spark(folder, environment):
-    """`environment` is a virtual environment that has pyspark."""
+def running_apache_spark(folder, environment, java_options="-XX:TieredStopAtLevel=1"):
+    """`environment` is a virtual environment that has pyspark. The default options suit small jobs."""
     port, (home,) = free_port(), Path(environment).resolve().glob("lib/*/site-packages/pyspark")
     settings = {
         "spark.connect.grpc.binding.address": "127.0.0.1",
@@ -45,7 +45,7 @@ def running_apache_spark(folder, environment):
         "spark.sql.shuffle.partitions": 2,
     }
     command = [
-        *(home / "bin" / "spark-submit", "--master", "local[2]", "--driver-java-options", "-XX:TieredStopAtLevel=1"),
+        *(home / "bin" / "spark-submit", "--master", "local[2]", "--driver-java-options", java_options),
         *(f"--conf={name}={value}" for name, value in settings.items()),
         *("--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"),
     ]

@@ -50,6 +50,7 @@ EXPRESSIONS = [
     *("round(avg(d / 3) over (), 9)", "(extract(epoch from ts)) * 3 + 1", "(n / 2) * 3 + 1", "(1 + d) * 3 + 1"),
     *("(n * 1.5) * 3 + 1", "coalesce(null, d, n) * 3 + 1", "(case when n > 2 then 1 else x end) * 3 + 1"),
     *("(greatest(1, x)) * 3", "(if(n > 2, 1, d)) * 3", "(n % 2.5) * 3", "(lag(n, 1, 0) over (order by id)) * 3"),
+    *("length(ts::text) = 10", "length(dt::text) = 10"),
     *("ts + interval 1 day", "current_date > dt", "current_timestamp > ts + interval 100 year"),
     *(f"{each} over ()" for each in ("count(n)", "sum(n)", "avg(n)", "min(s)", "max(ts)", "bool_and(n > 0)")),
     *(f"{each} over (order by n)" for each in ("row_number()", "rank()", "dense_rank()", "bool_or(n > 0)")),

@@ -1,5 +1,6 @@
 """Spark writes a model's files, and the worker commits them. The server is Sail's cluster, or as in test_spark.py."""
 
+import os
 import shutil
 import sys
 from datetime import UTC, date, datetime, time, timedelta
@@ -82,6 +83,7 @@ MODELS = {
     "updated": configured(ALL, **KEYED, incremental_strategy="merge", merge_update_columns=["v"]),
     "history": configured(ALL, materialized="scd2", unique_key="id", version="ts"),
 }
+in_full = pytest.mark.skipif(os.environ.get("SPARK") != "full", reason="set SPARK=full, as make check-spark does")
 RUNS = [
     (day(1), day(4), [(1, 1, "a", day(1)), (2, 5, "b", day(2)), (3, 1, None, day(3)), (4, 1, "d", day(3))]),
     # A row that stays, one of a lower version, one that moves to a later window, and a new one.
@@ -93,9 +95,10 @@ RUNS = [
 @pytest.mark.parametrize(
     ("kind", "names"),
     [
-        ("delta", ["merged", "versions", "groups", "latest", "updated", "history"]),
-        ("iceberg", ["windows", "merged"]),
-        ("parquet", ["windows", "whole", "appended"]),
+        ("delta", ["latest"]),
+        ("parquet", ["windows", "whole"]),
+        pytest.param("delta", ["merged", "versions", "groups", "updated", "history"], marks=in_full),
+        pytest.param("iceberg", ["windows", "merged", "appended"], marks=in_full),
     ],
 )
 def test_each_kind_of_model_gets_the_rows_and_counts_that_it_gets_without_spark(kind, names, on_spark, lake, duck):
@@ -127,7 +130,7 @@ TYPED = {
 }
 
 
-@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+@pytest.mark.parametrize("kind", [pytest.param("delta", marks=in_full), "iceberg"])
 def test_other_engines_find_the_types_statistics_and_field_ids(kind, on_spark, lake):
     rows = loaded("t", TYPED, {"id": 2}, columns={"doc": "json"})
     select = (
@@ -274,6 +277,16 @@ def test_the_files_of_a_killed_build_are_removed_unless_it_had_committed(kind, c
     folder.run(rows, select="m")
     assert folder.rows("m") == [(1,), (2,)]
     assert (set(lake.glob("raw/**/*-spark-*.parquet")), leftovers(lake)) == (set(stored_files(folder, "m")), [])
+
+
+def test_spark_merges_its_own_small_files(on_spark, monkeypatch):
+    monkeypatch.setattr("asset_lib.destinations.lake.commit._FILES_TO_MERGE", 2)
+    monkeypatch.setattr("asset_lib.destinations.lake.spark_session._FILE_BYTES", 400)
+    folder = on_spark("iceberg").write(m=configured("select id from t", materialized="incremental"))
+    for number in (1, 2):
+        folder.run(source((number, 1, "a", day(1))))
+    assert (folder.rows("m"), written_by_spark(folder, "m")) == ([(1,), (2,)], True)
+    assert len({path.name.split("-")[1] for path in stored_files(folder, "m")}) == 1  # all are of one record
 
 
 def test_an_undone_load_leaves_the_model(on_spark):

@@ -52,7 +52,6 @@ class Spark:
         with self._translating():
             self._spark = SparkSession(store.address.options["spark"])
             self._spark.client.set_retry_policies([DefaultPolicy(max_retries=_RETRIES)])
-        self._is_configured = False
 
     def close(self) -> None:
         with suppress(DestinationError), self._translating():
@@ -101,9 +100,8 @@ class Spark:
 
         try:
             with self._translating():
-                for name, value in () if self._is_configured else _SETTINGS.items():
+                for name, value in _SETTINGS.items():  # each time, since Sail forgets a session that has been idle
                     self._spark.conf.set(name, value)
-                self._is_configured = True
                 result = interruptibly(job, cancel)
         except DestinationError:
             self._require_inputs()

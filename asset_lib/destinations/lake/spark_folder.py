@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import count
 
 from asset_lib.destinations.lake.dataset import Dataset
-from asset_lib.destinations.lake.log import FellBehind, file_prefix
+from asset_lib.destinations.lake.log import KEPT, FellBehind, file_prefix
 from asset_lib.destinations.lake.record import Record
 from asset_lib.destinations.lake.tables import LOG_FOLDER, DataFile
 from asset_lib.errors import DestinationError
@@ -73,6 +73,8 @@ class SparkFolder:
         folders, log = list(table_folders), self._dataset.log
         for match in filter(None, map(_NAME.fullmatch, self._store.names(self._root))):
             name, number, owner = match[0], int(match[1]), match[2]
+            if owner != self._owner and number + KEPT > self._dataset.record.number:
+                continue
             try:
                 later = log.after(Record(number - 1))
             except FellBehind:

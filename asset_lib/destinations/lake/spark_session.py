@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import sqlglot
 from sqlglot import exp
 
-from asset_lib.destinations.lake.dataset import Dataset
+from asset_lib.destinations.lake.dataset import Dataset, is_private
 from asset_lib.destinations.lake.files import FILE
 from asset_lib.destinations.lake.model_session import ModelSession
 from asset_lib.destinations.lake.session import OpenTable
@@ -123,7 +123,7 @@ class SparkLakeSession(ModelSession):
     def delete(self, table: str, where: str) -> int:
         opened, alias = self.open(table), self.quote(table)
         builds_on_spark = self._server or any(isinstance(rows, Query) for rows in self._rows.values())
-        if not builds_on_spark or opened.definition.shared or not opened.files or where == "true":
+        if not builds_on_spark or is_private(table) or not opened.files or where == "true":
             return super().delete(table, where)
 
         def counts(files: Sequence[DataFile], condition: str) -> dict[DataFile, int]:

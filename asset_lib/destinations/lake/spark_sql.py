@@ -59,6 +59,8 @@ def translate(
         for node in reversed(list(filter(_is_epoch, tree.walk()))):
             _convert(node, "double")  # sqlglot takes it for an integer
         tree = annotate_types(tree, schema=known, dialect="duckdb")
+        for node in list(filter(_asks_if_time_is_date, tree.walk())):
+            node.replace(exp.false())
         for node in reversed(list(tree.walk())):
             if isinstance(node, exp.Table) and node.db:
                 node.set("this", exp.to_identifier(names.get((node.db, node.name), node.name)))
@@ -97,6 +99,14 @@ def _check(node: exp.Expr) -> None:
 
 def _is_epoch(node: exp.Expr) -> bool:
     return isinstance(node, exp.TimeToUnix) or (isinstance(node, exp.Extract) and node.name.lower() == "epoch")
+
+
+def _asks_if_time_is_date(node: exp.Expr) -> bool:
+    """`length(cast(a_time as text)) = 10`, as `in_window` has it for a window with a time zone."""
+    if not (isinstance(node, exp.EQ) and isinstance(node.this, exp.Length) and node.expression.sql() == "10"):
+        return False
+    text = node.this.this
+    return isinstance(text, exp.Cast) and text.to.is_type(*_TEXTS) and text.this.is_type(*_TIMES)
 
 
 def _call(name: str, *arguments: exp.Expr) -> exp.Expr:
@@ -170,7 +180,7 @@ def _ours(node: exp.Expr) -> exp.Expr:
     if isinstance(node, exp.Cast):
         if _is_digest(node.parent):
             return node
-        if node.this.type == node.to:
+        if isinstance(node.this.unnest(), exp.Column) and node.this.type == node.to:
             return exp.paren(node.this)
         if node.to.is_type(*_WHOLE) and not node.to.is_type(_Type.SMALLINT, _Type.INT, _Type.BIGINT):
             raise _refusal(node)

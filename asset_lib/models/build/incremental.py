@@ -37,6 +37,7 @@ def incremental(build: ModelBuild) -> None:
         replace_table(build, f"select * from {rows} where false")
     default, scope = "ignore" if build.model.project.root.is_dbt else "append_new_columns", ""
     write = staged_write(build, rows, config.get("on_schema_change", default))
+    write.empty = bool(starts_empty)
     if build.window:
         scope = window_condition(session, build.model, write.root.columns, build.window)
         session.index(build.name, [window_column(build.model, write.root.columns)])
