@@ -255,7 +255,9 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize(("kind", "committed"), [("delta", False), ("parquet", False), ("iceberg", True)])
+@pytest.mark.parametrize(
+    ("kind", "committed"), [("delta", False), pytest.param("parquet", False, marks=in_full), ("iceberg", True)]
+)
 def test_the_files_of_a_killed_build_are_removed_unless_it_had_committed(kind, committed, on_spark, lake, monkeypatch):
     folder = on_spark(kind).write(m=configured("select id from t", materialized="incremental"))
     folder.run(source((1, 1, "a", day(1))))
@@ -279,6 +281,7 @@ def test_the_files_of_a_killed_build_are_removed_unless_it_had_committed(kind, c
     assert (set(lake.glob("raw/**/*-spark-*.parquet")), leftovers(lake)) == (set(stored_files(folder, "m")), [])
 
 
+@in_full
 def test_spark_merges_its_own_small_files(on_spark, monkeypatch):
     monkeypatch.setattr("asset_lib.destinations.lake.commit._FILES_TO_MERGE", 2)
     monkeypatch.setattr("asset_lib.destinations.lake.spark_session._FILE_BYTES", 400)
@@ -289,6 +292,7 @@ def test_spark_merges_its_own_small_files(on_spark, monkeypatch):
     assert len({path.name.split("-")[1] for path in stored_files(folder, "m")}) == 1  # all are of one record
 
 
+@in_full
 def test_an_undone_load_leaves_the_model(on_spark):
     folder = on_spark().write(m=configured(ALL, **KEYED))
     folder.run(source((1, 1, "a", day(1)), write_disposition="append"))

@@ -60,7 +60,7 @@ def translate(
             _convert(node, "double")  # sqlglot takes it for an integer
         tree = annotate_types(tree, schema=known, dialect="duckdb")
         for node in list(filter(_asks_if_time_is_date, tree.walk())):
-            node.replace(exp.false())
+            node.replace(exp.paren(node.this.this.this.neq(node.this.this.this)))  # false, or null for a null
         for node in reversed(list(tree.walk())):
             if isinstance(node, exp.Table) and node.db:
                 node.set("this", exp.to_identifier(names.get((node.db, node.name), node.name)))
