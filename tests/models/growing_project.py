@@ -1,6 +1,5 @@
 """A dbt project of any size, with a bit of all that large ones have, and a count of the work that it takes."""
 
-import re
 import sys
 import threading
 from collections import Counter
@@ -9,11 +8,9 @@ from pathlib import Path
 from tests.models.folder import configured
 
 SIZES = (2, 4, 6)
-_BY_THE_CLOCK = re.compile(r"duckdb/|interruption|workers|scheduler|pool|connection")
-"""These reopen the file, wait or poll, as time passes."""
-_OURS = tuple(
-    f"{Path(__file__).parents[2]}/{each}/" for each in ("asset_lib", "dagster_integration", "airflow_provider")
-)
+# Not the destinations, which reopen and poll as time passes.
+_COUNTED = ("asset_lib/models", "asset_lib/pipeline", "asset_lib/state", "dagster_integration", "airflow_provider")
+_OURS = tuple(f"{Path(__file__).parents[2]}/{each}/" for each in _COUNTED)
 
 
 def write_groups(folder, groups):
@@ -57,11 +54,7 @@ def lines_run(work):
         return line
 
     def call(frame, *_):
-        return (
-            line
-            if frame.f_code.co_filename.startswith(_OURS) and not _BY_THE_CLOCK.search(frame.f_code.co_filename)
-            else None
-        )
+        return line if frame.f_code.co_filename.startswith(_OURS) else None
 
     earlier = sys.gettrace(), threading.gettrace()
     sys.settrace(call), threading.settrace(call)

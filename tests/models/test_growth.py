@@ -27,8 +27,7 @@ def test_building_and_building_again(each):
     for groups, folder in projects(each):
         for n in range(groups):
             folder.execute(f"create table $.t_{n} as select 1 as id, 1 as n")
-        pipeline = folder.pipeline()
+        pipeline = folder.pipeline(threads=1)  # since a race adds retries
         runs.append([lines_run(pipeline.run), lines_run(pipeline.run)])
     for counts in zip(*runs[1:], strict=True):
-        # Each transaction on a server still lists the dataset's tables.
-        assert not [line for line in faster_than_linear(*counts).items() if "server/session.py" not in line[0]]
+        assert not faster_than_linear(*counts)
