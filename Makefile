@@ -68,7 +68,7 @@ bench: $(INSTALLED) .venv-peers/.installed
 
 .PHONY: check-spark check-spark-scale
 check-spark: $(INSTALLED) .venv-spark/.installed
-	APACHE_SPARK=.venv-spark $(BIN)/pytest tests/models/test_spark.py tests/models/test_spark_writes.py -k "not sail_cluster"
+	SPARK=full APACHE_SPARK=.venv-spark $(BIN)/pytest tests/models/test_spark.py tests/models/test_spark_writes.py -k "not sail_cluster"
 
 check-spark-scale: $(INSTALLED) .venv-spark/.installed
 	$(BIN)/python -m tests.models.spark_scale $(ARGS)
