@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cached_property
+from hashlib import md5
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
@@ -105,9 +106,11 @@ def changes(stored: int, fields: records.Record) -> Iterator[records.Record]:
     return ({**block[n % _BLOCK], "id": n, **fields} for n in range(0, stored, stored // 1000)[:1000])
 
 
-def revised_text(rows: int, first: int) -> pa.Table:
+def revised_text(rows: int, first: int, key: str) -> pa.Table:
     """Rows from id `first` on. Unless that is 0, every second one has another status than in `flat_tables`."""
     table = pa.concat_tables(flat_tables(first + rows, typed=True))[first:]
+    if key != "id":
+        table = table.append_column(key, [[md5(b"%d" % n).hexdigest() for n in range(first, first + rows)]])
     status = pc.if_else(pc.equal(pc.bit_wise_and(table["id"], 1), 1), "changed", table["status"])
     return table.set_column(table.column_names.index("status"), "status", status) if first else table
 

@@ -57,15 +57,20 @@ def _dicts(size: Size) -> list[Workload]:
 def _text_merges(size: Size) -> list[Workload]:
     """Arrow input, so that dlt has nothing to normalize and the merge itself is compared."""
 
-    def second(engine: str, rows: int) -> Workload:
+    def second(engine: str, rows: int, key: str = "id") -> Workload:
         def job(first: int) -> Job:
-            return lambda inputs: {"table": inputs.arrow(str(first), revised_text(size(rows), first)), "merge": True}
+            return lambda inputs: {"table": inputs.arrow(str(first), revised_text(size(rows), first, key)), "key": key}
 
-        title, name = f"{rows:,} Arrow rows → {engine}, second merge, of text only", engine.lower()
-        return Workload(f"text-{name}", title, "arrow", job(size(rows // 3)), (OURS, TUNED), 1.5, name, earlier=job(0))
+        title, to = f"{rows:,} Arrow rows → {engine}, second merge, of text only", engine.lower()
+        return Workload(f"text-{to}", title, "arrow", job(size(rows // 3)), (OURS, TUNED), 1.5, to, earlier=job(0))
 
-    # dlt merges into Iceberg 1,000 rows at a time, so a million would take it hours.
-    return [second("DuckDB", 10**6), second("Postgres", 10**6), second("Delta", 10**6), second("Iceberg", 15_000)]
+    return [
+        second("DuckDB", 10**6),
+        second("Postgres", 10**6),
+        replace(second("Postgres", 10**6, "token"), name="random-keys", title="The same, by random text keys"),
+        second("Delta", 10**6),
+        second("Iceberg", 15_000),  # dlt merges into Iceberg 1,000 rows at a time, which is slow
+    ]
 
 
 def _files(size: Size) -> list[Workload]:

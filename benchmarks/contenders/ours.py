@@ -43,8 +43,12 @@ def streamed(shape: str, count: int, to: str) -> None:
     dicts(([{**row, "id": row["id"] + n} for row in page] for n in range(0, count, 1000)), to, count)
 
 
-def arrow(table: Any, to: str, merge: bool = False) -> None:
-    _run(al.resource(table, name="items", **(MERGE if merge else {})), to, None if merge else len(table))
+def arrow(table: Any, to: str, key: str | None = None) -> None:
+    _run(
+        al.resource(table, name="items", **(MERGE | {"primary_key": key} if key else {})),
+        to,
+        None if key else len(table),
+    )
 
 
 def append_with_children(count: int, to: str, repeated: bool) -> None:

@@ -55,8 +55,8 @@ def dicts(pages: Any, to: str, tuned: bool = False) -> None:
     )
 
 
-def arrow(table: Any, to: str, tuned: bool, merge: bool) -> None:
-    _run(dlt.resource(table.to_batches(), name="items", **DISTINCT), to, tuned, 500_000)
+def arrow(table: Any, to: str, tuned: bool, key: str) -> None:
+    _run(dlt.resource(table.to_batches(), name="items", **DISTINCT | {"primary_key": key}), to, tuned, 500_000)
 
 
 def file(path: str, to: str, merge: bool = False, **options: Any) -> None:
