@@ -154,6 +154,13 @@ def test_a_lost_row_that_looks_like_another(marked):
     assert_equal_to_select(marked, "above", "select g, sum(n) from m group by g")
 
 
+def test_a_new_row_that_looks_like_another(marked):
+    marked.write(above=view("select g, count(*) as c from m group by g")).run(merged())
+    marked.run(merged(row(20, "b", 0)))
+    marked.run(merged({"id": 20, "gone": True}))
+    assert marked.rows("above") == [("a", 10), ("b", 1)]
+
+
 def test_a_refresh_that_fails_keeps_the_marks(marked, scans, monkeypatch):
     refresh = materialized._Plan.refresh
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):

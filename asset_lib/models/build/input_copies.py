@@ -58,7 +58,8 @@ class InputCopy:
         count = session.value(f"select count(*) from {changed}")
         if is_many(session, count // 2, self._copy):
             raise Recompute(f"many rows of {self.table} changed")
-        session.delete(self.name, f"_al_sum in (select _al_sum from {changed})")
+        # A new row may equal one that stays, and that is not among these.
+        session.delete(self.name, f"_al_sum in (select _al_sum from {changed} where _al_sign = -1)")
         session.insert(self.name, self._columns, f"select {listed} from {changed} where _al_sign = 1")
         return changed, count
 
