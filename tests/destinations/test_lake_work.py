@@ -2,6 +2,7 @@
 
 import random
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pyiceberg.table
 import pytest
@@ -125,3 +126,11 @@ def test_a_merge_rewrites_its_partitions_in_one_statement_and_keeps_their_files_
     assert sorted((row["id"], row.get("part"), row["text"]) for row in outside(db)) == expected
     files = [pq.ParquetFile(path).read().to_pydict() for path in live_files(db)]
     assert [len({n < 30 for n in each["id"]}) for each in files if "old" in each["text"]] == [1] * 6
+
+
+@on("parquet")
+def test_a_column_of_many_repeated_values_keeps_its_dictionary(db):
+    db.load(pa.table({"customer": [f"customer {n % 15_000}" for n in range(120_000)]}))
+    (group,) = (pq.read_metadata(path).row_group(0) for path in folder(db).glob("*.parquet"))
+    (column,) = (each for each in group.to_dict()["columns"] if each["path_in_schema"] == "customer")
+    assert column["has_dictionary_page"]

@@ -18,8 +18,6 @@ FILE, ROW = "_al_file", "_al_row"
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _PERIODS = {"year": "%Y", "month": "%Y-%m", "day": "%Y-%m-%d"}
 _COPY = "format parquet, row_group_size_bytes '16MB', overwrite_or_ignore, return_stats"
-# A column of many values fills a dictionary in each row group, only to drop it. A small one stays in the CPU's cache.
-_DICTIONARY_VALUES = 8192
 # To a stand-in type and back, where a cast will not do.
 _CONVERSIONS = {"interval": ("epoch_us({})", "to_microseconds({})")}
 
@@ -99,8 +97,8 @@ class ParquetFiles:
         options = f"{_COPY}, filename_pattern '{prefix}-{{i}}'"
         if not (keys and version_1.is_installed()):  # 1.x cannot split a partition's rows by size
             options += ", file_size_bytes '128MB'"
-        signless = "double" in definition.columns.values() and version_1.is_installed()  # takes -0.0 for 0.0
-        options += f", dictionary_size_limit {0 if signless else _DICTIONARY_VALUES}"
+        if "double" in definition.columns.values() and version_1.is_installed():
+            options += ", dictionary_size_limit 0"  # its dictionaries take -0.0 for 0.0
         if keys:
             options += f", partition_by ({self.session.column_list(keys)})"
         if definition.field_ids:
