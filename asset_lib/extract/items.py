@@ -104,9 +104,10 @@ class Chunker:
         """Sets the number of rows in later chunks from the bytes that these rows took."""
         self._rows = max(1, min(_MOST_ROWS, _TARGET_BYTES * rows // max(nbytes, 1)))
 
-    def chunks(self, data: Any) -> Generator[Chunk | Marker]:
+    def chunks(self, data: Any, *, borrow: bool = False) -> Generator[Chunk | Marker]:
+        """With `borrow`, Arrow tables are not copied, so whatever made them must not run again before the commit."""
         tables = data if type(data) is list else [data]
-        is_arrow = all(isinstance(each, pa.Table | pa.RecordBatch) for each in tables)
+        is_arrow = borrow and all(isinstance(each, pa.Table | pa.RecordBatch) for each in tables)
         items = lent_chunks(tables) if is_arrow else each_item(data)
         try:
             if self.cut_short:

@@ -128,7 +128,7 @@ class Attempt:
                 destination.check_receiver(dataset, work.owner, resource.table, ctx, overwrite=self._overwrites)
             self._make_way()
             try:
-                with closing(chunker.chunks(resource.read(ctx))) as items:
+                with closing(chunker.chunks(resource.read(ctx), borrow=True)) as items:
                     for item in items:
                         if isinstance(item, Checkpoint):
                             if checkpoints:

@@ -4,7 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import asset_lib as al
 from asset_lib.extract import spool
+from asset_lib.sources.dependent import dependent
 
 
 @pytest.fixture
@@ -32,4 +34,17 @@ def test_they_load_as_yielded_ones_do_with_no_spill(duck, spilled, form):
 
 def test_columns_that_had_to_be_converted_still_count(duck, spilled):
     duck.load(table(pa.int8()))
+    assert spilled
+
+
+def test_a_dependent_may_fill_its_buffer_again_for_each_parent_and_its_rows_spill(duck, spilled):
+    buffer = np.zeros(5000, np.int64)
+
+    def children(parent):
+        buffer[:] = parent["id"]
+        return pa.table({"n": buffer})
+
+    parents = al.resource([{"id": n} for n in range(4)], name="parents")
+    duck.pipeline(dependent(parents, children, name="t", concurrency=1)).run()
+    assert duck.column("select distinct n from t order by n") == [0, 1, 2, 3]
     assert spilled
