@@ -6,14 +6,16 @@ from contextlib import contextmanager
 import pytest
 from flask import Flask, request
 from pyiceberg.catalog.rest import CreateTableRequest
+from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
 from pyiceberg.table import CommitTableRequest, Transaction
+from pyiceberg.table.snapshots import ancestors_of
 from pyiceberg.transforms import BucketTransform, IdentityTransform
 from werkzeug.serving import make_server
 
 import asset_lib as al
 from tests.destinations.lakes import MERGE, catalog, folder, on, outside
-from tests.destinations.test_lake_commits import before_next
+from tests.destinations.test_lake_commits import before_next, note
 
 pytestmark = on("iceberg")
 
@@ -52,6 +54,42 @@ def test_snapshots_that_the_user_keeps_do_not_expire(db, monkeypatch, keeper):
     db.load([{"n": 3}])
     with table(db) as iceberg:
         assert len(iceberg.snapshots()) == 3
+
+
+def commit_to_a_branch(db):
+    with table(db) as iceberg:
+        if "audit" not in iceberg.refs():
+            iceberg.manage_snapshots().create_branch(iceberg.current_snapshot().snapshot_id, "audit").commit()
+        iceberg.append(iceberg.scan().to_arrow(), branch="audit")
+
+
+def test_a_branchs_snapshots_do_not_count_among_those_that_main_keeps(db, monkeypatch):
+    monkeypatch.setattr("asset_lib.destinations.lake.iceberg_snapshots._KEPT_SNAPSHOTS", 2)
+    monkeypatch.setattr("asset_lib.destinations.lake.iceberg_snapshots._KEPT_MILLISECONDS", 0)
+    note(db, 1, "t")
+    commit_to_a_branch(db)
+    note(db, 2, "t")
+    note(db, 3, "t")
+    commit_to_a_branch(db)
+    note(db, 4, "t")
+    with table(db) as iceberg:
+        history = ancestors_of(iceberg.current_snapshot(), iceberg.metadata)
+        assert [each.summary["total-records"] for each in history] == ["4", "3"]
+
+
+def test_a_commit_to_a_branch_may_take_the_loads_sequence_number(db):
+    db.load([{"n": 1}])
+    with before_next(Transaction, "commit_transaction", lambda *_: commit_to_a_branch(db)):
+        db.load([{"n": 2}])
+    assert outside(db) == [{"n": 1}, {"n": 2}]
+
+
+def test_a_commit_that_lands_but_is_reported_as_a_conflict_keeps_its_manifests(db):
+    db.load([{"n": 1}])
+    # A client or proxy that gets no answer sends the request again, which then conflicts with the first.
+    with before_next(SqlCatalog, "commit_table", SqlCatalog.commit_table):
+        db.load([{"n": 2}])
+    assert outside(db) == db.records() == [{"n": 1}, {"n": 2}]
 
 
 def test_the_users_partitions_are_not_removed(db):

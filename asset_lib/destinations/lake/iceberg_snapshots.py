@@ -5,13 +5,14 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import Any
 
 from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.manifest import ManifestContent, ManifestFile
 from pyiceberg.table import Table, Transaction
 from pyiceberg.table.refs import SnapshotRefType
-from pyiceberg.table.snapshots import Operation, Summary, ancestors_of
+from pyiceberg.table.snapshots import Operation, Summary
 from pyiceberg.table.update import SetSnapshotRefUpdate, UpdatesAndRequirements
 from pyiceberg.table.update.snapshot import _FastAppendFiles, _OverwriteFiles, _SnapshotProducer
 
@@ -22,31 +23,36 @@ _RETENTION = {"min_snapshots_to_keep", "max_snapshot_age_ms", "max_ref_age_ms"}
 
 @contextmanager
 def transaction_on(table: Table) -> Iterator[Transaction]:
-    """Commits once: a retry would not see that another writer has applied the same record.
+    """pyiceberg copies all of the table's metadata at each step, so the steps see only the current snapshot.
 
-    pyiceberg copies all of the table's metadata at each step, so the steps see only the current snapshot.
     The catalog is told only of the changes, and applies them to its own whole copy.
     """
     whole, current = table.metadata, table.current_snapshot()
     table.metadata = whole.model_copy(
-        update={
-            "properties": {**whole.properties, "commit.retry.num-retries": "0"},
-            "snapshots": [current] if current else [],
-            "snapshot_log": [],
-            "metadata_log": [],
-        }
+        update={"snapshots": [current] if current else [], "snapshot_log": [], "metadata_log": []}
     )
     try:
         with table.transaction() as transaction:
             yield transaction
             # By this, the commit finds the old metadata files to remove.
             table.metadata = table.metadata.model_copy(update={"metadata_log": whole.metadata_log})
-    except BaseException:
+    except BaseException as error:
         table.metadata = whole
+        # A commit to another branch leaves main alone, but takes the sequence number.
+        if isinstance(error, ValueError) and table.refresh().last_sequence_number >= whole.next_sequence_number():
+            raise CommitFailedException(str(error)) from error
         raise
 
 
 class _Producer(_SnapshotProducer[Any]):
+    def commit(self) -> None:
+        """Does not register with the transaction, which on a conflict would try again or delete the manifests.
+
+        A retry would not see that another writer has applied the same record. And the manifests may be in use:
+        a request that is sent again after its answer was lost conflicts with itself.
+        """
+        self._transaction._apply(*self._commit())
+
     def _process_manifests(self, manifests: list[ManifestFile]) -> list[ManifestFile]:
         """Every load reads every manifest. pyiceberg's overwrite keeps even those that list no live file."""
         own = [each for each in manifests if each.added_snapshot_id == self.snapshot_id]
@@ -110,15 +116,19 @@ def expire_snapshots(table: Table) -> None:
     age = main.max_snapshot_age_ms or int(properties.get("history.expire.max-snapshot-age-ms", _KEPT_MILLISECONDS))
     kept = main.min_snapshots_to_keep or int(properties.get("history.expire.min-snapshots-to-keep", 0))
     kept = max(kept, _KEPT_SNAPSHOTS)
-    named = {ref.snapshot_id for ref in table.refs().values()}
+    old = {each.snapshot_id for each in table.snapshots() if each.timestamp_ms < time.time() * 1000 - age}
+    parents = {each.snapshot_id: each.parent_snapshot_id for each in table.snapshots()}
     for name, ref in table.refs().items():
-        if name != "main" and ref.snapshot_ref_type == SnapshotRefType.BRANCH:  # its history is its owner's to expire
-            named |= {each.snapshot_id for each in ancestors_of(table.snapshot_by_id(ref.snapshot_id), table.metadata)}
-    old = [
-        snapshot.snapshot_id
-        for snapshot in sorted(table.snapshots(), key=lambda each: each.sequence_number or 0)[:-kept]
-        if snapshot.timestamp_ms < time.time() * 1000 - age and snapshot.snapshot_id not in named
-    ]
-    if len(old) >= kept // 10:
+        # Another branch's history is its owner's to expire.
+        depth = kept if name == "main" else None if ref.snapshot_ref_type == SnapshotRefType.BRANCH else 1
+        old.difference_update(islice(_ancestry(ref.snapshot_id, parents), depth))
+    if len(old) > kept // 10:
         with suppress(CommitFailedException, ValueError):  # another writer is at it
-            table.maintenance.expire_snapshots().by_ids(old).commit()
+            table.maintenance.expire_snapshots().by_ids(list(old)).commit()
+
+
+def _ancestry(snapshot: int | None, parents: Mapping[int, int | None]) -> Iterator[int]:
+    """pyiceberg's `ancestors_of` searches all snapshots for each parent."""
+    while snapshot is not None:
+        yield snapshot
+        snapshot = parents.get(snapshot)
