@@ -38,7 +38,7 @@ def _repeats_whole(write: Write, earlier: str) -> bool:
     if not (aggregate := session.table_digest):
         return False
     roots = f"from {write.stored} where {earlier}"
-    ((count, our_first),) = session.fetch(f"select count(*), min({ID}) {roots}")
+    ((count, our_first),) = session.fetch(f"select count({ID}), min({ID}) {roots}")
     if count != root.count:
         return False
     first = session.value(f"select min({ID}) from {write.staged()}")

@@ -55,8 +55,9 @@ def merge_distinct(write: Write, *, skip_older: bool) -> bool:
 
 
 def _is_older(session: Session, version: str, id_: str, our_version: str, our_id: str) -> str:
+    """Never null, though a row that another writer added has no id."""
     return (
-        f"case when {session.same(version, our_version)} then {id_} < {our_id} "
+        f"case when {session.same(version, our_version)} then coalesce({id_} < {our_id}, false) "
         f"else coalesce({version} < {our_version}, {version} is null) end"
     )
 
@@ -87,7 +88,8 @@ def _match(write: Write, heads: str, names: list[str], within: str) -> str:
     return session.scratch(
         f"select a.{ID} as id, s.{ID} as ours, {keys}, "
         f"{_is_older(session, 'a._al_version', f'a.{ID}', 's._al_version', f's.{ID}')} as older, "
-        f"{session.same('a._al_version', 's._al_version')} and {same_values(write, write.root, names)} as alike "
+        f"s.{ID} is not null and {session.same('a._al_version', 's._al_version')} "
+        f"and {same_values(write, write.root, names)} as alike "
         f"from {keyed(write, heads)} a join {keyed(write, f'{write.stored} where {within}')} s on {on_key(write)}"
     )
 

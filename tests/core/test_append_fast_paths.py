@@ -1,5 +1,6 @@
 """A retry that is told by one pass over each table stores what matching row by row does."""
 
+import shutil
 from copy import deepcopy
 
 import pytest
@@ -13,9 +14,11 @@ ROWS = [
     {"a": None, "x": 0.0, "items": [{"n": 3, "tags": ["r"]}]},
 ]
 CHANGES = {
-    "none": lambda rows: None,
     "text to null": lambda rows: rows[0].update(a=None),
     "sign of zero": lambda rows: rows[1].update(x=-0.0),
+    "both of two equal rows": lambda rows: [row.update(a="b") for row in rows[1:]],
+    "both of two equal tags": lambda rows: [row["items"][0].update(tags=["s"]) for row in rows[1:]],
+    "values swap rows": lambda rows: (rows[0].update(a=None), rows[1].update(a="NULL")),
     "new column": lambda rows: rows[2].update(b=1),
     "order of rows": lambda rows: rows.reverse(),
     "order of items": lambda rows: rows[0]["items"].reverse(),
@@ -27,24 +30,43 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("change", CHANGES)
-def test_a_retry_that_may_have_changed(tmp_path, monkeypatch, change):
-    again = deepcopy(ROWS)
-    CHANGES[change](again)
+@pytest.fixture(scope="module")
+def first_try(tmp_path_factory):
+    path = tmp_path_factory.mktemp("append") / "w.duckdb"
+    for rows, run_id in ((ROWS[:1], "another"), (ROWS, "r")):
+        Warehouse(f"duckdb:///{path}", "raw").load(deepcopy(rows), run_id=run_id)
+    return path
 
-    def outcome(dataset):
-        db = Warehouse(f"duckdb:///{tmp_path}/w.duckdb", dataset)
-        loads = [(ROWS[:1], "another"), (ROWS, "r"), (again, "r")]
-        report = [db.load(deepcopy(rows), run_id=run_id) for rows, run_id in loads][-1]
-        tables = ("t", "t__items", "t__items__tags")
-        stored = [
-            db.dicts(f"select columns(lambda c: c <> '_al_load_id') from {name} order by _al_id") for name in tables
-        ]
-        return report.rows_loaded, report.rows_skipped, repr(stored)
 
-    answers, repeats_whole = [], append._repeats_whole
-    monkeypatch.setattr(append, "_repeats_whole", lambda *args: answers.append(repeats_whole(*args)) or answers[-1])
-    fast = outcome("fast")
-    assert answers == [change == "none"]
+@pytest.fixture
+def answers(monkeypatch):
+    given, repeats_whole = [], append._repeats_whole
+    monkeypatch.setattr(append, "_repeats_whole", lambda *args: given.append(repeats_whole(*args)) or given[-1])
+    return given
+
+
+def test_a_whole_repeat_ends_as_matching_row_by_row_does(first_try, tmp_path, monkeypatch, answers):
+    def outcome(name):
+        db = Warehouse(f"duckdb:///{shutil.copy(first_try, tmp_path / name)}", "raw")
+        report = db.load(deepcopy(ROWS), run_id="r")
+        stored = [db.dicts(f"select * from {table} order by _al_id") for table in ("t", "t__items", "t__items__tags")]
+        return report.rows_loaded, report.rows_skipped, report.changed, stored
+
+    fast = outcome("fast.duckdb")
+    assert answers == [True]
     monkeypatch.setattr(append, "_repeats_whole", lambda *args: False)
-    assert fast == outcome("plain")
+    assert fast == outcome("plain.duckdb")
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_retry_that_has_changed_is_matched_row_by_row(first_try, tmp_path, answers, change):
+    CHANGES[change](again := deepcopy(ROWS))
+    Warehouse(f"duckdb:///{shutil.copy(first_try, tmp_path)}", "raw").load(again, run_id="r")
+    assert answers == [False]
+
+
+def test_stored_rows_that_have_no_ids_are_matched_row_by_row(duck, answers):
+    duck.load([{"n": 1}], run_id="r")
+    duck.execute(f"update {duck.dataset}.t set _al_id = null")
+    assert duck.load([{"n": 1}], run_id="r").rows_skipped == 1
+    assert answers == [False]
