@@ -241,7 +241,8 @@ def _may_hold_nul(array: pa.Array) -> bool:
 
 
 def _with_text_keys(mapping: dict[Any, Any]) -> dict[str, Any]:
-    names = [str(key.value if hasattr(key, "_value_") else key) for key in mapping]
+    # `str` alone may return a subclass, as it does for Django's safe strings.
+    names = [str.__str__(str(key.value if hasattr(key, "_value_") else key)) for key in mapping]
     check_unique(names)
     return dict(zip(names, mapping.values(), strict=True))
 

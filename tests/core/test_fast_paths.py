@@ -128,6 +128,14 @@ def test_columns_of_uniform_and_of_sparse_objects(rows):
     assert flattened(rows) == expected
 
 
+def test_a_key_whose_text_is_a_subclass_of_str():
+    class Safe(str):
+        def __str__(self):
+            return self
+
+    assert flattened([{Safe("a"): 1, "b": 2}]) == flattened([{"a": 1, "b": 2}])
+
+
 @given(st.lists(st.none() | st.integers(-(10**38) + 1, 10**38 - 1) | st.integers(-1001, 1001)), st.integers(2, 38))
 def test_decimals_of_one_scale(cents, precision):
     amounts = [None if each is None else Decimal(f"{each}e-2") for each in cents]
