@@ -156,3 +156,12 @@ def test_the_retry_of_an_append_with_children_fits_in_the_memory_of_its_first_tr
     assert limited.load(rows, run_id="r").rows_loaded == 300_000
     assert limited.load(rows, run_id="r").rows_skipped == 300_000
     assert Warehouse(f"{duck.url}?memory_limit=128MB", "raw").load(rows[1:], run_id="r").rows_skipped == 299_999
+
+
+def test_an_append_that_fails_on_one_thread_gives_the_others_back(duck):
+    duck.load([{"n": 0}])
+    with duckdb.connect(duck.pipeline().destination.path) as own:
+        own.execute(f"set threads = 3; create unique index once on {duck.dataset}.t (n)")
+        with pytest.raises(al.DestinationError, match="uplicate key"):
+            duck.load([{"n": 1}] * 2000)
+        assert own.execute("select current_setting('threads')").fetchall() == [(3,)]
