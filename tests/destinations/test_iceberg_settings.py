@@ -63,6 +63,7 @@ def commit_to_a_branch(db):
         iceberg.append(iceberg.scan().to_arrow(), branch="audit")
 
 
+@pytest.mark.slow
 def test_a_branchs_snapshots_do_not_count_among_those_that_main_keeps(db, monkeypatch):
     monkeypatch.setattr("asset_lib.destinations.lake.iceberg_snapshots._KEPT_SNAPSHOTS", 2)
     monkeypatch.setattr("asset_lib.destinations.lake.iceberg_snapshots._KEPT_MILLISECONDS", 0)
@@ -77,6 +78,7 @@ def test_a_branchs_snapshots_do_not_count_among_those_that_main_keeps(db, monkey
         assert [each.summary["total-records"] for each in history] == ["4", "3"]
 
 
+@pytest.mark.slow
 def test_a_commit_to_a_branch_may_take_the_loads_sequence_number(db):
     db.load([{"n": 1}])
     with before_next(Transaction, "commit_transaction", lambda *_: commit_to_a_branch(db)):
@@ -84,6 +86,7 @@ def test_a_commit_to_a_branch_may_take_the_loads_sequence_number(db):
     assert outside(db) == [{"n": 1}, {"n": 2}]
 
 
+@pytest.mark.slow
 def test_a_commit_that_lands_but_is_reported_as_a_conflict_keeps_its_manifests(db):
     db.load([{"n": 1}])
     # A client or proxy that gets no answer sends the request again, which then conflicts with the first.
