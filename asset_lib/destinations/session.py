@@ -23,6 +23,9 @@ class Session(TableAccess):
     renames_in_place: ClassVar[bool] = False
     """Whether it has `rename`, which keeps all that hangs on the table: grants, policies, indexes and views."""
 
+    reads_one_snapshot: ClassVar[bool] = False
+    """Whether its statements never see what others commit meanwhile."""
+
     def at(self, dataset: str) -> Self:
         """The same transaction, on another dataset."""
         other = copy(self)

@@ -1,6 +1,5 @@
-"""What saves a large materialized view from reading all its rows, and from a refresh that does not pay."""
+"""What saves a large materialized view from reading all its rows."""
 
-import itertools
 import random
 import shutil
 import subprocess
@@ -13,7 +12,7 @@ import asset_lib as al
 from asset_lib.destinations.checksums import Checksums
 from asset_lib.destinations.duckdb import write_marks
 from asset_lib.load.migration import update_rows
-from asset_lib.models.build import input_copies, materialized, refresh_cost
+from asset_lib.models.build import input_copies, materialized
 from tests.models.folder import configured, loaded
 from tests.models.test_materialized import assert_equal_to_select, merged, row, view
 from tests.models.test_materialized_shapes import BRIEFLY, check_shapes
@@ -201,23 +200,3 @@ def test_many_changed_or_affected_rows_are_recomputed(one, monkeypatch):
     assert one.actions(merged(row(0, "a", 5)))["m"] == "recomputed, since many of its rows are affected"
     many = merged(*(row(key, "b", key) for key in range(5)))
     assert one.actions(many)["m"] == "recomputed, since many rows of raw.t changed"
-
-
-@pytest.mark.slow
-def test_it_recomputes_for_a_while_where_that_was_quicker(one, monkeypatch):
-    monkeypatch.setattr(refresh_cost, "FEWEST_ROWS", 1)
-    monkeypatch.setattr(refresh_cost, "_RECOMPUTES", 2)
-    seconds, numbers, note = [0.0], itertools.count(), refresh_cost.RefreshCost.note_refresh
-    monkeypatch.setattr(refresh_cost.RefreshCost, "note_refresh", lambda cost, _: note(cost, seconds[0]))
-
-    def run(refresh_takes):
-        seconds[0] = refresh_takes
-        action = one.actions(merged(row(1, "a", next(numbers))))["m"]
-        assert_equal_to_select(one, "m", SELECT)
-        return action.removeprefix("recomputed, since ").split()[0]
-
-    one.write(m=view(SELECT))
-    assert [run(each) for each in (0, 1e9, 0, 1e9, 1e9, 0)] == ["built", *["refreshed"] * 4, "that"]
-    assert "_al_inputs__m" not in one.db.tables()
-    assert one.actions(merged()) == {"m": "unchanged"}
-    assert [run(0) for _ in range(3)] == ["that", "it", "refreshed"]

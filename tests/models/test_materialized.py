@@ -134,10 +134,31 @@ def test_a_load_that_commits_during_a_refresh(on_postgres, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(materialized._Plan, "_replace", overtaken)
-        assert "loaded during the refresh" in folder.actions(merged(row(3, "a", 10)))["m"]
+        assert "changed during the refresh" in folder.actions(merged(row(3, "a", 10)))["m"]
     assert_equal_to_select(folder, "m", select)
     folder.run(merged({"id": 4, "gone": True}))
     assert folder.rows("m") == [("a", 11), ("b", 2)]
+
+
+@pytest.mark.parametrize("disposition", ["append", "replace"])
+def test_an_edit_that_commits_during_a_refresh_and_is_undone(on_postgres, monkeypatch, disposition):
+    folder, refresh = on_postgres, materialized._Plan._replace
+
+    def load(*rows):
+        return loaded("t", *({"g": g, "n": n} for g, n in rows), write_disposition=disposition)
+
+    def overtaken(*arguments):
+        folder.execute("insert into $.t (g, n) values ('a', 100)")
+        return refresh(*arguments)
+
+    folder.write(m=view("select g, max(n) as top from t group by g")).run(load(("a", 1), ("b", 2)))
+    with monkeypatch.context() as patch:
+        patch.setattr(materialized._Plan, "_replace", overtaken)
+        action = folder.actions(load(("a", 10), ("b", 2)))["m"]
+    folder.execute("delete from $.t where n = 100")
+    folder.run(load(), select="m")
+    assert folder.rows("m") == [("a", 10), ("b", 2)]
+    assert action == "recomputed, since an input changed during the refresh"
 
 
 def test_a_contract_holds_in_a_partial_refresh(each):

@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 
 class DuckDBSession(DuckDBDialect, Session):
+    reads_one_snapshot = True
+
     def __init__(self, connection: DuckDBPyConnection, dataset: str) -> None:
         super().__init__(dataset)
         self.connection = connection

@@ -156,6 +156,11 @@ class Evidence:
         """Differs after any change to the table, and reads no rows. `None` if there is no such thing to be had."""
         return self._session.at(table.dataset).write_mark(table.name) or self._markers.get(table)
 
+    def mark_again(self, table: TableName) -> str | None:
+        """As `mark`, after asking the destination anew."""
+        self.of_table(table, by_value=False)
+        return self.mark(table)
+
     @contextmanager
     def rewriting(self, table: TableName, where: str) -> Iterator[None]:
         """Around a change to just these rows of a table, so that the next `of_table` need not read the others again."""

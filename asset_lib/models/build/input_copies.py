@@ -36,12 +36,20 @@ class InputCopy:
         # In the input, and in the copy.
         self._identity_buckets = (self._bucket, "_al_bucket") if by_id else (f"mod({self._identity}, {_BUCKETS})",) * 2
         items = [*map(session.quote, kept), f"{checksum} as _al_sum", f"{self._bucket} as _al_bucket"]
-        self._input, self._copy = session.at(table.dataset).table(table.name), session.table(name)
+        self._input = session.at(table.dataset).table(table.name)
         self._rows = f"select {', '.join(items)} from {self._input} _al_rows"
 
-    def start_over(self) -> int:
-        """Copies the input as it is now. Returns the number of rows."""
-        return self._session.replace_table(self.name, self._rows)
+    @property
+    def _copy(self) -> str:
+        return self._session.table(self.name)  # which on a warehouse is a draft after `start_over`
+
+    def start_over(self) -> None:
+        """Copies the input as it is now."""
+        self._session.replace_table(self.name, self._rows)
+
+    def is_behind(self) -> bool:
+        """Whether the input has other rows than the copy."""
+        return self._in_differing_buckets() is not None
 
     def catch_up(self, mark: str | None) -> tuple[str, int]:
         """Brings the copy up to date. Returns a relation of the rows that differed, old and new, and their number.

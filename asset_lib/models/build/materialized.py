@@ -7,7 +7,6 @@ changed rows can affect, deletes the stored rows that have them, and selects tho
 from __future__ import annotations
 
 from collections.abc import Mapping
-from time import perf_counter
 
 from sqlglot import exp
 
@@ -18,7 +17,6 @@ from asset_lib.models.build.input_copies import ChangedRows, InputCopy, NeededCo
 from asset_lib.models.build.joins import together
 from asset_lib.models.build.live_compiler import LiveCompiler
 from asset_lib.models.build.model_build import ModelBuild, definition_of
-from asset_lib.models.build.refresh_cost import RefreshCost
 from asset_lib.models.build.relations import Relation, StoredTable, key_names
 from asset_lib.models.build.select_text import Recompute
 from asset_lib.models.build.selects import Analysis
@@ -42,19 +40,7 @@ _FORMAT = 2
 def materialized_view(build: ModelBuild) -> None:
     """Refreshes the affected keys, or else computes the whole select again."""
     build.session.columns_of(build.select)  # so that a missing table or column is reported as in any model
-    is_same = build.previous and build.previous.definition == build.definition
-    cost, build.state.extra = RefreshCost(build.state.extra if is_same else {}), {}
-    if cost.is_too_high:
-        drop_tracking(build)
-        _recompute(build, "that was quicker than refreshing a part of it")
-        cost.note_skipped()
-    else:
-        _refresh_or_recompute(build, cost)
-    build.state.extra |= cost.stored()
-
-
-def _refresh_or_recompute(build: ModelBuild, cost: RefreshCost) -> None:
-    plan, reason, input_rows, before = None, "", 0, perf_counter() - build.started
+    plan, reason, build.state.extra = None, "", {}
     with build.fallback.optional(build.session):  # a key may fail on a row that the select leaves out, as a cast can
         try:
             plan = _Plan(build)
@@ -62,21 +48,18 @@ def _refresh_or_recompute(build: ModelBuild, cost: RefreshCost) -> None:
         except Recompute as why:
             reason, copies = str(why), plan.copies if plan else []
             drop_tracking(build, kept=len(copies))
-            input_rows = sum(copy.start_over() for copy in copies)
+            for copy in copies:
+                copy.start_over()
     if reason:
-        began = perf_counter()
         _recompute(build, reason)
-        cost.note_recompute(before + perf_counter() - began, input_rows)
     if not plan:
         return
-    if plan.has_compared and build.report.action != "unchanged":
-        cost.note_refresh(perf_counter() - build.started)
-    # On Postgres each statement sees the latest commits, so what was copied may not be what was selected.
-    now = build.warehouse_now()
-    if all(now.version(*each) == version for each, version in build.input_versions.items()):
+    if not plan.was_overtaken():
         build.state.extra = {"basis": plan.basis, "key": plan.key, "input_marks": plan.marks}
-    elif not reason:
-        _recompute(build, "an input was loaded during the refresh")
+        return
+    build.state.evidence = ""  # which the inputs would match again if the change were undone
+    if not reason:
+        _recompute(build, "an input changed during the refresh")
 
 
 def _recompute(build: ModelBuild, reason: str) -> None:
@@ -121,7 +104,6 @@ class _Plan:
             for place, table in enumerate(tables)
         ]
         self.marks = [build.evidence.mark(table) for table in tables]
-        self.has_compared = False
 
     def _compile(self) -> tuple[Query, list[TableName]]:
         """The select with its views written out, and the tables that it then reads."""
@@ -179,7 +161,7 @@ class _Plan:
             raise Recompute("its table was changed or rewritten by other means")
         if (self._before["basis"], self._before["key"]) != (self.basis, self.key):
             raise Recompute("its select, or the columns that it reads, changed")
-        self.has_compared, marks = True, zip(self.copies, self._before["input_marks"], self.marks, strict=True)
+        marks = zip(self.copies, self._before["input_marks"], self.marks, strict=True)
         changes = ChangedRows(session, {copy: then for copy, then, now in marks if not now or now != then})
         if not changes.count:
             build.report.action = "unchanged"
@@ -190,6 +172,18 @@ class _Plan:
         build.report.action = f"refreshed {groups if self._rows.traces[self.key[0]].grouped else 'the affected rows'}"
         build.report.rows_read = changes.count
         build.report.changed = bool(build.report.rows_loaded or build.report.rows_deleted)
+
+    def was_overtaken(self) -> bool:
+        """Whether what was selected may not be what was copied. On a server each statement sees the latest commits."""
+        build, now = self._build, self._build.warehouse_now()
+        if any(now.version(*each) != version for each, version in build.input_versions.items()):
+            return True
+        if self._session.reads_one_snapshot or build.report.action == "unchanged":
+            return False
+        return any(
+            mark != build.evidence.mark_again(copy.table) if mark else copy.is_behind()
+            for copy, mark in zip(self.copies, self.marks, strict=True)
+        )
 
     def _replace(self, keys: str) -> int:
         """Selects the rows of these keys again, from all that they depend on. Returns the number of keys."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from time import perf_counter
-
 from asset_lib.caching import cached_property
 from asset_lib.definitions.report import LoadReport
 from asset_lib.destinations import Session
@@ -47,7 +45,7 @@ class ModelBuild:
     def __init__(self, model: Model, run: ModelRun, session: Session, fallback: Fallback | None = None) -> None:
         if model.failure:
             raise NodeError(model.failure)
-        self.started, self.fallback = perf_counter(), fallback or Fallback()
+        self.fallback = fallback or Fallback()
         self.model, self.run, self.session, self.graph = model, run, session, run.graph
         self.name, self.config = model.target.name, model.config
         self.compiler = LiveCompiler(run, session)

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from asset_lib.models.build.hidden_inputs import hook_inputs, is_behind
 from asset_lib.models.build.model_build import ModelBuild
-from asset_lib.models.build.refresh_cost import RefreshCost
 from asset_lib.models.compile.rendering import Rendering
 from asset_lib.models.project.config import HOOKS
 from asset_lib.models.project.sql import Query
@@ -41,7 +40,7 @@ class Staleness:
         self._is_known = model.language != "python" and not (looks_ahead and "pre_hook" in build.config)
         # A materialized view with a key reads its inputs to compare them anyway, and only the columns that it uses.
         same_model = before and (before.kind, before.definition) == ("materialized_view", build.definition)
-        self._compares_inputs = bool(same_model and "key" in state.extra and not RefreshCost(state.extra).is_too_high)
+        self._compares_inputs = bool(same_model and "key" in state.extra)
         self._work = self._work_of(build.sql) if self._is_known else ""
         if self._is_known:
             self._look_at_inputs()
