@@ -65,6 +65,9 @@ def test_postgres_divides_as_the_server_does(on_postgres):
         ),
         *("round(max(id)) / 4", "trunc(max(id)) / 4", "sign(max(id)) / 2", "extract(year from date '2025-01-01') / 2"),
         *("sum(cast(id as float8)) / 2", "round(sum(id) / 8, 2)", "sum(id) % 2"),
+        "sum(min(id)) over () / 2",
+        *("sum(max(cast(id as int))) over () / 4", "sum(min(cast(id as int)) filter (where true)) over () / 2"),
+        "sum(count(*) filter (where true)) over () / 4",
     ]
     listed = ", ".join(f"{item} as c{place}" for place, item in enumerate(items))
     on_postgres.write(m=f"select {listed} from t, (select sum(id) as total from t) s")

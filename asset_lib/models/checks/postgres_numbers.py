@@ -21,7 +21,11 @@ def with_numerics(tree: exp.Expr) -> exp.Expr:
     for node in list(tree.find_all(exp.Sum, exp.Extract, exp.Round, exp.Trunc, exp.Sign)):
         value = node if isinstance(node, exp.Extract | exp.Sign) else node.this
         value = value.expressions[0] if isinstance(value, exp.Distinct) else value
-        # DuckDB cannot choose by the type of an aggregate. A count or a sum is at least a bigint.
+        # DuckDB cannot choose by the type of an aggregate. A count or a sum is at least a bigint,
+        # and a minimum or maximum has the type of its argument.
+        inner = value.this if isinstance(value, exp.Filter | exp.Paren) else value
+        if isinstance(node, exp.Sum) and isinstance(inner, exp.Min | exp.Max):
+            value = inner.this
         by_type = isinstance(node, exp.Sum) and not value.find(exp.AggFunc)
         call = exp.Anonymous(this="_al_summand" if by_type else "_al_numeric")
         value.replace(call)
