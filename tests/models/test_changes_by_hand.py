@@ -260,3 +260,13 @@ def test_a_system_column_that_changes_while_the_rows_do_not(each):
     each.run(source(2, 1, disposition="replace"))
     assert each.rows("m") == each.rows("kept") == each.rows("above") == each.rows("v") != before
     assert set(each.actions(source(), select="v+ m kept").values()) == {"unchanged"}
+
+
+def test_a_hook_that_is_a_select_runs_to_its_end(one):
+    hook = "select case when range = {} then error('the last row') end from range(500000)"
+    one.write(m=configured("select 1 as n", materialized="table", post_hook=hook.format(-1))).run()
+    assert one.rows("m") == [(1,)]
+    one.write(m=configured("select 2 as n", materialized="table", post_hook=[hook.format(499_999), "select 1"]))
+    with pytest.raises(al.DestinationError, match="the last row"):
+        one.run()
+    assert one.rows("m") == [(1,)]

@@ -42,6 +42,11 @@ class DuckDBSession(DuckDBDialect, Session):
     def execute(self, sql: str) -> None:
         self._run(lambda: self.connection.execute(sql))
 
+    def script(self, statement: str) -> None:
+        self.execute(statement)
+        if not version_1.is_installed():  # 2.x runs a select only as far as its rows are fetched
+            self._run(self.connection.complete)
+
     def arrow(self, sql: str) -> pa.Table:
         return self._run(lambda: self.connection.sql(sql).to_arrow_table())
 
