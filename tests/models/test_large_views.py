@@ -1,5 +1,6 @@
 """What saves a large materialized view from reading all its rows."""
 
+import json
 import random
 import shutil
 import subprocess
@@ -53,6 +54,7 @@ def test_each_shape_equals_a_full_recompute(one, scans):
     assert scans.count("orders") <= 7  # for the first builds
 
 
+@pytest.mark.slow
 def test_a_view_of_a_view_reads_only_what_was_written(marked, scans):
     marked.write(above=view("select id, -n as n from m")).run(merged())
     scans.clear()
@@ -92,15 +94,52 @@ def by_a_statement_of_ours(folder, sql):
     folder.execute(sql)
 
 
-@pytest.mark.parametrize("table", ["t", "m"])
+def by_a_query_of_a_template(folder, sql):
+    other = type(folder)(folder.path.with_name("other"), folder.db.fresh())
+    other.write(edit=f"{{% do run_query('{sql}') %}} select 1 as one").run()
+
+
+def by_a_query_that_writes_in_a_cte(folder, sql):
+    if duckdb.__version__.startswith("1."):
+        pytest.skip("no writes in a CTE")
+    other = type(folder)(folder.path.with_name("refused"), folder.db.fresh())
+    select = f"with edited as ({sql} returning n) select * from edited"
+    with pytest.raises(al.Error, match="must be one select"):
+        other.write(edit=configured(select, materialized="table")).run()
+    by_a_query_of_a_template(folder, select)
+
+
+def by_a_query_that_is_analyzed(folder, sql):
+    by_a_query_of_a_template(folder, f"explain analyze {sql}")
+
+
+def with_a_note_that_is_damaged(folder, sql):
+    note = file_of(folder).with_name(f"{file_of(folder).name}.marks")
+    earlier = json.loads(note.read_text())["marks"]
+    with folder.db.pipeline().destination.write("raw", []) as session:
+        table = sql.split()[1].removeprefix("raw.")
+        update_rows(session, table, session.columns(table), {"n": "n + 100"}, "id = 3")
+    note.write_text(json.dumps(json.loads(note.read_text()) | {"marks": earlier}))
+
+
+SLOW_EDITS = [
+    by_a_program_that_is_killed,
+    in_a_copy_that_takes_its_place,
+    by_an_operation_of_another_pipeline,
+    by_a_statement_of_ours,
+    by_a_query_that_writes_in_a_cte,
+    by_a_query_that_is_analyzed,
+    with_a_note_that_is_damaged,
+]
+
+
+# A mark ends in the same way for an input and for the view's own table.
 @pytest.mark.parametrize(
-    "edit",
+    ("edit", "table"),
     [
-        by_another_program,
-        by_a_program_that_is_killed,
-        in_a_copy_that_takes_its_place,
-        by_an_operation_of_another_pipeline,
-        by_a_statement_of_ours,
+        (by_another_program, "t"),
+        (by_another_program, "m"),
+        *(pytest.param(edit, "t", marks=pytest.mark.slow) for edit in SLOW_EDITS),
     ],
 )
 def test_an_edit_is_noticed(marked, edit, table):
@@ -110,15 +149,16 @@ def test_an_edit_is_noticed(marked, edit, table):
     assert ((3, 103, "a") in marked.rows("m")) == (table == "t")
 
 
-@pytest.mark.parametrize("table", ["t", "m"])
-def test_an_edit_through_a_connection_that_stays_open(marked, table):
+@pytest.mark.slow
+def test_an_edit_through_a_connection_that_stays_open(marked):
     with duckdb.connect(file_of(marked)) as own:
-        for number in range(3):
+        for number, table in enumerate("ttm"):
             own.execute(EDIT.format(table))
             marked.run(merged(row(6, "c", number)))
             assert_equal_to_select(marked, "m", SELECT)
 
 
+@pytest.mark.slow
 def test_a_trigger_that_edits_the_input(marked):
     if duckdb.__version__.startswith("1."):
         pytest.skip("no triggers")
@@ -130,6 +170,7 @@ def test_a_trigger_that_edits_the_input(marked):
         assert (3, 3 + 100 * number, "a") in marked.rows("m")
 
 
+@pytest.mark.slow
 def test_a_file_that_others_write_to_is_recomputed_once(marked):
     actions = []
     for number in range(3):
@@ -160,6 +201,7 @@ def test_a_new_row_that_looks_like_another(marked):
     assert marked.rows("above") == [("a", 10), ("b", 1)]
 
 
+@pytest.mark.slow
 def test_a_refresh_that_fails_keeps_the_marks(marked, scans, monkeypatch):
     refresh = materialized._Plan.refresh
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):

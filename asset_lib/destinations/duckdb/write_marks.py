@@ -6,15 +6,20 @@ a log or new headers. So the marks are put beside the file as we close it, and h
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from asset_lib.destinations.duckdb import version_1
 from asset_lib.destinations.duckdb.file_session import CHANGES_NOTHING_STORED, Cursor, FileSession, QueryCache
 from asset_lib.destinations.duckdb.repair import headers_digest
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 Marks = dict[str, str]
 """By table, in lower case: a random word, and the rows inserted and deleted since it was drawn."""
@@ -28,18 +33,19 @@ def _note(path: Path) -> Path:
     return path.with_name(f"{path.name}.marks")
 
 
-def _as_it_is(path: Path, descriptor: int) -> str:
-    """Two copies of a file that were edited apart can have equal headers, so its time counts too."""
-    log = path.with_name(f"{path.name}.wal")
-    logged = log.stat().st_size if log.exists() else 0
-    return f"{headers_digest(descriptor)} {os.fstat(descriptor).st_mtime_ns} {logged}"
+def _seal(path: Path, descriptor: int, marks: Marks) -> str:
+    """Ties the marks to the file as it is. Copies that were edited apart can have equal headers, so its time counts."""
+    log, status = path.with_name(f"{path.name}.wal"), os.fstat(descriptor)
+    file = [headers_digest(descriptor), status.st_mtime_ns, status.st_size, log.stat().st_size if log.exists() else 0]
+    return hashlib.sha256(json.dumps([file, marks]).encode()).hexdigest()
 
 
 def read_marks(path: Path, descriptor: int | None) -> Marks:
     """Call it once DuckDB has locked the file."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         note = json.loads(_note(path).read_bytes())
-        if descriptor is not None and (note["format_version"], note["file"]) == (_FORMAT, _as_it_is(path, descriptor)):
+        is_readable = note["format_version"] == _FORMAT
+        if descriptor is not None and is_readable and note["seal"] == _seal(path, descriptor, note["marks"]):
             return dict(note["marks"])
     return {}
 
@@ -48,7 +54,7 @@ def save_marks(path: Path, descriptor: int | None, marks: Marks) -> None:
     """Call it after the last checkpoint, while DuckDB still has the lock."""
     with suppress(OSError):
         if marks and descriptor is not None:
-            note = {"format_version": _FORMAT, "file": _as_it_is(path, descriptor), "marks": marks}
+            note = {"format_version": _FORMAT, "seal": _seal(path, descriptor, marks), "marks": marks}
             _note(path).write_text(json.dumps(note))
         else:
             _note(path).unlink(missing_ok=True)
@@ -123,6 +129,11 @@ class MarkingSession(FileSession):
         self._marks.clear()
         self._committed.clear()  # since it may commit by itself
         super().script(statement)
+
+    def arrow(self, sql: str) -> pa.Table:
+        if sql.lstrip().lower().startswith("explain"):  # with ANALYZE it runs the statement, which may write
+            self._before(sql)
+        return super().arrow(sql)
 
     def _before(self, sql: str) -> None:
         if self._marks and not sql.startswith(CHANGES_NOTHING_STORED):

@@ -112,7 +112,8 @@ class Query:
         except RecursionError:
             self.problem = ("this SQL is nested too deeply to be parsed", 0)
             return
-        if tree is None or isinstance(tree, exp.DML):
+        ctes = [each.this for each in tree.ctes] if isinstance(tree, exp.Query) else []
+        if tree is None or any(isinstance(each, exp.DML) for each in (tree, *ctes)):
             self.is_select = False
             return
         self.tree = tree
