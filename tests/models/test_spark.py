@@ -50,6 +50,8 @@ EXPRESSIONS = [
     *("round(avg(d / 3) over (), 9)", "(extract(epoch from ts)) * 3 + 1", "(n / 2) * 3 + 1", "(1 + d) * 3 + 1"),
     *("(n * 1.5) * 3 + 1", "coalesce(null, d, n) * 3 + 1", "(case when n > 2 then 1 else x end) * 3 + 1"),
     *("(greatest(1, x)) * 3", "(if(n > 2, 1, d)) * 3", "(n % 2.5) * 3", "(lag(n, 1, 0) over (order by id)) * 3"),
+    *("'${x} ${env:HOME}'", "count(*) over (partition by x * 0)", "rank() over (order by x * 0)", "nullif(x * 0, 0)"),
+    *("x * 0 in (0, 1, 2, 3, 4)", "nullif(n, x)"),
     *("length(ts::text) = 10", "length(dt::text) = 10"),
     *("ts + interval 1 day", "current_date > dt", "current_timestamp > ts + interval 100 year"),
     *(f"{each} over ()" for each in ("count(n)", "sum(n)", "avg(n)", "min(s)", "max(ts)", "bool_and(n > 0)")),
@@ -155,6 +157,13 @@ def test_a_server_that_is_down_is_retryable_and_its_token_is_not_shown(tmp_path)
         with pytest.raises(al.Error, match="Spark: ") as caught:
             folder.run()
     assert caught.value.retryable
+    assert "hunter22" not in str(caught.value)
+
+
+@pytest.mark.parametrize("options", [";token=hunter22", "/;x-api-key=hunter22=="])
+def test_an_address_that_the_client_cannot_read_shows_no_secret(options, spark, tmp_path):
+    with pytest.raises(al.Error, match="Spark Connect") as caught:
+        on_spark(tmp_path, spark + options).write(m="select 1 as n").run()
     assert "hunter22" not in str(caught.value)
 
 

@@ -1,5 +1,6 @@
 """Spark writes a model's files, and the worker commits them. The server is Sail's cluster, or as in test_spark.py."""
 
+import math
 import os
 import shutil
 import sys
@@ -163,6 +164,34 @@ def test_other_engines_find_the_types_statistics_and_field_ids(kind, on_spark, l
     folder.write(m=configured(select, **KEYED, incremental_strategy="merge")).run(rows, select="m", full_refresh=True)
     assert folder.run(changed)["m"].rows_loaded == 1
     assert written_by_spark(folder, "m")
+
+
+def test_float_keys_are_equal_where_duckdb_takes_them_to_be(on_spark):
+    folder = on_spark().write(
+        m=configured("select k, v from t", materialized="incremental", unique_key="k", version="v")
+    )
+    # A file of one number and NaN has the statistics of a constant.
+    for version, keys in enumerate([(0.0, math.nan), (-0.0, -math.nan, 1.0)]):
+        rows = loaded("t", *({"k": key, "v": version} for key in keys))
+        folder.run(rows)
+        assert sorted((str(abs(k)), v) for k, v in folder.rows("m")) == sorted((str(abs(k)), version) for k in keys)
+
+
+def test_a_nan_beside_one_number_reaches_the_next_model(on_spark):
+    folder = on_spark("iceberg").write(m="select x from t", n="select x from m", high="select x from m where x > 5")
+    folder.run(loaded("t", {"x": 1.0}, {"x": math.nan}))
+    assert sorted(map(str, folder.rows("n"))) == ["(1.0,)", "(nan,)"]
+    assert len(folder.rows("high")) == 1
+
+
+def test_a_server_that_cannot_write_is_told_to_get_access(on_spark, lake, monkeypatch):
+    # Permissions would not stop root, so a file stands where the server must make a folder.
+    (lake.parent / "closed").touch()
+    output = f"{lake.parent}/closed/build/0"
+    monkeypatch.setattr("asset_lib.destinations.lake.spark_folder.SparkFolder.new_output", lambda _: output)
+    with pytest.raises(al.Error, match=r"cannot write in \S*closed, .* Give it write access") as caught:
+        on_spark().write(m="select 1 as n").run()
+    assert not caught.value.retryable
 
 
 def test_what_fails_a_check_is_never_committed(on_spark, lake):

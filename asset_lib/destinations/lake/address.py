@@ -36,7 +36,11 @@ class Address:
         refuse_unknown(f"A {kind}+{scheme} URL", self.options, known)
         for name, pattern, meaning in (
             ("endpoint", r"https?://[^@]+", "the store's address, such as https://minio.example.org:9000"),
-            ("spark", r"sc://[^/@]+(/(;[^;=]+=[^;]+)*)?", "a Spark Connect address, such as sc://localhost:15002"),
+            (
+                "spark",
+                r"sc://[^/@;]+(/(;[^;=]+=[^;]+)*)?",
+                "a Spark Connect address, such as sc://localhost:15002 or sc://host:443/;use_ssl=true",
+            ),
             ("region", r"[\w-]+", "a name, such as eu-west-1"),
             ("catalog", r"[\w.-]+|[\w+]+://.+", "the name of a catalog that pyiceberg knows, or a catalog's URI"),
         ):
@@ -48,8 +52,9 @@ class Address:
         catalog = self.options.get("catalog", "")
         for password in re.findall(r"://[^/:]*:(.+)@", catalog) + re.findall(r"[?&]password=([^&]+)", catalog):
             secrets.hide(password)
-        for token in re.findall(r";token=([^;]+)", self.options.get("spark", "")):
-            secrets.hide(token)
+        for name, value in re.findall(r";([^;=]+)=([^;]+)", self.options.get("spark", "")):
+            if not re.fullmatch(r"use_ssl|user_id|user_agent|grpc_\w+", name):  # any other is a token, or a header
+                secrets.hide(value)
         for signature in re.findall(r"[?&]sig=([^&\s\"']+)", text):  # of an Azure SAS token, in a request's address
             secrets.hide(signature)
         return secrets.mask(text)

@@ -27,6 +27,7 @@ _SETTINGS = {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.ansi.enabled": "true",
     "spark.sql.caseSensitive": "false",
+    "spark.sql.variable.substitute": "false",  # or ${...} in a text would become a setting, or the server's variable
     "spark.sql.decimalOperations.allowPrecisionLoss": "false",
     "spark.sql.files.ignoreCorruptFiles": "false",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
@@ -34,10 +35,16 @@ _SETTINGS = {
     "spark.sql.parquet.writeLegacyFormat": "false",
     "spark.sql.parquet.fieldId.write.enabled": "true",
 }
+# Where a file's statistics show one value, Sail reads that in every row: also for a NaN, which they leave out, and in a
+# row group that has none. Only a statement turns this off, and Apache Spark takes it for a setting of no meaning.
+_NO_FILE_STATISTICS = "set datafusion.execution.collect_statistics=false"
+# Sail tells NaNs apart by their sign, and a filter on a bare column skips row groups whose statistics hide one.
+_ONE_NAN = "nanvl({}, double('NaN'))"
 # As in DuckDB's files. Sail's row groups would have a million rows, and its Arrow schema has other text types.
 _SAIL_OPTIONS = "max_row_group_size '122880', skip_arrow_metadata 'true'"
 _TYPES = {"text": "string", "bool": "boolean", "integer": "int"}
 _SIGNED = ("tinyint", "smallint", "integer", "float")
+_FLOATS = ("float", "double")
 _RETRYABLE = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.ABORTED)
 _RETRIES = 3  # the client's own default waits ten minutes, and the host retries anyway
 T = TypeVar("T")
@@ -78,7 +85,24 @@ class Spark:
             observed.write.parquet(folder)
             return int(observation.get["written"])
 
-        return self._run(job)
+        try:
+            return self._run(job)
+        except DestinationError as error:
+            if not error.retryable:
+                self._require_write_access(f"{folder}-probe")
+            raise
+
+    def _require_write_access(self, folder: str) -> None:
+        """Each server and store words a refusal in its own way, so this tries one row, without and with a write."""
+        self._run(self._spark.range(1).collect)
+        try:
+            self._run(lambda: self._spark.range(1).write.parquet(folder))
+        except DestinationError as error:
+            if not error.retryable:
+                raise DestinationError(
+                    f"The Spark server cannot write in {folder.rsplit('/', 2)[0]}, where it must put a model's files. "
+                    f"Give it write access there, or run without ?spark=. {error}"
+                ) from None
 
     def _write_on_sail(self, frame: DataFrame, ids: Mapping[str, int], folder: str) -> int:
         """Sail observes nothing, but its statement gives the count. It keeps only those field ids that it has read."""
@@ -102,6 +126,7 @@ class Spark:
             with self._translating():
                 for name, value in _SETTINGS.items():  # each time, since Sail forgets a session that has been idle
                     self._spark.conf.set(name, value)
+                self._spark.sql(_NO_FILE_STATISTICS).collect()
                 result = interruptibly(job, cancel)
         except DestinationError:
             self._require_inputs()
@@ -193,7 +218,7 @@ class Spark:
         schema = ", ".join(f"{_name(c)} {self._stored_type(t)}" for c, t in columns.items() if c not in in_path)
         frames = []
         for partition, paths in groups.items():
-            sources = {column: _name(column) for column in columns}
+            sources = {c: _ONE_NAN.format(_name(c)) if t in _FLOATS else _name(c) for c, t in columns.items()}
             for column, text in zip(in_path, partition, strict=True):
                 sources[column] = "null" if text is None else f"cast(x'{text.encode().hex()}' as string)"
             # The option turns off the guessing of columns from folders' names.

@@ -121,6 +121,16 @@ def _same_meaning(node: exp.Expr) -> exp.Expr:
         _widen_integers([*(each.args["true"] for each in node.args["ifs"]), node.args.get("default")])
     if isinstance(node, exp.If) and not isinstance(node.parent, exp.Case):
         _widen_integers([node.args["true"], node.args.get("false")])
+    if isinstance(node, exp.Window):
+        ordered = node.args["order"].expressions if node.args.get("order") else []
+        for key in [*(node.args.get("partition_by") or ()), *(each.this for each in ordered)]:
+            _unsign_zero(key)
+    if isinstance(node, exp.In) and node.expressions:
+        for each in [node.this, *node.expressions]:
+            _unsign_zero(each)
+    if isinstance(node, exp.Nullif) and any(each.is_type(*_FLOATS) for each in node.iter_expressions()):
+        is_equal = exp.EQ(this=exp.paren(node.this), expression=exp.paren(node.expression))
+        return exp.case().when(is_equal, exp.null()).else_(node.this)  # Sail's nullif tells -0.0 from 0.0
     if isinstance(node, exp.Select):
         _spell_out_all(node)
     if isinstance(node, exp.Div | exp.Avg | exp.Sum):
@@ -197,6 +207,12 @@ def _as(value: exp.Expr, type_: str | exp.DataType) -> exp.Expr:
 
 def _convert(value: exp.Expr, type_: str) -> None:
     value.replace(_as(value, type_))
+
+
+def _unsign_zero(value: exp.Expr) -> None:
+    """In windows and lists, Sail tells -0.0 from 0.0. Adding zero makes one of the two."""
+    if value.is_type(*_FLOATS):
+        value.replace(exp.paren(exp.Add(this=exp.paren(value), expression=_as(exp.Literal.number(0), "float"))))
 
 
 def _widen_integers(branches: list[exp.Expr | None]) -> None:
