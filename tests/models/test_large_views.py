@@ -242,3 +242,62 @@ def test_many_changed_or_affected_rows_are_recomputed(one, monkeypatch):
     assert one.actions(merged(row(0, "a", 5)))["m"] == "recomputed, since many of its rows are affected"
     many = merged(*(row(key, "b", key) for key in range(5)))
     assert one.actions(many)["m"] == "recomputed, since many rows of raw.t changed"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{"keep_omitted": True}, {"write_disposition": "scd2"}], ids=["patches", "scd2"])
+def test_every_kind_of_write_of_ours(one, scans, options):
+    selects = {"m": "select g, n from t", "above": "select g, count(*) as c, sum(n) as total from m group by g"}
+    one.write(**{name: view(select) for name, select in selects.items()})
+
+    def source(*rows, **more):
+        return loaded("t", *rows, **{"write_disposition": "merge", "primary_key": "id", **options, **more})
+
+    def check():
+        one.run(source(), select=list(selects))
+        for name, select in selects.items():
+            assert_equal_to_select(one, name, select)
+
+    one.run(source(*({"id": key, "g": "abc"[key % 3], "n": key % 2, "note": "x"} for key in range(20))))
+    for write in (
+        lambda: one.run(source({"id": 1, "n": 5}, {"id": 30, "g": "a", "n": 0})),
+        lambda: one.pipeline(source()).erase("t", where={"id": 3}),
+        lambda: one.run(source({"id": 4, "g": "b", "n": 9, "new": 1}, contract={"columns": "discard_row"})),
+        lambda: one.pipeline(source()).replay(),
+        lambda: one.pipeline(source()).rename("t.note", "t.remark"),
+        lambda: one.run(source({"id": 5, "g": "c", "n": 0.5})),
+        lambda: one.pipeline(source()).prune("0d"),
+    ):
+        write()
+        check()
+
+
+@pytest.mark.slow
+def test_an_append_that_is_repeated_or_undone(one, scans):
+    def load(*numbers, **options):
+        return one.run(loaded("t", *({"n": n} for n in numbers), write_disposition="append"), **options)["t"]
+
+    one.write(m=view("select n, count(*) as c from t group by n"))
+    load(*[0] * 10)
+    scans.clear()
+    load(1, 2, run_id="again")
+    load(1, 2, run_id="again")
+    last = load(2, 3)
+    assert one.rows("m") == [(0, 10), (1, 1), (2, 2), (3, 1)]
+    one.pipeline(loaded("t", write_disposition="append")).undo(last.load_id)
+    assert one.rows("m") == [(0, 10), (1, 1), (2, 1)]
+    assert not scans
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"format_version": 1, "seal": "", "marks": 3}', None])
+def test_a_note_that_cannot_be_read_or_written(tmp_path, monkeypatch, text):
+    monkeypatch.setattr(write_marks, "FEWEST_ROWS", 0)
+    destination = al.Pipeline("p", [], destination=f"duckdb:///{tmp_path}/a.duckdb").destination
+    note = tmp_path / "a.duckdb.marks"
+    with destination.write("raw", []) as session:
+        session.replace_table("t", "select 1 as n")
+        mark = session.write_mark("t")
+    note.unlink()
+    note.mkdir() if text is None else note.write_text(text)
+    with destination.write("raw", []) as session:
+        assert session.write_mark("t") not in (mark, None)
