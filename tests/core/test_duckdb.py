@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 import asset_lib as al
+from asset_lib.destinations import Rows
 from asset_lib.destinations.duckdb import memory as duckdb_memory
 from asset_lib.destinations.duckdb import version_1
 from asset_lib.extract import spool
@@ -165,3 +166,12 @@ def test_an_append_that_fails_on_one_thread_gives_the_others_back(duck):
         with pytest.raises(al.DestinationError, match="uplicate key"):
             duck.load([{"n": 1}] * 2000)
         assert own.execute("select current_setting('threads')").fetchall() == [(3,)]
+
+
+def test_an_append_on_one_thread_leaves_the_rest_of_its_transaction_the_others(duck):
+    duck.load([{"n": 0}])
+    rows = Rows({"n": "bigint"}, lambda: iter([pa.record_batch({"n": range(2000)})]), count=2000)
+    with duck.pipeline().destination.write(duck.dataset, ["t"]) as session:
+        session.execute("set threads = 3")
+        session.append_all({"t": rows})
+        assert session.fetch(f"select count(*), current_setting('threads') from {session.table('t')}") == [(2001, 3)]

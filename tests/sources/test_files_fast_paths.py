@@ -229,3 +229,9 @@ def test_amounts_are_told_from_codes_by_their_first_values(monkeypatch):
     monkeypatch.setattr(codes.pc, "unique", None)
     amounts = pa.array([f"{cents / 100}" for cents in range(100, 5000)])
     assert codes.code_evidence(amounts, identifier=False).quantity
+
+
+def test_bytes_that_are_not_utf8_are_found_past_the_head_of_a_file(duck, tmp_path):
+    (tmp_path / "f.csv").write_bytes(b"a,b\n" + b"1,x\n" * 70_000 + b"2,x\xed\xa0\x80\n" + b"3,x\n" * 1000)
+    with pytest.raises(al.DataError, match="is not utf-8 text"):
+        duck.pipeline(files(tmp_path / "f.csv", name="t")).run()
