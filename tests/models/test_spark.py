@@ -51,7 +51,12 @@ EXPRESSIONS = [
     *("(n * 1.5) * 3 + 1", "coalesce(null, d, n) * 3 + 1", "(case when n > 2 then 1 else x end) * 3 + 1"),
     *("(greatest(1, x)) * 3", "(if(n > 2, 1, d)) * 3", "(n % 2.5) * 3", "(lag(n, 1, 0) over (order by id)) * 3"),
     *("'${x} ${env:HOME}'", "count(*) over (partition by x * 0)", "rank() over (order by x * 0)", "nullif(x * 0, 0)"),
-    *("x * 0 in (0, 1, 2, 3, 4)", "nullif(n, x)"),
+    *(
+        "x * 0 in (0, 1, 2, 3, 4)",
+        "nullif(n, x)",
+        "x / 25 in (0.1, 0.03)",
+        "d::decimal(9, 2) in (2.5000000000000000001, -0.05)",
+    ),
     *("length(ts::text) = 10", "length(dt::text) = 10"),
     *("ts + interval 1 day", "current_date > dt", "current_timestamp > ts + interval 100 year"),
     *(f"{each} over ()" for each in ("count(n)", "sum(n)", "avg(n)", "min(s)", "max(ts)", "bool_and(n > 0)")),

@@ -211,8 +211,8 @@ def _convert(value: exp.Expr, type_: str) -> None:
 
 def _unsign_zero(value: exp.Expr) -> None:
     """In windows and lists, Sail tells -0.0 from 0.0. Adding zero makes one of the two."""
-    if value.is_type(*_FLOATS):
-        value.replace(exp.paren(exp.Add(this=exp.paren(value), expression=_as(exp.Literal.number(0), "float"))))
+    if value.is_type(*_FLOATS):  # or a decimal that sqlglot takes for one, which an integer leaves exact
+        value.replace(exp.paren(exp.Add(this=exp.paren(value), expression=exp.Literal.number(0))))
 
 
 def _widen_integers(branches: list[exp.Expr | None]) -> None:
