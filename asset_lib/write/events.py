@@ -88,7 +88,7 @@ def version_partition(write: Write) -> str:
 
 def newest_first(write: Write) -> str:
     finer = nanoseconds_item(write, "nanoseconds desc")
-    return f"version desc nulls last{finer}, trails desc, id desc, origin = 'new' desc"
+    return f"version desc nulls last{finer}, trails desc, id desc nulls last, origin = 'new' desc"
 
 
 def key_list(write: Write, alias: str = "") -> str:

@@ -144,6 +144,12 @@ class Write:
         """`where` holds for the same rows, and finds them in a table that has no index on its ids."""
         return self.remove(f"{self.near} and {where} and {ID} in ({ids})")
 
+    def remove_unnumbered(self, source: str) -> None:
+        """Deletes the rows with the keys in `source` that another writer added. They have no id, so no children."""
+        if self.row_id == ID and self.session.may_find(f"select 1 {source}"):
+            where = f"{self.near} and {self.has_key_in(source)} and {ID} is null"
+            self.tally.removals.append(self.session.send(Delete(self.root.name, where)))
+
     def has_key_in(self, source: str) -> str:
         """A condition on root rows. `source` begins with FROM, and has `key_0` and so on."""
         items = [f"key_{number}" for number in range(len(self.key))]
