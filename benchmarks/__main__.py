@@ -16,7 +16,6 @@ from benchmarks.workload import Workload
 from benchmarks.workloads import workloads
 
 ONCE_IF_SECONDS = 30
-"""Another tool that takes this long runs once: a short slow spell cannot move its time much."""
 
 
 def main() -> None:
@@ -49,7 +48,7 @@ def run(workload: Workload, contenders: list[Contender], inputs: Inputs, runs: i
     expected = None
     for turn in range(runs):
         for contender in contenders:
-            if turn and contender.tool != "ours" and samples[contender.label][0].seconds > ONCE_IF_SECONDS:
+            if turn and _once_is_enough(contender, contenders, samples):
                 continue
             folder = emptied(inputs.folder / "run")
             to = _empty_destination(workload, inputs, folder)
@@ -74,6 +73,12 @@ def run(workload: Workload, contenders: list[Contender], inputs: Inputs, runs: i
     rivals = [each.label for each in contenders if each.rival]
     memory = workload.memory_target, workload.most_megabytes
     return Result(workload.name, workload.title, workload.target, workload.growth, rivals, medians, *memory)
+
+
+def _once_is_enough(contender: Contender, contenders: list[Contender], samples: dict[str, list[Sample]]) -> bool:
+    """For another tool that is too slow to set the ratio, or so slow that a short spell cannot move its time much."""
+    limits = [2 * samples[each.label][0].seconds for each in contenders if each.rival]
+    return contender.tool != "ours" and samples[contender.label][0].seconds > min([ONCE_IF_SECONDS, *limits])
 
 
 def _empty_destination(workload: Workload, inputs: Inputs, folder: Path) -> dict[str, str]:
