@@ -5,6 +5,7 @@ a sample of the tests, the other engines. DESTINATIONS=delta,parquet-s3,warehous
 """
 
 import os
+import signal
 import zlib
 from fnmatch import fnmatchcase
 
@@ -22,6 +23,8 @@ from tests.sql_databases import running_mariadb
 
 pytest_plugins = ["asset_lib.testing.plugin"]
 use_dummy_credentials()
+# A script's background job starts with Ctrl-C ignored, and the tests that send one would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 ENGINES = ("delta", "iceberg", "snowflake", "bigquery", "clickhouse")
 SAMPLED = [pytest.param(kind, marks=pytest.mark.sampled) for kind in (*ENGINES, "warehouse")]
