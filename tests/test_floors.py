@@ -18,6 +18,7 @@ def releases(lines):
         each.name: Version(Version(bound.version).base_version)
         for each in map(Requirement, lines)
         for bound in each.specifier
+        if bound.operator != "<"
     }
 
 
