@@ -27,29 +27,30 @@ def workloads(size: Size) -> list[Workload]:
 
 
 def _dicts(size: Size) -> list[Workload]:
-    def merges(name: str, shape: records.Shape, count: int, title: str, *targets: float) -> list[Workload]:
+    def merges(
+        name: str, shape: records.Shape, count: int, title: str, target: float, again: float | None = None
+    ) -> list[Workload]:
+        """A first merge, and a second one if it has the target `again`."""
+
         def job(inputs: Inputs) -> dict[str, Any]:
             return {"pickled": inputs.pickled("first", records.generate(shape, size(count)))}
 
         def revision(inputs: Inputs) -> dict[str, Any]:
             return {"pickled": inputs.pickled("second", records.revised(shape, size(count)))}
 
-        first = Workload(name, f"{title} → DuckDB, first merge", "dicts", job, (OURS, TUNED, BARE), targets[0])
+        first = Workload(name, f"{title} → DuckDB, first merge", "dicts", job, (OURS, TUNED, BARE), target)
         title = f"{title} → DuckDB, second merge"
-        seconds = [
-            Workload(f"{name}-again", title, "dicts", revision, (OURS, TUNED), each, earlier=job)
-            for each in targets[1:]
-        ]
-        return [first, *seconds]
+        second = Workload(f"{name}-again", title, "dicts", revision, (OURS, TUNED), again, earlier=job)
+        return [first, second] if again else [first]
 
-    flat, flat_again = merges("flat", records.flat, 300_000, "300,000 flat dicts", 7, 7)
+    flat, flat_again = merges("flat", records.flat, 300_000, "300,000 flat dicts", 7, again=7)
     return [
         replace(flat, contenders=(OURS, TUNED, Contender("dlt default", "with_dlt"), BARE)),
         flat_again,
         *merges("tickets", records.ticket, 300_000, "300,000 dicts of text, nulls and ISO times", 12),
-        *merges("nested", records.nested, 30_000, "30,000 nested dicts", 4, 4),
+        *merges("nested", records.nested, 30_000, "30,000 nested dicts", 4, again=4),
         *merges("sparse", records.sparse, 30_000, "30,000 sparse dicts of 500 columns", 4),
-        *merges("events", event, 12_000, "12,000 nested events of 12 types", 6, 1.5),
+        *merges("events", event, 12_000, "12,000 nested events of 12 types", 6, again=1.5),
         Workload("delta", "300,000 flat dicts → Delta, first merge", "dicts", flat.job, (OURS, TUNED), None, "delta"),
     ]
 
